@@ -1,0 +1,138 @@
+"""`./dev demo`: caulk at work on a real API server, with recordings in the part of Argo."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import textwrap
+
+from rich.console import Console
+
+from tests.support import binaries, recordings
+from tests.support.cluster import Cluster
+from tests.support.player import failed_to_start, play
+from tests.support.service import READY, Caulk, eventually
+
+OUTPUTS = "argo-3.4-outputs"
+GPU_INIT = "argo-4.1-gpu-init-delete"
+NAMESPACE = "demo"
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+class DemoError(Exception):
+    pass
+
+
+def heading(text):
+    console.print(f"\n{text}", style="bold")
+
+
+def say(text):
+    console.print(textwrap.fill(text, min(console.width, 100)))
+
+
+def show(caulk, *args, input=None):
+    console.print(f"\n$ caulk {' '.join(args)}", style="bold cyan")
+    done = caulk.run(*args, input=input, env={"COLUMNS": shutil.get_terminal_size((120, 24)).columns})
+    if done.returncode:
+        raise DemoError(f"caulk exited with {done.returncode}:\n{done.stderr}")
+    console.print((done.stdout or done.stderr).rstrip())
+
+
+def first_failure(events):
+    return next(index for index, event in enumerate(events) if failed_to_start(event["object"]))
+
+
+def wait_until_stored(caulk, workflow):
+    def succeeded():
+        return any(row["name"] == workflow and row["phase"] == "Succeeded" for row in caulk.json("workflows"))
+
+    eventually(succeeded, what=f"caulk to store the end of workflow {workflow}")
+
+
+def play_rescue(cluster):
+    events = recordings.load(GPU_INIT)
+    failure = first_failure(events)
+    recreation = next(index for index in range(failure, len(events)) if events[index]["type"] == "ADDED")
+    captions = {
+        0: "A GPU task starts, and its init container downloads the input.",
+        failure: "The host restarts: init ends as Unknown, exit 255. The player waits for caulk.",
+        recreation: "caulk deleted the pod before Argo saw it fail. Argo creates it again.",
+        len(events) - 1: "The workflow succeeds, with none of its retries used.",
+    }
+
+    def narrate(index, _event):
+        if index in captions:
+            say(f"  - {captions[index]}")
+
+    play(cluster, events, NAMESPACE, before=narrate, pause=0.03)
+
+
+def live():
+    heading("Starting etcd, kube-apiserver and `caulk run --act all`")
+    with Cluster() as cluster, Caulk(cluster.kubeconfig) as caulk:
+        cluster.create({"kind": "Namespace", "metadata": {"name": NAMESPACE}})
+        service = caulk.start("run", "--act", "all").wait_for_log(READY)
+        try:
+            heading(f"1. Outputs outlive their pods (recording {OUTPUTS})")
+            say("Some tasks report by pod annotation, others by WorkflowTaskResult. Both soon vanish.")
+            play(cluster, recordings.load(OUTPUTS), NAMESPACE)
+            wait_until_stored(caulk, "outputs")
+            show(caulk, "outputs", "outputs")
+
+            heading(f"2. A GPU pod that died in init is resubmitted (recording {GPU_INIT})")
+            play_rescue(cluster)
+            eventually(
+                lambda: any(action["state"] == "done" for action in caulk.json("actions")),
+                what="the ledger to show the resubmission as done",
+            )
+            wait_until_stored(caulk, "gpu-init")
+            show(caulk, "tasks", "gpu-init")
+            show(caulk, "actions")
+            show(caulk, "actions", "--summary")
+        except (AssertionError, DemoError, TimeoutError) as error:
+            raise DemoError(f"{error}\n\nThe log of `caulk run`:\n{service.log()}") from error
+    heading("What was real")
+    say(
+        "caulk, the API server and the deletion were real. Argo's part and the kubelet's were a recording, "
+        "made with real Argo 3.4 and 4.1 controllers."
+    )
+
+
+def offline(cause):
+    heading("The servers cannot be had, so this demo reads the recordings as files")
+    console.print(str(cause))
+    with Caulk() as caulk:
+        heading("1. Outputs outlive their pods")
+        show(caulk, "import", *(os.path.relpath(recordings.path(name)) for name in (OUTPUTS, GPU_INIT)))
+        show(caulk, "outputs", "outputs")
+
+        heading("2. A GPU pod that died in init would be resubmitted")
+        say(f"This is the verdict on {GPU_INIT}, cut off at the event that shows the failure.")
+        events = recordings.load(GPU_INIT)
+        lines = [f"{json.dumps(event)}\n" for event in events[: first_failure(events) + 1]]
+        show(caulk, "explain", "-f", "-", input="".join(lines))
+        show(caulk, "tasks", "gpu-init")
+    heading("What was real")
+    say("caulk's reading and its verdict. Argo's part was a recording, and nothing was deleted here.")
+
+
+def main():
+    try:
+        binaries.ensure(["etcd", "kube-apiserver", "redis-server"])
+    except binaries.UnavailableError as error:
+        offline(error)
+    else:
+        live()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except (AssertionError, DemoError, RuntimeError) as failure:
+        sys.exit(f"\nThe demo failed: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
