@@ -70,6 +70,4 @@ def test_an_owner_that_was_recorded_late_is_created_first(cluster, namespace):
 
     uids = play(cluster, [pod, workflow, *rest], namespace)
 
-    assert [owners(pod) for pod in cluster.list("Pod", namespace)] == [
-        [uids[workflow["object"]["metadata"]["uid"]]]
-    ]
+    assert [owners(pod) for pod in cluster.list("Pod", namespace)] == [[uids[workflow["object"]["metadata"]["uid"]]]]

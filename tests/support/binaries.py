@@ -90,9 +90,7 @@ async def _download():
         gateway=rattler.Gateway(cache_dir=cache() / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(
-        records, prefix(), cache_dir=cache() / "packages", show_progress=sys.stderr.isatty()
-    )
+    await rattler.install(records, prefix(), cache_dir=cache() / "packages", show_progress=sys.stderr.isatty())
 
 
 if __name__ == "__main__":

@@ -108,9 +108,7 @@ class _Player:
             theirs = {key: value for key, value in metadata.get(field, {}).items() if key not in ours}
             metadata[field] = theirs | wanted["metadata"].get(field, {})
         if kind != "Pod":
-            self.cluster.request(
-                "PUT", resource_path(kind, self.namespace, name), {**wanted, "metadata": metadata}
-            )
+            self.cluster.request("PUT", resource_path(kind, self.namespace, name), {**wanted, "metadata": metadata})
             return
         # The status subresource also takes labels and annotations, so one recorded event stays one write.
         pod = {**live, "metadata": metadata, "status": writable_status(wanted.get("status", {}))}
@@ -125,8 +123,7 @@ class _Player:
                 eventually(lambda: not self.live(recorded), self.patience)
             except TimeoutError:
                 raise NotDeletedError(
-                    f"pod {self.namespace}/{name} failed to start, "
-                    f"and caulk did not delete it within {self.patience} s"
+                    f"pod {self.namespace}/{name} failed to start, and caulk did not delete it within {self.patience} s"
                 ) from None
         elif self.live(recorded):
             self.cluster.delete(recorded["kind"], self.namespace, name, grace)

@@ -76,9 +76,7 @@ class Postgres(Daemon):
         password.write_text(self.password)
         password.chmod(0o644)
         initdb = binaries.find("initdb")
-        options = (
-            "--pgdata=data --username=caulk --pwfile=password --auth=password --encoding=UTF8 --locale=C"
-        )
+        options = "--pgdata=data --username=caulk --pwfile=password --auth=password --encoding=UTF8 --locale=C"
         try:
             done = subprocess.run(
                 [initdb, *options.split(), "--no-sync"],

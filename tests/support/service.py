@@ -87,11 +87,7 @@ class Caulk:
         self.command = [str(executable)] if executable else [sys.executable, "-m", "caulk"]
         self.processes = []
         self.env = {
-            **{
-                key: value
-                for key, value in os.environ.items()
-                if not key.startswith(("CAULK_", "KUBERNETES_"))
-            },
+            **{key: value for key, value in os.environ.items() if not key.startswith(("CAULK_", "KUBERNETES_"))},
             "PATH": binaries.search_path(),
             "XDG_STATE_HOME": self.state_home,
             "KUBECONFIG": kubeconfig or self.folder / "no-kubeconfig",

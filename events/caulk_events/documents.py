@@ -1,0 +1,90 @@
+"""Split a file's text into JSON or YAML documents, each with its line."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from caulk_events.models import UnreadableError
+
+MAX_DEPTH = 200
+#: How many values YAML aliases may add to a file.
+MAX_ALIASED = 1_000_000
+
+_SPACE = re.compile(r"\s*")
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+
+
+class _Loader(yaml.CSafeLoader):
+    """Times stay text, as they are to Kubernetes."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _loader, node: node.value)
+
+
+def documents(text: str) -> Iterator[tuple[int, Any]]:
+    return _json(text) if _JSON_START.match(text) and "\n---" not in text else _yaml(text)
+
+
+def _json(text: str) -> Iterator[tuple[int, Any]]:
+    decoder = json.JSONDecoder()
+    line, counted, end = 1, 0, 0
+    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+            cause = "the JSON ends early; was the file cut short?" if cut else f"not JSON: {error.msg}"
+            raise UnreadableError(f"line {error.lineno}, column {error.colno}: {cause}") from error
+        except (RecursionError, ValueError) as error:
+            raise UnreadableError(f"line {line}: nested too deeply, or a number is too long") from error
+        yield line, value
+
+
+def _yaml(text: str) -> Iterator[tuple[int, Any]]:
+    for node, value in yaml_documents(text):
+        yield node.start_mark.line + 1, value
+
+
+def yaml_documents(text: str) -> Iterator[tuple[yaml.Node, Any]]:
+    """Each document that is not empty, as a tree with positions and as data."""
+    try:
+        _check_size(text)
+        loader = _Loader(text)
+        while loader.check_node():
+            node = loader.get_node()
+            if node is not None and (value := loader.construct_document(node)) is not None:
+                yield node, value
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise UnreadableError(f"{place}not valid YAML: {error.problem}") from error
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise UnreadableError(f"line {line}: not valid YAML: {error.reason}") from error
+
+
+def _check_size(text: str) -> None:
+    """Refuse deep nesting and alias bombs from the parser's events, before any tree is built."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    aliased = 0
+    for values, event in enumerate(yaml.parse(text, _Loader)):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values + aliased))
+            sizes[event.anchor] = MAX_ALIASED + 1  # an alias to a value that is still open is a cycle
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values + aliased - before
+        elif isinstance(event, yaml.AliasEvent):
+            aliased += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent) and event.anchor:
+            sizes[event.anchor] = 1 + len(event.value) // 64
+        if len(opened) > MAX_DEPTH or aliased > MAX_ALIASED:
+            cause = f"nested over {MAX_DEPTH} deep" if aliased <= MAX_ALIASED else "aliases expand too far"
+            raise UnreadableError(f"line {event.start_mark.line + 1 if event.start_mark else 1}: {cause}")

@@ -1,0 +1,88 @@
+"""Read events from what people have at hand: kubectl's output, recordings and exports."""
+
+import gzip
+import io
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Any
+
+import msgspec
+
+from caulk_events import argo
+from caulk_events.documents import documents
+from caulk_events.models import Event, EventType, UnreadableError
+from caulk_events.trim import Trimmer
+
+MAX_BYTES = 1 << 30
+
+_HOW = "Give the output of `kubectl get pods,workflows,workflowtaskresults -o json` (or yaml)"
+
+
+def read_text(file: IO[bytes], limit: int = MAX_BYTES) -> str:
+    data = file.read(limit + 1)
+    try:
+        if data.startswith(b"\x1f\x8b") and len(data) <= limit:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        if len(data) > limit:
+            raise UnreadableError(f"it holds more than {limit >> 20} MiB; split it")
+        return data.decode("utf-8-sig")
+    except (OSError, EOFError, zlib.error) as error:
+        raise UnreadableError(f"its gzip data is damaged: {error}") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UnreadableError(f"line {line}: not UTF-8 text; save the file as UTF-8") from error
+
+
+class FileReader:
+    """Turns files into trimmed events, and counts the objects of other kinds that it passes over."""
+
+    def __init__(self, trim: Trimmer) -> None:
+        self._trim = trim
+        self.skipped: Counter[str] = Counter()
+
+    def read(self, file: IO[bytes]) -> Iterator[Event]:
+        found = False
+        for line, document in documents(read_text(file)):
+            try:
+                for event in self._events(document, f"line {line}"):
+                    found = True
+                    yield event
+            except RecursionError as error:
+                raise UnreadableError(f"line {line}: nested too deeply") from error
+        if not found:
+            others = f", only {', '.join(self.skipped)}" if self.skipped else ""
+            raise UnreadableError(f"it holds no pod, Workflow or task result{others}. {_HOW}")
+
+    def _events(self, value: Any, place: str, kind: Any = None) -> Iterator[Event]:
+        if isinstance(value, list):
+            for index, item in enumerate(value, 1):
+                yield from self._events(item, f"{place}, item {index}", kind)
+        elif not isinstance(value, dict):
+            raise UnreadableError(f"{place}: not a Kubernetes object. {_HOW}")
+        elif "items" in value:
+            # The API server leaves the kind out of the items of a PodList.
+            kind = str(value.get("kind", "")).removesuffix("List")
+            yield from self._events(value["items"] or [], place, kind)
+        elif "type" in value and "object" in value:
+            if value["type"] not in ("BOOKMARK", "ERROR"):
+                yield from self._event(value, place, value.get("kind"))
+        else:
+            yield from self._event({"type": EventType.ADDED, "object": value}, place, kind)
+
+    def _event(self, envelope: dict[str, Any], place: str, kind: Any) -> Iterator[Event]:
+        obj = envelope["object"]
+        if isinstance(obj, dict) and "items" in obj:
+            for index, item in enumerate(obj["items"] or (), 1):
+                yield from self._event({**envelope, "object": item}, f"{place}, item {index}", kind)
+            return
+        if not isinstance(obj, dict) or not isinstance(kind := obj.get("kind") or kind, str) or not kind:
+            raise UnreadableError(f"{place}: not a Kubernetes object, as it has no `kind`. {_HOW}")
+        if kind not in argo.KINDS:
+            self.skipped[kind] += 1
+            return
+        try:
+            trimmed = self._trim(kind, msgspec.json.encode(obj))
+            yield Event.decode(msgspec.json.encode({**envelope, "kind": kind, "object": trimmed}))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise UnreadableError(f"{place}: this {kind} cannot be read: {error}") from error

@@ -1,0 +1,200 @@
+"""List and watch one kind in one namespace, or in all of them."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import structlog
+
+from caulk_events import argo
+from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
+from caulk_events.models import LISTING, Event, EventType, UnreadableError
+from caulk_events.trim import Trimmer
+
+if TYPE_CHECKING:
+    from caulk_events.api import Api
+
+log = structlog.get_logger()
+
+#: A Workflow can be a thousand times the size of a pod.
+PAGE = {argo.POD: 500, argo.TASK_RESULT: 250, argo.WORKFLOW: 50}
+#: The longest wait between tries, which is also how often a missing CRD is looked for.
+MAX_BACKOFF = 5
+
+
+@dataclass(frozen=True)
+class Scope:
+    kind: str
+    namespace: str | None = None
+    instance_id: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.namespace or '*'}/{self.instance_id or '*'}"
+
+    @property
+    def path(self) -> str:
+        return argo.path(self.kind, self.namespace)
+
+    @property
+    def selector(self) -> str:
+        terms = [argo.WORKFLOW_LABEL, f"!{argo.COMPONENT_LABEL}"] if self.kind == argo.POD else []
+        if self.instance_id:
+            terms.append(f"{argo.INSTANCE_LABEL}={self.instance_id}")
+        return ",".join(terms)
+
+
+@dataclass(frozen=True)
+class Timing:
+    #: How long the server is asked to keep a watch open. Silence for a little longer is a dead connection.
+    watch_seconds: int = 30
+    relist_seconds: float = 6 * 3600
+
+
+class _Meta(msgspec.Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    next: str = msgspec.field(name="continue", default="")
+
+
+class _Identified(msgspec.Struct):
+    metadata: _Meta
+
+
+class _Page(_Identified):
+    items: list[msgspec.Raw] = []
+
+
+class _Line(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_LINE = msgspec.json.Decoder(_Line)
+
+#: Takes an event, a cursor from which the watch can resume after it, or both.
+Emit = Callable[[Scope, Event | None, str | None], None]
+
+
+class Source:
+    def __init__(self, api: "Api", scope: Scope, trim: Trimmer, timing: Timing, emit: Emit) -> None:
+        self._api, self._scope, self._trim, self._timing, self._emit = api, scope, trim, timing, emit
+        self._cursor: str | None = None
+        self._log = log.bind(scope=str(scope))
+        #: Set once everything from now on will be seen, or the kind turned out not to be installed.
+        self.settled = threading.Event()
+
+    def run(self, cursor: str | None, stop: threading.Event) -> None:
+        self._cursor = cursor
+        gap = "restart" if cursor else "start"
+        relist_at = time.monotonic() + self._timing.relist_seconds
+        failures, complaint = 0, ""
+        while not stop.is_set():
+            try:
+                if self._cursor and self._is_ahead_of_server():
+                    self._cursor, gap = None, "restore"
+                if not self._cursor:
+                    self._list(gap, stop)
+                elif time.monotonic() >= relist_at:
+                    self._list(None, stop)
+                    relist_at = time.monotonic() + self._timing.relist_seconds
+                self.settled.set()
+                if complaint:
+                    self._log.info("the watch is open")
+                complaint = ""
+                self._watch(stop)
+                failures = 0
+                stop.wait(0.1)
+                continue
+            except ApiError as error:
+                problem = str(error)
+                if error.status == 410:
+                    self._cursor, gap = None, "expired" if self._cursor else gap
+                    problem = "the server no longer has the events since the cursor; listing again"
+                elif error.status == 404:
+                    self._cursor = None
+                    self.settled.set()
+                    problem = f"waiting for the CRD of {self._scope.kind}, which is not installed"
+                stop.wait(min(error.retry_after or 0, MAX_BACKOFF))
+            except (ApiUnreachableError, KubeconfigError, msgspec.DecodeError) as error:
+                problem = str(error)
+            if problem != complaint:
+                self._log.warning(complaint := problem)
+            failures += 1
+            stop.wait(min(0.05 * 2 ** min(failures, 10), MAX_BACKOFF) * random.uniform(0.5, 1))
+
+    def _is_ahead_of_server(self) -> bool:
+        """After a restore of etcd, a watch from a version in the future is silent and gives no error."""
+        latest = self._page({"limit": 1}).metadata.resource_version
+        cursor = self._cursor or ""
+        return latest.isdecimal() and cursor.isdecimal() and int(latest) < int(cursor)
+
+    def _page(self, query: dict[str, str | int]) -> _Page:
+        return msgspec.json.decode(self._api.request("GET", self._scope.path, query, timeout=60), type=_Page)
+
+    def _list(self, gap: str | None, stop: threading.Event) -> None:
+        """Without a gap the cursor stays, so that the watch still brings every step since it."""
+        scope, uids = self._scope, []
+        how = EventType.LISTED if gap else EventType.RESYNCED
+        query: dict[str, str | int] = {"limit": PAGE[scope.kind], "labelSelector": scope.selector}
+        while not stop.is_set():
+            page = self._page(query)
+            for item in page.items:
+                event = self._event(how, item)
+                uids.append(event.object["metadata"]["uid"])
+                self._emit(scope, event, None)
+            query["continue"] = page.metadata.next
+            if not page.metadata.next:
+                if gap:
+                    self._cursor = page.metadata.resource_version
+                listing = {**asdict(scope), "uids": uids, "gap": gap}
+                self._emit(scope, Event(kind=LISTING, type=how, at=time.time(), object=listing), self._cursor)
+                self._log.info("listed", objects=len(uids))
+                return
+
+    def _watch(self, stop: threading.Event) -> None:
+        seconds = self._timing.watch_seconds
+        query: dict[str, str | int] = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._cursor or "",
+            "timeoutSeconds": seconds,
+            "labelSelector": self._scope.selector,
+        }
+        if stop.is_set():
+            return
+        with closing(self._api.lines(self._scope.path, query, seconds + min(seconds, 5))) as lines:
+            for data in lines:
+                if stop.is_set():
+                    return
+                line = _LINE.decode(data)
+                if line.type == "ERROR":
+                    status = msgspec.json.decode(line.object, type=dict[str, Any])
+                    raise ApiError(status.get("code", 500), status.get("message", "the watch failed"))
+                if line.type == "BOOKMARK":
+                    event, self._cursor = None, _identity(line.object).resource_version
+                else:
+                    event = self._event(EventType(line.type), line.object)
+                    self._cursor = event.object["metadata"]["resourceVersion"]
+                self._emit(self._scope, event, self._cursor)
+
+    def _event(self, how: EventType, data: msgspec.Raw) -> Event:
+        kind = self._scope.kind
+        try:
+            obj = self._trim(kind, data)
+        except UnreadableError as error:
+            how, obj = (
+                EventType.UNREADABLE,
+                {"metadata": msgspec.to_builtins(_identity(data)), "cause": str(error)},
+            )
+        return Event(kind=kind, type=how, at=time.time(), object=obj)
+
+
+def _identity(data: msgspec.Raw) -> _Meta:
+    return msgspec.json.decode(data, type=_Identified).metadata

@@ -1,0 +1,147 @@
+"""The Redis Stream between the watcher and intake, with the cursors and marks that move with it."""
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
+
+import msgspec
+from redis import Redis
+
+EVENTS = "caulk:events"
+CURSORS = "caulk:cursors"
+MARKS = "caulk:marks"
+FENCE = "caulk:watcher"
+EPOCH = "caulk:epoch"
+
+#: Appending stops at this share of `maxmemory`. Celery and the leases need the rest.
+HIGH_WATER = 0.75
+#: Appending stops at this size of the stream when Redis has no `maxmemory`.
+MAX_STREAM_BYTES = 1 << 30
+
+# Scripts do not roll back, so all checks come first and the cursors are written last.
+# The shebang makes a full Redis refuse the script whole.
+_APPEND = """#!lua
+local scopes = tonumber(ARGV[3])
+local first = 4 + 3 * scopes
+if ARGV[1] ~= '' and redis.call('GET', KEYS[4]) ~= ARGV[1] then return 0 end
+for i = 4, first - 1, 3 do
+  if (redis.call('HGET', KEYS[2], ARGV[i]) or '') ~= ARGV[i + 1] then return 0 end
+end
+for i = first, #ARGV, 2 do
+  redis.call('XADD', KEYS[1], '*', 'event', ARGV[i], 'marks', ARGV[i + 1])
+  for mark in string.gmatch(ARGV[i + 1], '%S+') do redis.call('SADD', KEYS[3], mark) end
+end
+if scopes > 0 then redis.call('XADD', KEYS[1], '*', 'cursors', ARGV[2]) end
+for i = 4, first - 1, 3 do redis.call('HSET', KEYS[2], ARGV[i], ARGV[i + 2]) end
+return 1
+"""
+_LEAD = """#!lua flags=allow-oom
+local holder = redis.call('GET', KEYS[1])
+if holder and holder ~= ARGV[1] then return 0 end
+if ARGV[2] == '0' then redis.call('DEL', KEYS[1]) else redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
+return 1
+"""
+_EPOCH = """#!lua flags=allow-oom
+redis.call('SET', KEYS[1], ARGV[1], 'NX')
+return redis.call('GET', KEYS[1])
+"""
+
+
+class FencedError(Exception):
+    """Another watcher leads, or Redis lost or rewound its data. Start again from the stored cursors."""
+
+
+class Entry(NamedTuple):
+    event: bytes
+    #: Words that readers can look up until intake has committed the event.
+    marks: Sequence[str] = ()
+
+
+class Position(NamedTuple):
+    """A place in one life of the stream. A wiped Redis starts a new epoch."""
+
+    epoch: str = ""
+    id: str = "0-0"
+
+
+@dataclass
+class Batch:
+    end: Position
+    #: How many stream entries it spans, those that only move cursors included.
+    size: int
+    entries: list[tuple[str, Entry]] = field(default_factory=list)
+    cursors: dict[str, str] = field(default_factory=dict)
+
+
+class Stream:
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+        self._append = redis.register_script(_APPEND)
+        self._lead = redis.register_script(_LEAD)
+        self._epoch = redis.register_script(_EPOCH)
+
+    def lead(self, token: str, seconds: float) -> bool:
+        """Take or renew the right to append with cursors. Zero seconds gives it up."""
+        return bool(self._lead([FENCE], [token, int(seconds * 1000)]))
+
+    def cursors(self) -> dict[str, str]:
+        stored = cast(dict[bytes, bytes], self._redis.hgetall(CURSORS))
+        return {scope.decode(): cursor.decode() for scope, cursor in stored.items()}
+
+    def append(
+        self, entries: Iterable[Entry], token: str = "", moves: Mapping[str, tuple[str, str]] | None = None
+    ) -> None:
+        """Append, and move each scope's cursor from one value to the next, all or nothing."""
+        moves = moves or {}
+        cursors = msgspec.json.encode({scope: new for scope, (_, new) in moves.items()})
+        args: list[Any] = [token, cursors, len(moves)]
+        for scope, move in moves.items():
+            args += (scope, *move)
+        for entry in entries:
+            args += (entry.event, " ".join(entry.marks))
+        if not self._append([EVENTS, CURSORS, MARKS, FENCE], args):
+            raise FencedError
+
+    def has_room(self) -> bool:
+        memory = self._redis.info("memory")
+        if memory.get("maxmemory"):
+            return bool(memory["used_memory"] < HIGH_WATER * memory["maxmemory"])
+        return memory["used_memory"] < MAX_STREAM_BYTES or self._bytes() < MAX_STREAM_BYTES
+
+    def _bytes(self) -> int:
+        return self._redis.memory_usage(EVENTS, samples=20) or 0
+
+    def backlog(self) -> int:
+        return self._redis.xlen(EVENTS)
+
+    def read(self, after: Position, count: int) -> Batch:
+        """The next entries. With none, the batch ends where it began."""
+        epoch = self._epoch([EPOCH], [uuid.uuid4().hex]).decode()
+        start = after.id if after.epoch == epoch else Position().id
+        found = cast(list[tuple[bytes, dict[bytes, bytes]]], self._redis.xrange(EVENTS, f"({start}", "+", count))
+        batch = Batch(Position(epoch, found[-1][0].decode()) if found else after, len(found))
+        for entry_id, fields in found:
+            if b"cursors" in fields:
+                batch.cursors |= msgspec.json.decode(fields[b"cursors"], type=dict[str, str])
+            else:
+                event = fields.get(b"event") or repr(fields).encode()
+                marks = fields.get(b"marks", b"").decode(errors="replace").split()
+                batch.entries.append((entry_id.decode(), Entry(event, marks)))
+        return batch
+
+    def trim(self, committed: Position, marks: Iterable[str] = ()) -> None:
+        """Drop what SQL has committed, and no more."""
+        if self._redis.get(EPOCH) == committed.epoch.encode():
+            milliseconds, sequence = committed.id.split("-")
+            self._redis.xtrim(EVENTS, minid=f"{milliseconds}-{int(sequence) + 1}", approximate=False)
+        if marks := set(marks):
+            self._redis.srem(MARKS, *marks)
+
+    def progress(self, scope: str, marks: Sequence[str]) -> tuple[str | None, set[str]]:
+        """A scope's cursor and which of `marks` are set, at one instant."""
+        together = self._redis.pipeline()
+        together.hget(CURSORS, scope)
+        together.smismember(MARKS, marks)
+        cursor, found = together.execute()
+        return cursor and cursor.decode(), {mark for mark, is_set in zip(marks, found, strict=True) if is_set}

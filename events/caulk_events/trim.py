@@ -1,0 +1,191 @@
+"""Reduce an object to the keep-list. Trimming a trimmed object changes nothing."""
+
+import re
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from caulk_events import argo, compressed, keeplist
+from caulk_events.models import Obj, UnreadableError
+
+#: KFP's drivers pass the whole pod spec, environment included, in this output.
+DEFAULT_MASKS = ("pod-spec-patch",)
+#: Stands for the value of an annotation that was dropped, so that its presence is still known.
+OMITTED = "<omitted>"
+MAX_ANNOTATION = 1024
+
+_Decoder = msgspec.json.Decoder[Any]
+_Json = bytes | str | msgspec.Raw
+_SHAPES: dict[str, _Decoder] = {
+    argo.POD: msgspec.json.Decoder(keeplist.Pod),
+    argo.WORKFLOW: msgspec.json.Decoder(keeplist.Workflow),
+    argo.TASK_RESULT: msgspec.json.Decoder(keeplist.TaskResult),
+}
+_NODES = msgspec.json.Decoder(dict[str, keeplist.Node])
+_OUTPUTS = msgspec.json.Decoder(keeplist.Outputs)
+_KUBERNETES_CONFIG = msgspec.json.Decoder(keeplist.KubernetesConfig)
+_PIPELINE_TASK = msgspec.json.Decoder(keeplist.PipelineTask)
+
+# Tools invent their own annotations for a copy of the spec, so the value is judged as well as the key.
+_SPEC_KEY = re.compile(
+    r"applied|[/.]original|^vault\.hashicorp\.com/agent-inject-(template|command)"
+    r"|^pipelines\.kubeflow\.org/(comp|implementations-|pipeline_spec|arguments)"
+)
+_DOCUMENT = re.compile(r"""^\s*(\{(?!\{)|\[\s*["{\[])|\{\s*\\?["']|\n.""")
+_PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}")
+_URL_SECRETS = re.compile(r"(?<=://)[^/]*@|[?#].*", re.DOTALL)
+
+
+def derived_uid(kind: str, namespace: str, name: str) -> str:
+    """The UID of an object in a file that has none."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"caulk:{kind}/{namespace}/{name}"))
+
+
+def is_task_pod(pod: Obj) -> bool:
+    """Argo's agent and artifact GC pods carry the workflow label too, but also a component."""
+    meta = pod["metadata"]
+    labels = meta.get("labels", {})
+    return argo.WORKFLOW_LABEL in labels and argo.COMPONENT_LABEL not in labels
+
+
+class Trimmer:
+    def __init__(self, masks: Iterable[str] = DEFAULT_MASKS) -> None:
+        self._masks = frozenset(masks)
+
+    def __call__(self, kind: str, data: _Json) -> Obj:
+        """Trim the JSON of a pod, Workflow or task result."""
+        obj: Obj = _decode(_SHAPES[kind], data)
+        obj["kind"] = kind
+        obj["apiVersion"] = "v1" if kind == argo.POD else argo.API_VERSION
+        meta = obj["metadata"]
+        if not meta.get("namespace"):
+            meta["namespace"] = "default"
+        if not meta.get("uid"):
+            meta["uid"] = derived_uid(kind, meta["namespace"], meta["name"])
+        self._annotations(meta)
+        if kind == argo.WORKFLOW:
+            self._workflow(obj)
+        elif kind == argo.TASK_RESULT:
+            self._outputs(obj.get("outputs"))
+        return obj
+
+    def _annotations(self, meta: Obj) -> None:
+        annotations = meta.get("annotations", {})
+        for key, value in annotations.items():
+            if key in (argo.NODE_ID, argo.NODE_NAME):
+                continue
+            if key == argo.OUTPUTS:
+                annotations[key] = self._outputs_annotation(value)
+            elif key.startswith(argo.KFP + "kubernetes-"):
+                annotations[key] = _reduced(_KUBERNETES_CONFIG, value)
+            elif len(value) > MAX_ANNOTATION or _SPEC_KEY.search(key) or _DOCUMENT.search(value):
+                annotations[key] = OMITTED
+
+    def _outputs_annotation(self, value: str) -> str:
+        try:
+            outputs = _decode(_OUTPUTS, value)
+        except UnreadableError:
+            # What cannot be parsed cannot be masked. Empty stays empty: it marks a poisoned cache hit.
+            return value and OMITTED
+        self._outputs(outputs)
+        return msgspec.json.encode(outputs).decode()
+
+    def _outputs(self, outputs: Obj | None) -> None:
+        if not outputs:
+            return
+        for parameter in outputs.get("parameters", ()):
+            names = (parameter["name"], parameter.get("globalName"))
+            if "value" in parameter and not self._masks.isdisjoint(names):
+                del parameter["value"]
+                parameter["masked"] = True
+        if "result" in self._masks and outputs.pop("result", None) is not None:
+            outputs["resultMasked"] = True
+        for artifact in outputs.get("artifacts", ()):
+            _location(artifact)
+
+    def _workflow(self, workflow: Obj) -> None:
+        status = workflow.get("status", {})
+        if packed := status.pop("compressedNodes", None):
+            try:
+                status["nodes"] = _decode(_NODES, compressed.unpack(packed))
+            except UnreadableError as error:
+                status["nodesUnreadable"] = str(error)
+        for node in status.get("nodes", {}).values():
+            self._outputs(node.get("outputs"))
+        self._outputs(status.get("outputs"))
+        if results := status.get("taskResultsCompletionStatus"):
+            # Only the unfinished ones matter, and the whole map would grow with every update.
+            status["taskResultsCompletionStatus"] = {node: done for node, done in results.items() if not done}
+        _location(status.get("artifactRepositoryRef", {}).get("artifactRepository", {}))
+        for template in status.get("storedTemplates", {}).values():
+            self._template(template)
+        for spec in (workflow.get("spec", {}), status.get("storedWorkflowTemplateSpec", {})):
+            _arguments(spec)
+            self._annotations(spec.get("podMetadata", {}))
+            for template in (*spec.get("templates", ()), spec.get("templateDefaults", {})):
+                self._template(template)
+
+    def _template(self, template: Obj) -> None:
+        self._annotations(template.get("metadata", {}))
+        self._outputs(template.get("outputs"))
+        _location(template.get("archiveLocation", {}))
+        for group in (*template.get("steps", ()), template.get("dag", {}).get("tasks", ())):
+            for step in group:
+                _arguments(step)
+                if "inline" in step:
+                    self._template(step["inline"])
+
+
+def _location(location: Obj) -> None:
+    for place in location.values():
+        if isinstance(place, dict):
+            for key in ("url", "repo", "endpoint"):
+                if isinstance(place.get(key), str):
+                    place[key] = _URL_SECRETS.sub("", place[key])
+
+
+def _arguments(holder: Obj) -> None:
+    """Keep only the arguments by which KFP v2 ties a task to its component and its pod metadata."""
+    kept = []
+    for argument in holder.pop("arguments", {}).get("parameters", ()):
+        name, value = argument.get("name", ""), argument.get("value")
+        if not isinstance(value, str) or not (name == "task" or name.startswith("kubernetes-")):
+            continue
+        if not _PLACEHOLDER.fullmatch(value):
+            value = _reduced(_PIPELINE_TASK if name == "task" else _KUBERNETES_CONFIG, value)
+        kept.append({"name": name, "value": value})
+    if kept:
+        holder["arguments"] = {"parameters": kept}
+
+
+def _reduced(shape: _Decoder, text: str) -> str:
+    try:
+        return msgspec.json.encode(_decode(shape, text)).decode()
+    except UnreadableError:
+        return OMITTED
+
+
+def _decode(shape: _Decoder, data: _Json) -> Any:
+    try:
+        try:
+            return shape.decode(data)
+        except msgspec.ValidationError:
+            return msgspec.convert(_mended(msgspec.json.decode(data)), shape.type)
+    except RecursionError as error:
+        raise UnreadableError("nested too deeply") from error
+    except ValueError as error:
+        raise UnreadableError(str(error)) from error
+
+
+def _mended(value: Any, key: str = "", parent: str = "") -> Any:
+    """Read null as absent, and an unquoted label, annotation or version as the text that was meant."""
+    if isinstance(value, dict):
+        return {k: _mended(v, k, key) for k, v in value.items() if v is not None}
+    if isinstance(value, list):
+        return [_mended(item) for item in value]
+    is_text = parent in ("labels", "annotations") or key == "resourceVersion"
+    if isinstance(value, int) and (is_text or (parent, key) == ("outputs", "exitCode")):
+        return str(value).lower()
+    return value

@@ -1,0 +1,182 @@
+"""Publish what the sources see, as the one leading watcher."""
+
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import structlog
+from redis import RedisError
+from redis.exceptions import OutOfMemoryError
+
+from caulk_events.models import Event
+from caulk_events.source import Scope, Source, Timing
+from caulk_events.stream import Entry, FencedError, Stream
+from caulk_events.trim import Trimmer
+
+if TYPE_CHECKING:
+    from caulk_events.api import Api
+
+log = structlog.get_logger()
+
+LEAD_SECONDS = 5
+#: How long ordinary events gather before they are appended. A suspect pod goes at once.
+LINGER_SECONDS = 0.05
+BATCH_BYTES = 256 << 10
+#: Sources wait, and so stop reading from the API server, while this much is waiting to be appended.
+BUFFER_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What the watcher is told by the service that it feeds."""
+
+    #: The marks to set with an event, and the key to wake if it shows a suspect pod.
+    inspect: Callable[[Event], tuple[Sequence[str], str | None]]
+    wake: Callable[[str], None]
+    #: The cursors to resume from when Redis has none.
+    committed_cursors: Callable[[], Mapping[str, str]]
+    #: Called about once a second while every source is settled.
+    beat: Callable[[], None]
+
+
+class _Item(NamedTuple):
+    scope: str
+    entry: Entry | None
+    cursor: str | None
+    suspect: str | None
+
+    @property
+    def size(self) -> int:
+        return len(self.entry.event) if self.entry else 0
+
+
+@dataclass
+class _Buffer:
+    """Hands items from the sources to the writer, bounded in bytes."""
+
+    over: threading.Event
+    items: queue.SimpleQueue[_Item] = field(default_factory=queue.SimpleQueue)
+    hurry: threading.Event = field(default_factory=threading.Event)
+    room: threading.Condition = field(default_factory=threading.Condition)
+    size: int = 0
+
+    def put(self, item: _Item) -> None:
+        with self.room:
+            while self.size > BUFFER_BYTES and not self.over.is_set():
+                self.room.wait(0.5)
+            self.size += item.size
+        self.items.put(item)
+        if item.suspect or self.size > BATCH_BYTES:
+            self.hurry.set()
+
+    def take(self, timeout: float) -> list[_Item]:
+        batch: list[_Item] = []
+        size = 0
+        with suppress(queue.Empty):
+            batch.append(self.items.get(timeout=timeout))
+            size = batch[0].size
+            self.hurry.wait(LINGER_SECONDS)
+            self.hurry.clear()
+            while size < BATCH_BYTES:
+                batch.append(self.items.get_nowait())
+                size += batch[-1].size
+            self.hurry.set()
+        with self.room:
+            self.size -= size
+            self.room.notify_all()
+        return batch
+
+
+class Watcher:
+    """Any fault of Redis ends the term: what was not appended is read again from the stored cursors."""
+
+    def __init__(
+        self, api: "Api", stream: Stream, scopes: Sequence[Scope], trim: Trimmer, timing: Timing, hooks: Hooks
+    ) -> None:
+        self._api, self._stream, self._scopes = api, stream, scopes
+        self._trim, self._timing, self._hooks = trim, timing, hooks
+        self._token = uuid.uuid4().hex
+
+    def run(self, stop: threading.Event) -> None:
+        said = ""
+        while not stop.is_set():
+            try:
+                if self._stream.lead(self._token, LEAD_SECONDS):
+                    said = ""
+                    self._term(stop)
+                    continue
+                problem = "another watcher leads; standing by"
+            except FencedError:
+                problem = "Redis lost its data or another watcher took over; resuming from the stored cursors"
+            except (RedisError, ConnectionError) as error:
+                problem = f"cannot publish, and will resume from the cursors: {error}"
+            if problem != said:
+                log.warning(said := problem)
+            stop.wait(0.25)
+        with suppress(RedisError):
+            self._stream.lead(self._token, 0)
+
+    def _term(self, stop: threading.Event) -> None:
+        appended = self._stream.cursors()
+        known = all(str(scope) in appended for scope in self._scopes)
+        starts = {**({} if known else self._hooks.committed_cursors()), **appended}
+        buffer = _Buffer(over=threading.Event())
+
+        def emit(scope: Scope, event: Event | None, cursor: str | None) -> None:
+            marks, suspect = self._hooks.inspect(event) if event else ((), None)
+            buffer.put(_Item(str(scope), Entry(event.encode(), marks) if event else None, cursor, suspect))
+
+        sources, threads = [], []
+        for scope in self._scopes:
+            sources.append(source := Source(self._api, scope, self._trim, self._timing, emit))
+            arguments = (starts.get(str(scope)), buffer.over)
+            threads.append(threading.Thread(target=source.run, args=arguments, name=str(scope), daemon=True))
+            threads[-1].start()
+        try:
+            renew_at = 0.0
+            while not stop.is_set():
+                if time.monotonic() >= renew_at:
+                    self._renew()
+                    if not all(thread.is_alive() for thread in threads):
+                        raise RuntimeError("a watch ended on an unexpected error")
+                    if settled := all(source.settled.is_set() for source in sources):
+                        self._hooks.beat()
+                    renew_at = time.monotonic() + (1 if settled else 0.1)
+                if batch := buffer.take(timeout=0.25):
+                    self._publish(batch, appended, stop)
+        finally:
+            buffer.over.set()
+
+    def _renew(self) -> None:
+        if not self._stream.lead(self._token, LEAD_SECONDS):
+            raise FencedError
+
+    def _publish(self, batch: list[_Item], appended: dict[str, str], stop: threading.Event) -> None:
+        cursors = {item.scope: item.cursor for item in batch if item.cursor}
+        # Every scope is checked, so that a wiped or rewound Redis is noticed by whichever appends next.
+        moves = {s: (appended.get(s, ""), cursor) for s, cursor in (appended | cursors).items()}
+        paused = False
+        while not self._append([item.entry for item in batch if item.entry], moves):
+            if not paused:
+                log.warning("Redis is nearly full; pausing until the workers have drained it")
+                paused = True
+            if stop.wait(0.2):
+                return
+            self._renew()
+        if paused:
+            log.info("Redis has room again")
+        appended |= cursors
+        for suspect in dict.fromkeys(item.suspect for item in batch if item.suspect):
+            self._hooks.wake(suspect)
+
+    def _append(self, entries: list[Entry], moves: Mapping[str, tuple[str, str]]) -> bool:
+        with suppress(OutOfMemoryError):
+            if self._stream.has_room():
+                self._stream.append(entries, self._token, moves)
+                return True
+        return False

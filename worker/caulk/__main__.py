@@ -1,0 +1,3 @@
+from caulk.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""Parse arguments and print. A command imports what it needs when it runs, so that help is quick."""
+
+import click
+
+from caulk.cli import actions, explain, importing, pausing, processes, reading
+from caulk.cli.options import Root, shared
+
+
+@click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="caulk")
+@shared
+def caulk() -> None:
+    """Store the outputs of Argo and Kubeflow Pipelines tasks, and resubmit GPU pods that failed to start.
+
+    \b
+    Examples:
+      caulk run                      observe the cluster of the current kubeconfig
+      caulk actions --summary        see what it would have rescued
+      caulk run --act resubmit       let it act
+      caulk outputs my-workflow      read a workflow's outputs
+      kubectl get pod P -o json | caulk explain -f -
+    """
+
+
+for _command in (
+    processes.run,
+    processes.watch,
+    processes.work,
+    reading.workflows,
+    reading.tasks,
+    reading.outputs,
+    actions.actions,
+    explain.explain,
+    importing.import_,
+    pausing.pause,
+    pausing.resume,
+):
+    caulk.add_command(_command)
+
+
+def main() -> None:
+    caulk(prog_name="caulk")

@@ -1,0 +1,36 @@
+"""`actions`."""
+
+import click
+
+from caulk.cli import options, printing
+
+_EMPTY = "The ledger is empty: caulk has seen no failed start."
+
+
+@click.command()
+@click.argument("workflow", required=False)
+@click.option("--summary", is_flag=True, help="Count what was rescued, or would have been.")
+@click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 2h, or a time.")
+@options.limit
+@options.reading
+def actions(workflow: str | None, summary: bool, since: float | None, limit: int | None) -> None:
+    """Show the ledger: what caulk did, would have done, or left.
+
+    With -o json each row holds its evidence: the pod's status and its last log lines.
+
+    \b
+    Examples:
+      caulk actions --summary --since 7d
+      caulk actions train-x7k2p -o wide
+    """
+    from caulk.services import actions
+
+    queries = options.queries()
+    if summary:
+        counts = {name.upper(): name for name in ("rule", "outcome", "reason", "pods", "tasks", "workflows")}
+        hosts: printing.Columns = {"HOSTS": lambda row: ", ".join(f"{h} ({n})" for h, n in row["hosts"].items())}
+        printing.show(actions.summary(queries, workflow, since), {**counts, **hosts}, empty=_EMPTY)
+        return
+    columns = {name.upper(): name for name in ("at", "namespace", "rule", "target", "host", "state", "reason")}
+    listing = actions.actions(queries, workflow, since, options.row_limit(limit))
+    printing.show(listing, columns, wide={"TASK": "task", "MESSAGE": "message"}, empty=_EMPTY)

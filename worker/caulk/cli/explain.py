@@ -1,0 +1,54 @@
+"""`explain`."""
+
+import shutil
+import textwrap
+
+import click
+
+from caulk.cli import options, printing
+from caulk.cli.files import read_events
+
+
+@click.command()
+@click.argument("workflow", required=False)
+@click.argument("task", required=False)
+@click.option("-f", "--filename", "files", metavar="FILE", multiple=True, help="Judge the pods in a file; - is stdin.")
+@options.rules
+@options.reading
+def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> None:
+    """Say why caulk did or did not act on a workflow's pods.
+
+    With -f it needs no cluster, Redis or store, and judges each pod as of the file's last event.
+
+    \b
+    Examples:
+      caulk explain train-x7k2p fit
+      kubectl get pod train-x7k2p-fit-1234 -o yaml | caulk explain -f -
+      caulk explain -f pods.json -f workflow.json --config caulk.yaml
+    """
+    if bool(files) == (workflow is not None):
+        raise click.UsageError("give either a stored WORKFLOW, or a file with -f.")
+    settings = options.settings()
+    if workflow is None:
+        from caulk.services.explain import from_events
+
+        listing = from_events(read_events(files, settings), settings)
+    else:
+        from caulk.services import actions
+
+        listing = actions.explain(options.queries(), workflow, task, settings)
+    if options.is_table():
+        for row in listing.rows:
+            _paragraph(row)
+    else:
+        printing.data(listing.rows)
+    printing.notes(listing)
+
+
+def _paragraph(row: printing.Row) -> None:
+    name = printing.plain(row["pod"] + (f" (task {row['task']})" if row["task"] else ""))
+    verdict = click.style(row["verdict"], fg="green" if row["verdict"] == "resubmit" else None, bold=True)
+    click.echo(f"{name}: {verdict}, {row['reason']}")
+    width = min(shutil.get_terminal_size().columns, 110)
+    message = printing.plain(" ".join(row["message"].split()))
+    click.echo(textwrap.fill(message, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))

@@ -1,0 +1,137 @@
+"""Flags that commands share, and how their faults are told. Shared flags may stand before the command."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from caulk.errors import CaulkError
+
+if TYPE_CHECKING:
+    from caulk.services.queries import Queries
+    from caulk.settings import Settings
+    from caulk.wiring import Wiring
+
+F = TypeVar("F", bound=Callable[..., Any])
+_FLAGS = "caulk.flags"
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+class Root(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CaulkError as error:
+            from caulk.cli.printing import note
+            from caulk.telemetry import without_passwords
+
+            note(f"caulk: {without_passwords(str(error))}")
+            ctx.exit(error.exit_code)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def setting(*names: str, **options: Any) -> Callable[[F], F]:
+    """A flag whose value goes to `flags` and `settings`, not to the command's function."""
+
+    def keep(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+        if value not in (None, ()):
+            ctx.meta.setdefault(_FLAGS, {})[parameter.name] = value
+
+    return click.option(*names, expose_value=False, callback=keep, **options)
+
+
+def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+config = setting("--config", metavar="FILE", help="A YAML file of settings. [env: CAULK_CONFIG]")
+namespaces = setting(
+    "-n", "--namespace", "namespaces", metavar="NAME", multiple=True, help="Only this namespace. Repeatable."
+)
+output = setting("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"]), help="Default: table.")
+store = _all(config, setting("--database-url", metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME."))
+cluster = _all(
+    setting("--kubeconfig", metavar="FILE", help="As for kubectl."),
+    setting("--context", metavar="NAME", help="As for kubectl."),
+    setting("--redis-url", metavar="URL", help="redis://HOST:PORT/DB."),
+)
+masks = setting("--mask-outputs", metavar="NAMES", multiple=True, help="Never store these outputs' values.")
+rules = _all(
+    setting("--rules", metavar="RULES", multiple=True, help="The rules to enable. Default: all."),
+    setting("--resubmit-pods", metavar="gpu|all", help="Which task pods to resubmit. Default: gpu."),
+)
+acting = _all(
+    setting("--act", metavar="RULES", multiple=True, help="The rules that may change the cluster, or `all`."),
+    setting("--act-namespace-selector", metavar="LABELS", help="Act only in namespaces with these labels."),
+)
+service = _all(
+    store,
+    cluster,
+    namespaces,
+    setting("--instance-id", metavar="ID", help="Only the Argo controller with this instance ID."),
+    rules,
+    acting,
+    masks,
+    setting("--log-level", metavar="LEVEL", help="debug, info, warning or error."),
+)
+reading = _all(namespaces, output, store)
+shared = _all(reading, cluster)
+limit = click.option(
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    help="The newest N only; 0 is all. Default: 100 in a table, else all.",
+)
+
+
+def flags() -> dict[str, Any]:
+    return dict(click.get_current_context().meta.get(_FLAGS, {}))
+
+
+def is_table() -> bool:
+    return flags().get("output", "table") in ("table", "wide")
+
+
+def row_limit(given: int | None) -> int | None:
+    return (100 if is_table() else None) if given is None else given or None
+
+
+def settings() -> "Settings":
+    from caulk.settings import load
+
+    return load(flags(), flags().get("config") or os.environ.get("CAULK_CONFIG"))
+
+
+def wiring() -> "Wiring":
+    from caulk.wiring import Wiring
+
+    return Wiring(settings())
+
+
+def queries() -> "Queries":
+    from caulk.services.queries import Queries
+
+    wired = wiring()
+    return Queries(wired.database, wired.settings.namespaces)
+
+
+def moment(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
+    """A callback that reads `2h`, `1h30m` or a timestamp as a Unix time."""
+    from caulk.core import times
+
+    if text is None:
+        return None
+    if re.fullmatch(r"(\d{1,6}[smhdw])+", text):
+        return time.time() - sum(int(count) * _UNITS[unit] for count, unit in re.findall(r"(\d+)(\w)", text))
+    if (seconds := times.to_seconds(text)) is None:
+        raise click.BadParameter("give a duration such as 90m, 2h or 7d, or a time such as 2026-01-31T08:00:00Z")
+    return seconds

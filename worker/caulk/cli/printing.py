@@ -1,0 +1,93 @@
+"""Rows go to stdout and notes to stderr. Text from the cluster never reaches a terminal as control codes."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from caulk.cli import options
+
+if TYPE_CHECKING:
+    from caulk.services.listing import Listing
+
+Row = Mapping[str, Any]
+#: For each heading, the field to show or a function of the row.
+Columns = Mapping[str, str | Callable[[Row], object]]
+CELL_LENGTH = 100
+
+
+def plain(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def note(text: str) -> None:
+    click.echo(plain(text), err=True)
+
+
+def show(listing: "Listing", columns: Columns, *, wide: Columns | None = None, empty: str = "") -> None:
+    form = options.flags().get("output", "table")
+    if not options.is_table():
+        data(listing.rows)
+    elif listing.rows:
+        _table(listing.rows, {**columns, **(wide or {})} if form == "wide" else columns, cut=form != "wide")
+    notes(listing, empty)
+
+
+def notes(listing: "Listing", empty: str = "") -> None:
+    if not listing.rows and empty and options.is_table():
+        note(empty)
+    for text in listing.notes:
+        note(text)
+
+
+def data(value: object) -> None:
+    if options.flags().get("output") == "yaml":
+        import yaml
+
+        click.echo(yaml.safe_dump(value, sort_keys=False), nl=False)
+    else:
+        click.echo(json.dumps(value, indent=2))
+
+
+def _table(rows: Sequence[Row], columns: Columns, *, cut: bool) -> None:
+    from rich.cells import cell_len
+
+    cells = [list(columns)]
+    shortened = False
+    for row in rows:
+        values = (row[column] if isinstance(column, str) else column(row) for column in columns.values())
+        cells.append(texts := ["-" if value is None else plain(str(value)) for value in values])
+        for index, text in enumerate(texts):
+            if cut and len(text) > CELL_LENGTH:
+                texts[index], shortened = text[: CELL_LENGTH - 1] + "…", True
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        padded = (text + " " * (width - cell_len(text)) for text, width in zip(line[:-1], widths, strict=False))
+        click.echo("   ".join((*padded, line[-1])))
+    if shortened:
+        note("Long values are cut; -o wide and -o json show them whole.")
+
+
+@contextmanager
+def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that counts steps. The bar shows only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _steps: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(plain(title), total=total)
+        yield lambda steps: bar.advance(task, steps)

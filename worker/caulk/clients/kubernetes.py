@@ -1,0 +1,133 @@
+"""What caulk reads from and writes to the API server. Every write is safe to repeat."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
+
+from caulk.core import times
+from caulk_events import argo
+from caulk_events.faults import ApiError, ApiUnreachableError
+from caulk_events.models import Obj
+
+if TYPE_CHECKING:
+    from caulk_events.api import Api, Query
+
+TIMEOUT = 4
+_MERGE, _JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
+_EVENT_LENGTH = 1000
+_LONGEST_WAIT = 2
+
+
+def is_brief(error: BaseException) -> bool:
+    if isinstance(error, ApiError):
+        return error.status in (401, 429) or error.status >= 500
+    return isinstance(error, ApiUnreachableError)
+
+
+def _pause(call: RetryCallState) -> float:
+    asked = getattr(call.outcome and call.outcome.exception(), "retry_after", None)
+    return min(asked or 0.05 * call.attempt_number, _LONGEST_WAIT)
+
+
+class Kubernetes:
+    def __init__(self, api: "Api") -> None:
+        self._api = api
+
+    @retry(retry=retry_if_exception(is_brief), stop=stop_after_attempt(3), wait=_pause, reraise=True)
+    def _call(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: "Query | None" = None,
+        content_type: str = "application/json",
+        tolerate: tuple[int, ...] = (404,),
+    ) -> bytes | None:
+        """None if the answer was one of the tolerated refusals."""
+        try:
+            return self._api.request(method, path, query, body, content_type=content_type, timeout=TIMEOUT)
+        except ApiError as error:
+            if error.status in tolerate:
+                return None
+            raise
+
+    def get(self, kind: str, namespace: str, name: str) -> bytes | None:
+        return self._call("GET", argo.path(kind, namespace, name))
+
+    def namespace_matches(self, namespace: str, selector: str) -> bool:
+        query = {"labelSelector": selector, "fieldSelector": f"metadata.name={namespace}"}
+        found = self._call("GET", "/api/v1/namespaces", query=query, tolerate=())
+        return bool(found and msgspec.json.decode(found)["items"])
+
+    def log_tail(self, pod: Obj, container: str, lines: int, limit: int) -> str:
+        query: Query = {"container": container, "tailLines": lines, "limitBytes": limit}
+        return self._api.request("GET", _path(pod) + "/log", query, timeout=TIMEOUT).decode(errors="replace")
+
+    def delete_pod(self, pod: Obj, *, unchanged: bool = False) -> bool:
+        """Delete this very pod at once, and never a namesake. False if it was not there to delete.
+
+        Not retried here: after a lost answer, the caller looks before it repeats.
+        """
+        fields = ("uid", "resourceVersion") if unchanged else ("uid",)
+        body = {"gracePeriodSeconds": 0, "preconditions": {name: pod["metadata"][name] for name in fields}}
+        try:
+            self._api.request("DELETE", _path(pod), body=body, timeout=TIMEOUT)
+        except ApiError as error:
+            if error.status in (404, 409):
+                return False
+            raise
+        return True
+
+    def remove_finalizer(self, pod: Obj, finalizer: str) -> bool:
+        """False if the pod is gone, or its finalizers are no longer as given."""
+        meta = pod["metadata"]
+        place = f"/metadata/finalizers/{meta['finalizers'].index(finalizer)}"
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": meta["uid"]},
+            {"op": "test", "path": place, "value": finalizer},
+            {"op": "remove", "path": place},
+        ]
+        return self._call("PATCH", _path(pod), patch, content_type=_JSON_PATCH, tolerate=(404, 422)) is not None
+
+    def patch_metadata(self, obj: Obj, **changes: Mapping[str, str]) -> bool:
+        """False if the object is gone. The UID makes the server refuse the patch for a namesake."""
+        patch = {"metadata": {"uid": obj["metadata"]["uid"], **changes}}
+        return self._call("PATCH", _path(obj), patch, content_type=_MERGE, tolerate=(404, 409, 422)) is not None
+
+    def create(self, obj: Obj) -> bool:
+        """False if it exists already."""
+        return (
+            self._call("POST", argo.path(obj["kind"], obj["metadata"]["namespace"]), obj, tolerate=(409,)) is not None
+        )
+
+    def post_event(self, about: Obj, identity: str, reason: str, message: str, *, warning: bool) -> None:
+        """Post an Event on the object that the reference `about` names, once for each `identity`."""
+        suffix = hashlib.sha256(f"{about['uid']}/{identity}".encode()).hexdigest()[:16]
+        now = times.to_text(time.time())
+        event = {
+            "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.caulk-{suffix}"},
+            "involvedObject": about,
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:_EVENT_LENGTH],
+            "source": {"component": "caulk"},
+            "reportingComponent": "caulk",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._call("POST", f"/api/v1/namespaces/{about['namespace']}/events", event, tolerate=(404, 409))
+
+
+def reference(kind: str, namespace: str, name: str, uid: str) -> Obj:
+    version = "v1" if kind == argo.POD else argo.API_VERSION
+    return {"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid}
+
+
+def _path(obj: Obj) -> str:
+    return argo.path(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])

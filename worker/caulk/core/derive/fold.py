@@ -1,0 +1,235 @@
+"""Fold events into workflow, node, attempt and report rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from caulk.core import names, pods
+from caulk.core.derive.parts import Parts, digest
+from caulk.core.derive.rows import Attempt, Record, Report, Workflow, dump, load
+from caulk.core.snapshot import Seen
+from caulk_events import argo
+from caulk_events.models import Event, EventType, Obj
+from caulk_events.trim import OMITTED, derived_uid, is_task_pod
+
+TASK_RESULT, ANNOTATION = "task-result", "annotation"
+#: Below every real version, for a row made from an event that shows no stored state.
+_NO_VERSION = -1
+_GONE = (EventType.DELETED, EventType.VANISHED)
+_LISTED = (EventType.LISTED, EventType.RESYNCED)
+
+
+def _supersedes(new: int | None, old: int | None) -> bool:
+    """Where a version is missing, the later event wins."""
+    return new != _NO_VERSION if new is None or old is None else new >= old
+
+
+def written_at(result: Obj) -> str:
+    meta = result["metadata"]
+    writes = (write.get("time") or "" for write in meta.get("managedFields", ()))
+    return max(*writes, meta.get("creationTimestamp") or "", "")
+
+
+@dataclass
+class Fold:
+    """Holds the rows that the events touch. A store fills it first, and saves what differs afterwards."""
+
+    #: Whether lists come straight from the cluster, and so override a higher stored version.
+    live: bool = False
+    workflows: dict[str, Workflow] = field(default_factory=dict)
+    #: JSON by workflow UID, and for nodes by node ID within it. Specs are never filled in by the store.
+    specs: dict[str, str] = field(default_factory=dict)
+    nodes: dict[str, dict[str, str]] = field(default_factory=dict)
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    reports: dict[tuple[str, str], Report] = field(default_factory=dict)
+    history: list[Record] = field(default_factory=list)
+    #: Workflow UIDs by namespace and name, for pods and results that have no owner.
+    named: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def add(self, events: Iterable[Event]) -> None:
+        events = list(events)
+        for meta in (event.object["metadata"] for event in events if event.kind == argo.WORKFLOW):
+            self.named[meta["namespace"], meta["name"]] = meta["uid"]
+        for event in events:
+            if event.kind == argo.WORKFLOW:
+                self._workflow(event)
+            elif event.kind == argo.TASK_RESULT:
+                self._result(event)
+            elif event.kind != argo.POD:
+                self._record(event, event.type, "", dump(event.object))
+            elif is_task_pod(event.object):
+                self._pod(event)
+
+    def workflow(self, uid: str) -> Obj | None:
+        """The newest state of a Workflow, if all of its parts are here."""
+        row = self.workflows.get(uid)
+        if row is None or row.header is None:
+            return None
+        return Parts(row.header, self.specs[uid], self.nodes.get(uid, {})).whole()
+
+    def _how(self, event: Event, stored: int | None) -> tuple[EventType, int | None, bool]:
+        """The event's type for the history, its version, and whether it replaces the stored state."""
+        if event.type in (EventType.VANISHED, EventType.REPORTED):
+            return event.type, _NO_VERSION, False
+        version = pods.version(event.object)
+        newer = _supersedes(version, stored)
+        if event.type == EventType.RESTORED or (self.live and event.type in _LISTED and not newer):
+            return EventType.RESTORED, version, True
+        return event.type, version, newer
+
+    def _workflow(self, event: Event) -> None:
+        obj = event.object
+        meta, status = obj["metadata"], obj.get("status", {})
+        uid = meta["uid"]
+        old = row = self.workflows.get(uid) or Workflow(uid, meta["namespace"], meta["name"])
+        how, version, newer = self._how(event, old.version)
+        parts = Parts.of(obj)
+        whole, spec_digest = parts.digest(), digest([parts.spec])
+        missing = "offloaded" if status.get("offloadNodeStatusVersion") else status.get("nodesUnreadable")
+        if newer and old.digest and not old.nodes_missing and not missing:
+            body = parts.difference(self.nodes.get(uid, {}), same_spec=spec_digest == old.spec_digest)
+            self._record(event, how, uid, body, whole, base=old.digest)
+        else:
+            self._record(event, how, uid, dump(obj), whole)
+        if newer:
+            row = replace(
+                row,
+                run_id=meta.get("labels", {}).get(argo.KFP_RUN_LABEL),
+                created_at=meta.get("creationTimestamp") or "",
+                phase=status.get("phase") or "Pending",
+                started_at=status.get("startedAt"),
+                finished_at=status.get("finishedAt"),
+                version=version,
+                header=parts.header,
+                digest=whole,
+                spec_digest=spec_digest,
+                nodes_missing=missing,
+            )
+            if spec_digest != old.spec_digest:
+                self.specs[uid] = parts.spec
+        if not missing and version != _NO_VERSION and (newer or _supersedes(version, old.nodes_version)):
+            self.nodes[uid] = dict(parts.nodes)
+            row = replace(row, nodes_version=version)
+        self.workflows[uid] = replace(row, deleted=old.deleted or how in _GONE)
+
+    def _pod(self, event: Event) -> None:
+        pod = event.object
+        uid = pod["metadata"]["uid"]
+        old = self.attempts.get(uid)
+        how, version, newer = self._how(event, old.version if old else None)
+        workflow_uid = pods.owner_uid(pod, argo.WORKFLOW) or (old.workflow_uid if old else self._by_name(pod))
+        body = dump(pod)
+        self._record(event, how, workflow_uid, body)
+        self._mention(workflow_uid, pod)
+        row = _attempt(pod, workflow_uid, version, body) if newer or old is None else old
+        past = old or row
+        now = Seen.of(pod, how)
+        failure, failure_version = past.failure, past.failure_version
+        if not now.main_started and pods.failure(pod):
+            # A reported status is newer than the stored version that it carries.
+            rank = pods.version(pod)
+            rank = None if rank is None else 2 * rank + (how == EventType.REPORTED)
+            if _supersedes(rank, failure_version):
+                failure, failure_version = dump(pod["status"]), rank
+        self.attempts[uid] = row = replace(
+            row,
+            init_finished=past.init_finished or now.init_finished,
+            main_started=past.main_started or now.main_started,
+            gap=past.gap or now.gap,
+            deleted=past.deleted or how in _GONE,
+            failure=failure,
+            failure_version=failure_version,
+        )
+        outputs = pod["metadata"].get("annotations", {}).get(argo.OUTPUTS)
+        if outputs and outputs != OMITTED and _says_something(load(outputs)):
+            report = Report(uid, "", ANNOTATION, row.namespace, workflow_uid, row.node_id, uid, version, True, outputs)
+            self._report(report, how)
+
+    def _result(self, event: Event) -> None:
+        result = event.object
+        meta = result["metadata"]
+        pod_uid = pods.owner_uid(result, argo.POD)
+        if pod_uid:
+            workflow_uid = self.attempts[pod_uid].workflow_uid if pod_uid in self.attempts else ""
+        else:
+            workflow_uid = pods.owner_uid(result, argo.WORKFLOW) or self._by_name(result)
+            self._mention(workflow_uid, result)
+        self._record(event, event.type, workflow_uid, dump(result))
+        if _says_something(outputs := result.get("outputs", {})):
+            report = Report(
+                uid=meta["uid"],
+                written_at=written_at(result),
+                source=TASK_RESULT,
+                namespace=meta["namespace"],
+                workflow_uid=workflow_uid,
+                node_id=meta["name"],
+                pod_uid=pod_uid,
+                version=pods.version(result),
+                complete=meta.get("labels", {}).get(argo.RESULT_COMPLETE_LABEL) != "false",
+                outputs=dump(outputs),
+            )
+            self._report(report, event.type)
+
+    def _report(self, report: Report, how: EventType) -> None:
+        old = self.reports.get(key := (report.uid, report.written_at))
+        if old is None or how == EventType.RESTORED or _supersedes(report.version, old.version):
+            self.reports[key] = report
+
+    def _by_name(self, obj: Obj) -> str:
+        meta = obj["metadata"]
+        key = meta["namespace"], meta.get("labels", {}).get(argo.WORKFLOW_LABEL, "")
+        return self.named.get(key) or derived_uid(argo.WORKFLOW, *key)
+
+    def _mention(self, uid: str, child: Obj) -> None:
+        """Until a Workflow is seen, its row says what its pods and results do."""
+        row = self.workflows.get(uid)
+        if row and row.header:
+            return
+        meta = child["metadata"]
+        labels = meta.get("labels", {})
+        row = row or Workflow(uid, meta["namespace"], labels.get(argo.WORKFLOW_LABEL, ""))
+        created = min(filter(None, (row.created_at, meta.get("creationTimestamp"))), default="")
+        run_id = max(filter(None, (row.run_id, labels.get(argo.KFP_RUN_LABEL))), default=None)
+        self.workflows[uid] = replace(row, created_at=created, run_id=run_id)
+
+    def _record(
+        self,
+        event: Event,
+        how: EventType,
+        workflow_uid: str,
+        body: str,
+        whole: str = "",
+        base: str | None = None,
+    ) -> None:
+        meta = event.object.get("metadata", {})
+        identity = (meta.get("namespace", ""), meta.get("name", ""), meta.get("uid", ""))
+        whole = whole or digest([body])
+        self.history.append(Record(event.at, event.kind, how.value, *identity, workflow_uid, whole, base, body))
+
+
+def _says_something(outputs: Obj) -> bool:
+    return any(outputs.values()) or "result" in outputs
+
+
+def _attempt(pod: Obj, workflow_uid: str, version: int | None, body: str) -> Attempt:
+    meta = pod["metadata"]
+    node_id, node_name = names.node_of(pod)
+    endings = [pods.ending(status) for status in pods.mains(pod)]
+    ended = bool(endings) and all(endings)
+    return Attempt(
+        uid=meta["uid"],
+        namespace=meta["namespace"],
+        name=meta["name"],
+        workflow_uid=workflow_uid,
+        node_id=node_id,
+        node_name=node_name,
+        created_at=meta.get("creationTimestamp") or "",
+        version=version,
+        phase=pods.phase(pod),
+        host=pods.host(pod),
+        gpus=float(pods.gpus(pod)),
+        exit_code=pods.ending(pods.status_of(pod, argo.MAIN)).get("exitCode"),
+        main_ended_at=max(ending.get("finishedAt") or "" for ending in endings) if ended else None,
+        body=body,
+    )

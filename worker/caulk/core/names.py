@@ -1,0 +1,95 @@
+"""How Argo and KFP name nodes, pods and tasks."""
+
+import re
+
+from caulk_events import argo
+from caulk_events.models import Obj
+
+_RETRY = re.compile(r"\(\d+\)")
+_LAST_RETRY = re.compile(r"\(\d+\)$")
+_ITEM = re.compile(r"\(\d+:[^()]*\)$")
+_SEGMENT = re.compile(r"(?:\([^()]*\)|[^.])+")
+_STEP = re.compile(r"\([^()]*\)|[.\[]")
+_HOOK = re.compile(r"\.(onExit|hooks\.[^.]+)(?=$|[.(\[])")
+_KFP_TEMPLATES = ("system-container-impl", "system-container-driver", "system-dag-driver")
+_POD_PREFIX_BYTES = 242
+
+
+def _hash(node_name: str) -> int:
+    value = 0x811C9DC5  # FNV-1a, 32 bits
+    for byte in node_name.encode():
+        value = ((value ^ byte) * 0x01000193) & 0xFFFFFFFF
+    return value
+
+
+def node_id(workflow: str, node_name: str) -> str:
+    return workflow if node_name == workflow else f"{workflow}-{_hash(node_name)}"
+
+
+def node_of(pod: Obj) -> tuple[str, str]:
+    """The ID and name of a pod's node. A pod with neither annotation has the old name, which is the ID."""
+    meta = pod["metadata"]
+    annotations = meta.get("annotations", {})
+    name = annotations.get(argo.NODE_NAME, "")
+    if argo.NODE_ID in annotations:
+        return annotations[argo.NODE_ID], name
+    workflow = meta.get("labels", {}).get(argo.WORKFLOW_LABEL, "")
+    return (node_id(workflow, name) if name else meta["name"]), name
+
+
+def template_of(node: Obj) -> str:
+    return str(node.get("templateRef", {}).get("template") or node.get("templateName", ""))
+
+
+def pod_name(workflow: str, identifier: str, node: Obj, name_format: str | None) -> str:
+    """The name of a pod that was never seen. Argo 3.3, which names pods by node ID, may state no format."""
+    name = node.get("name", workflow)
+    if name_format != "v2" or name == workflow:
+        return identifier
+    prefix = "-".join(filter(None, (workflow, template_of(node))))
+    return f"{prefix[:_POD_PREFIX_BYTES]}-{_hash(name)}"
+
+
+def without_retries(node_name: str) -> str:
+    """Loop items, which look like `(0:value)`, stay."""
+    return _RETRY.sub("", node_name)
+
+
+def without_item(task: str) -> str:
+    return _ITEM.sub("", task)
+
+
+def is_kfp_v2(pod: Obj | None, node: Obj | None = None) -> bool:
+    labels = pod["metadata"].get("labels", {}) if pod else {}
+    return labels.get(argo.KFP_V2_LABEL) == "true" or template_of(node or {}).endswith(_KFP_TEMPLATES)
+
+
+def task_name(workflow: str, node_name: str, *, kfp_v2: bool = False, display_name: str = "") -> str:
+    """The name that the author knows."""
+    segments = _SEGMENT.findall(without_retries(node_name.removeprefix(workflow)))
+    if kfp_v2 and len(segments) > 1 and segments[-1] == "executor":
+        return str(segments[-2])
+    if display_name:
+        return _LAST_RETRY.sub("", display_name)
+    # Argo shows a hook with the name of what it is hooked to, and the root with the workflow's name.
+    length = 3 if segments[-2:-1] == ["hooks"] else 2 if segments[-1:] == ["onExit"] else 1
+    return ".".join([workflow, *segments][-length:])
+
+
+def is_driver(node_name: str, *, kfp_v2: bool) -> bool:
+    """A user's task never matches, whatever its name, since its pod is the `executor` inside it."""
+    return kfp_v2 and without_retries(node_name).endswith("-driver")
+
+
+def enclosing(node_name: str) -> list[str]:
+    """The names of the nodes that a node is inside. A hook is not inside the node that it is hooked to.
+
+    Names tell this where `children` cannot, because `children` also holds successors.
+    """
+    starts = (found.start() for found in _STEP.finditer(node_name))
+    return [node_name[:start] for start in starts if not _HOOK.match(node_name, start)]
+
+
+def retry_suffix(node_name: str) -> str:
+    found = _LAST_RETRY.search(node_name)
+    return found[0] if found else ""

@@ -1,0 +1,219 @@
+"""What one sighting of a pod shows."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from caulk_events import argo
+from caulk_events.models import Obj
+
+#: The kubelet's stand-in for a container of which the runtime has no record.
+PLACEHOLDER = "ContainerStatusUnknown"
+_START_ERRORS = ("StartError", "ContainerCannotRun")
+#: The runtime had told the process to run when it gave up waiting, so it may have run.
+_START_TIMED_OUT = re.compile(r"failed to start containerd task.*(deadline|cancel|ttrpc)", re.DOTALL)
+_REFUSED = re.compile(
+    r"OutOf.+|UnexpectedAdmissionError|NodeAffinity|NodePorts|NodeShutdown|\w+A(ffinity|lignment)Error"
+)
+_GPU = re.compile(
+    r"gpu|^nvidia\.com/(?!hostdev|mlnx|rdma|sriov|roce)|^amd\.com/|^habana\.ai/|^hygon\.com/dcu"
+    r"|^google\.com/tpu|^aws\.amazon\.com/neuron|^huawei\.com/ascend",
+    re.IGNORECASE,
+)
+#: How `main` ends in Argo's init-less layout when the supervisor could not prepare it.
+_SUPERVISOR_FAILED = 65
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A reported failure that a host may have caused. Whether `main` ran is judged apart from it."""
+
+    #: The pod's own reason and message where it has them, else the container's.
+    reason: str
+    message: str
+    container: str | None = None
+    exit_code: int | None = None
+    #: The reason of the pod's DisruptionTarget condition.
+    condition: str | None = None
+    #: The kubelet turned the pod away.
+    refused: bool = False
+
+    def __str__(self) -> str:
+        if self.container:
+            what = f"container {self.container} ended with exit code {self.exit_code} ({self.reason})"
+        else:
+            what = self.reason
+        condition = f" after {self.condition}" if self.condition else ""
+        return what + condition + (f": {self.message.strip()}" if self.message.strip() else "")
+
+
+def owner_uid(obj: Obj, kind: str) -> str | None:
+    owners = obj["metadata"].get("ownerReferences", ())
+    return next((owner.get("uid") for owner in owners if owner.get("kind") == kind), None)
+
+
+def version(obj: Obj) -> int | None:
+    text = obj["metadata"].get("resourceVersion", "")
+    return int(text) if text.isdecimal() and len(text) <= 18 else None
+
+
+def phase(pod: Obj) -> str:
+    return str(pod.get("status", {}).get("phase", "Pending"))
+
+
+def host(pod: Obj) -> str | None:
+    return pod.get("spec", {}).get("nodeName") or None
+
+
+def condition(pod: Obj, name: str) -> Obj | None:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((c for c in conditions if c.get("type") == name and c.get("status") == "True"), None)
+
+
+def gpus(pod: Obj) -> float:
+    """How many accelerators the pod asks for. A DRA claim counts as one, whatever its device."""
+    spec = pod.get("spec", {})
+    regular = sum(map(_gpus, spec.get("containers", ())))
+    return max(regular, *map(_gpus, spec.get("initContainers", ())), len(spec.get("resourceClaims", ())))
+
+
+def _gpus(container: Obj) -> float:
+    resources = container.get("resources", {})
+    count = 0.0
+    for name, quantity in (resources.get("requests", {}) | resources.get("limits", {})).items():
+        if "/" in name and _GPU.search(name):
+            amount = 1.0
+            with suppress(ValueError):
+                amount = float(quantity)
+            # A share of a GPU's memory or cores is part of one GPU.
+            count = max(count, min(amount, 1) if re.search("mem|core", name) else amount)
+    return count
+
+
+def statuses(pod: Obj) -> Iterator[Obj]:
+    status = pod.get("status", {})
+    yield from status.get("initContainerStatuses", ())
+    yield from status.get("containerStatuses", ())
+
+
+def status_of(pod: Obj, name: str) -> Obj:
+    return next((status for status in statuses(pod) if status["name"] == name), {})
+
+
+def mains(pod: Obj) -> list[Obj]:
+    """The status of every regular container but `wait`: sidecars and container-set members are user code."""
+    found = {status["name"]: status for status in pod.get("status", {}).get("containerStatuses", ())}
+    for container in pod.get("spec", {}).get("containers", ()):
+        found.setdefault(container.get("name"), {"name": container.get("name")})
+    return [status for name, status in found.items() if name != argo.WAIT]
+
+
+def ending(status: Obj) -> Obj:
+    return status.get("state", {}).get("terminated") or {}
+
+
+def is_running(status: Obj) -> bool:
+    return "running" in status.get("state", {})
+
+
+def has_record(status: Obj) -> bool:
+    """Whether the status comes from a container that the runtime knew."""
+    return is_running(status) or (bool(ended := ending(status)) and ended.get("reason") != PLACEHOLDER)
+
+
+def could_not_start(status: Obj) -> bool:
+    ended = ending(status)
+    return ended.get("reason") in _START_ERRORS and not _START_TIMED_OUT.search(ended.get("message", ""))
+
+
+def started(status: Obj) -> bool:
+    if is_running(status) or status.get("started") or status.get("restartCount") or status.get("lastState"):
+        return True
+    ended = ending(status)
+    if could_not_start(status):
+        return False
+    if status.get("containerID") or ended.get("containerID") or ended.get("startedAt"):
+        return True
+    return "terminated" in status.get("state", {}) and ended.get("reason") != PLACEHOLDER
+
+
+def main_started(pod: Obj) -> bool:
+    return phase(pod) == "Succeeded" or any(map(started, mains(pod)))
+
+
+def _sidecars(pod: Obj) -> set[str]:
+    containers = pod.get("spec", {}).get("initContainers", ())
+    return {container.get("name") for container in containers if container.get("restartPolicy") == "Always"}
+
+
+def init_shown_finished(pod: Obj) -> bool:
+    """Whether the container statuses, as they are now, show every init container done."""
+    status = pod.get("status", {})
+    inits = status.get("initContainerStatuses", ())
+    if not inits:
+        return bool(status.get("containerStatuses")) and not pod.get("spec", {}).get("initContainers")
+    sidecars = _sidecars(pod)
+    return all(started(s) if s["name"] in sidecars else ending(s).get("exitCode") == 0 for s in inits)
+
+
+def init_finished(pod: Obj) -> bool:
+    if condition(pod, "Initialized") or phase(pod) == "Running" or init_shown_finished(pod):
+        return True
+    return any(map(has_record, pod.get("status", {}).get("containerStatuses", ())))
+
+
+def failed_init(pod: Obj) -> Obj | None:
+    sidecars = _sidecars(pod)
+    inits = pod.get("status", {}).get("initContainerStatuses", ())
+    return next((s for s in inits if s["name"] not in sidecars and ending(s).get("exitCode")), None)
+
+
+def is_initless(pod: Obj) -> bool:
+    names = [container.get("name") for container in pod.get("spec", {}).get("containers", ())]
+    return argo.SUPERVISOR in names and argo.WAIT not in names
+
+
+def failure(pod: Obj) -> Failure | None:
+    """None for a healthy or waiting pod, and for one whose `main` ended by itself."""
+    status = pod.get("status", {})
+    if phase(pod) == "Succeeded":
+        return None
+    culprit = _culprit(pod)
+    if phase(pod) != "Failed":
+        # The kubelet may yet run again a container that it restarts, or of which it has no record.
+        if not culprit or not has_record(culprit) or _restarts(pod, culprit["name"]):
+            return None
+    elif not culprit and not status.get("reason") and main_started(pod):
+        return None
+    ended = ending(culprit or {})
+    source = status if status.get("reason") else ended
+    reason, message = source.get("reason", "Unexplained"), source.get("message", "")
+    rejected = message.startswith(("Pod was rejected", "Pod The node had")) or _REFUSED.fullmatch(reason)
+    return Failure(
+        reason=reason,
+        message=message,
+        container=culprit["name"] if culprit else None,
+        exit_code=ended.get("exitCode"),
+        condition=(condition(pod, "DisruptionTarget") or {}).get("reason"),
+        refused=source is status and bool(rejected),
+    )
+
+
+def _culprit(pod: Obj) -> Obj | None:
+    if init := failed_init(pod):
+        return init
+    regular = pod.get("status", {}).get("containerStatuses", ())
+    for reasons in (_START_ERRORS, ("Unknown",), (PLACEHOLDER,)):
+        ended = [status for status in regular if ending(status).get("reason") in reasons]
+        if ended:
+            return dict(min(ended, key=lambda status: status["name"] == argo.WAIT))
+    main = status_of(pod, argo.MAIN)
+    return main if ending(main).get("exitCode") == _SUPERVISOR_FAILED and is_initless(pod) else None
+
+
+def _restarts(pod: Obj, name: str) -> bool:
+    spec = pod.get("spec", {})
+    containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
+    own = any(c.get("name") == name and c.get("restartPolicy") for c in containers)
+    return own or spec.get("restartPolicy", "Never") != "Never"

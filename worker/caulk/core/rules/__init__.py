@@ -1,0 +1,1 @@
+"""Each rule takes a snapshot and returns a verdict."""

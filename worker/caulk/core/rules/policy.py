@@ -1,0 +1,53 @@
+"""The ordered list that tells a host's fault from the task's. The first entry that matches decides."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from caulk.core.pods import Failure
+
+_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+class Match(BaseModel, frozen=True, extra="forbid"):
+    """Every field that is given must match. A list matches if any of its values does."""
+
+    container: Annotated[tuple[str, ...], _OneOrMore] | None = None
+    exit_code: Annotated[tuple[int, ...], _OneOrMore] | None = None
+    reason: Annotated[tuple[str, ...], _OneOrMore] | None = None
+    condition: Annotated[tuple[str, ...], _OneOrMore] | None = None
+    namespace: Annotated[tuple[str, ...], _OneOrMore] | None = None
+    message: Annotated[tuple[re.Pattern[str], ...], _OneOrMore] | None = None
+    refused: bool | None = None
+
+    def __call__(self, failure: Failure, namespace: str) -> bool:
+        exact: Iterable[tuple[Sequence[object] | None, object]] = (
+            (self.container, failure.container),
+            (self.exit_code, failure.exit_code),
+            (self.reason, failure.reason),
+            (self.condition, failure.condition),
+            (self.namespace, namespace),
+        )
+        return (
+            all(wanted is None or value in wanted for wanted, value in exact)
+            and self.refused in (None, failure.refused)
+            and (self.message is None or any(pattern.search(failure.message) for pattern in self.message))
+        )
+
+
+class Entry(BaseModel, frozen=True, extra="forbid"):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,62}$")]
+    match: Match
+    verdict: Literal["resubmit", "leave"]
+    limit: Annotated[int, Field(ge=0, le=1000)] | None = None
+    hint: str = ""
+
+
+def combine(built_in: Sequence[Entry], own: Sequence[Entry]) -> tuple[Entry, ...]:
+    """An entry with a built-in name takes that entry's place. The others come first, in their order."""
+    replacements = {entry.name: entry for entry in own}
+    known = {entry.name for entry in built_in}
+    new = [entry for entry in own if entry.name not in known]
+    return (*new, *(replacements.get(entry.name, entry) for entry in built_in))

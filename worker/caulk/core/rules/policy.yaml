@@ -1,0 +1,122 @@
+# The built-in policy. It is asked only about pods whose `main` never started.
+# The first entry that matches decides; a failure that none matches is left.
+
+- name: DeadlineExceeded
+  match: {reason: DeadlineExceeded}
+  verdict: leave
+  hint: The deadline that the author set ran out, and a new pod would defeat it.
+
+- name: OutOfMemory
+  match: {reason: OOMKilled}
+  verdict: leave
+  hint: A new pod would have the same memory limit. Raise it.
+
+- name: OwnStorageLimit
+  match:
+    reason: Evicted
+    message:
+      - ephemeral local storage usage exceeds
+      - exceeded its local ephemeral storage limit
+      - Usage of EmptyDir volume
+  verdict: leave
+  hint: The pod outgrew its own storage limit, and would on any host. Raise it.
+
+- name: RefusedForItsSpec
+  match:
+    reason: [SysctlForbidden, AppArmor, SMTAlignmentError, PodOSNotSupported, PodOSSelectorNodeLabelDoesNotMatch]
+  verdict: leave
+  hint: The kubelet does not permit what the pod asks for. Change the pod or the hosts' configuration.
+
+- name: KubeletRefused
+  match: {refused: true}
+  verdict: resubmit
+  hint: The kubelet turned the pod away, as it does while a host's GPUs, labels or disk are not ready.
+
+- name: DriverTooOld
+  match:
+    reason: &start-error [StartError, ContainerCannotRun]
+    message: [unsatisfied condition, requirement error, requirements not met]
+  verdict: leave
+  hint: The image needs a newer driver or another GPU. Change the image or the node pool.
+
+- name: BadContainerSpec
+  match:
+    reason: *start-error
+    message:
+      - 'exec: \\?"'
+      - '\bexec [^\s:]+: '
+      - exec user process caused
+      - executable file .*not found
+      - exec format error
+      - argument list too long
+      - chdir to cwd
+      - unable to (find|setup) (user|group)
+      - no matching entries in (passwd|group) file
+      - invalid environment variable|setenv
+      - OOM-killed|memory limit too low|unable to set memory limit
+      - 'cpu\.(cfs_quota_us|max).*invalid argument'
+      - mount.*(not a directory|read-only file system)
+      - unsupported capabilities|invalid capability
+  verdict: leave
+  hint: The command, user, mounts or limits are wrong, and would be on any host.
+
+- name: GPURuntimeFault
+  match:
+    reason: *start-error
+    message:
+      - (?i)nvidia|nvml
+      - (?i)\bCDI\b
+      - /dev/(kfd|dri|accel|neuron)
+      - (?i)error (running|executing) .*hook
+  verdict: resubmit
+  hint: The host's GPU driver or runtime hook failed.
+
+- name: RuntimeFault
+  match:
+    reason: *start-error
+    message:
+      - cgroup|systemd|dbus
+      - ttrpc|failed to start shim|shim disconnected|sandbox container .* is not running
+      - namespace path|/proc/\d+/ns/|can't get final child's PID
+      - context (deadline exceeded|canceled)|timed out|[Tt]imeout
+      - no space left on device|disk quota exceeded|input/output error|device or resource busy
+      - too many open files|resource temporarily unavailable|cannot allocate memory|errno 524
+      - connection (refused|reset)|broken pipe|transport endpoint is not connected
+  verdict: resubmit
+  hint: The host's container runtime failed.
+
+- name: Evicted
+  match: {reason: Evicted}
+  verdict: resubmit
+  hint: The host ran short of memory, disk or process IDs.
+
+- name: HostShutdown
+  match: {reason: [Terminated, Shutdown]}
+  verdict: resubmit
+  hint: The host shut down.
+
+- name: Preempted
+  match: {reason: Preempting}
+  verdict: resubmit
+  hint: The kubelet made room for a critical pod.
+
+- name: Disrupted
+  match:
+    condition: [PreemptionByScheduler, EvictionByEvictionAPI, DeletionByTaintManager, TerminationByKubelet]
+  verdict: resubmit
+  hint: The pod was preempted, or its host was drained.
+
+- name: ContainerLost
+  match: {reason: [Unknown, ContainerStatusUnknown]}
+  verdict: resubmit
+  hint: The runtime lost the container, as it does when the host restarts.
+
+- name: ArgoInitKilled
+  match: {container: init, exit_code: 255, message: '^\s*$'}
+  verdict: resubmit
+  hint: Argo's init container reports its own errors with a message, so a bare 255 comes from the host.
+
+- name: InitFailed
+  match: {reason: Error}
+  verdict: leave
+  hint: The container failed by itself, and would again. See its log.

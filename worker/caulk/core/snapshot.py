@@ -1,0 +1,61 @@
+"""Everything that a rule may know."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+from caulk.core import pods
+from caulk_events.models import EventType, Obj
+
+
+@dataclass(frozen=True)
+class Seen:
+    """How far a pod was ever seen to get. A kubelet can erase its statuses, so these are never unset."""
+
+    init_finished: bool = False
+    main_started: bool = False
+    #: Part of the pod's time on its host went unwatched.
+    gap: bool = False
+
+    @classmethod
+    def of(cls, pod: Obj, how: EventType = EventType.MODIFIED) -> Self:
+        unwatched = how in (EventType.LISTED, EventType.RESTORED) and pods.host(pod) is not None
+        return cls(pods.init_finished(pod), pods.main_started(pod), unwatched or how == EventType.UNREADABLE)
+
+    @classmethod
+    def from_marks(cls, uid: str, marks: set[str]) -> Self:
+        return cls(*(f"{uid}:{name}" in marks for name in _FACTS))
+
+    def marks(self, uid: str) -> list[str]:
+        return [f"{uid}:{name}" for name in _FACTS if getattr(self, name)]
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(*(getattr(self, name) or getattr(other, name) for name in _FACTS))
+
+
+_FACTS = tuple(field.name for field in fields(Seen))
+EVERYTHING = Seen(True, True, True)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Earlier resubmissions of the same task."""
+
+    #: Of pods that a kubelet refused before any container ran.
+    refusals: int = 0
+    others: int = 0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    now: float
+    pod: Obj
+    seen: Seen = Seen()
+    #: None if it was not given; the pod is then judged alone.
+    workflow: Obj | None = None
+    workflow_gone: bool = False
+    pod_gone: bool = False
+    #: False while the watcher has not yet published every step up to this version of the pod.
+    watched: bool = True
+    #: When the node's task result was last written, which only a `wait` container does.
+    result_written_at: str | None = None
+    counts: Counts = Counts()

@@ -1,0 +1,84 @@
+"""A workflow's tasks as its author knows them, from whatever was seen of its nodes and pods."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from caulk.core import names
+from caulk.core.derive.rows import Attempt, load
+from caulk_events import argo
+from caulk_events.models import Obj
+
+
+@dataclass(frozen=True)
+class Task:
+    """One node. `node` is empty if the Workflow's status does not show it."""
+
+    node_id: str
+    node_name: str
+    name: str
+    node: Obj
+    attempts: Sequence[Attempt]
+    kfp_v2: bool
+
+    @property
+    def has_pod(self) -> bool:
+        return bool(self.node.get("type", argo.POD) == argo.POD)
+
+    @property
+    def is_driver(self) -> bool:
+        return names.is_driver(self.node_name, kfp_v2=self.kfp_v2)
+
+    @property
+    def is_memoized(self) -> bool:
+        return bool(self.node.get("memoizationStatus", {}).get("hit"))
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    #: Empty if only its pods were seen.
+    workflow: Obj
+    #: Oldest first.
+    attempts: Sequence[Attempt]
+
+    @cached_property
+    def tasks(self) -> dict[str, Task]:
+        nodes = self.workflow.get("status", {}).get("nodes", {})
+        by_node = defaultdict(list)
+        for attempt in self.attempts:
+            by_node[attempt.node_id].append(attempt)
+        return {node_id: self.task(node_id, nodes.get(node_id), by_node[node_id]) for node_id in {*nodes, *by_node}}
+
+    def task(self, node_id: str, node: Obj | None = None, attempts: Sequence[Attempt] = ()) -> Task:
+        node_name = (node or {}).get("name") or (attempts[0].node_name if attempts else "")
+        kfp_v2 = names.is_kfp_v2(load(attempts[0].body) if attempts else None, node)
+        shown = (node or {}).get("displayName", "")
+        name = names.task_name(self.name, node_name, kfp_v2=kfp_v2, display_name=shown) if node_name else node_id
+        return Task(node_id, node_name, name, node or {}, attempts, kfp_v2)
+
+    def pod_name(self, task: Task) -> str:
+        if task.attempts:
+            return task.attempts[-1].name
+        name_format = self.workflow.get("metadata", {}).get("annotations", {}).get(argo.POD_NAME_FORMAT)
+        return names.pod_name(self.name, task.node_id, task.node, name_format)
+
+    def select(self, wanted: str) -> set[str] | None:
+        """The IDs of the nodes that `wanted` names, and of those under them. None if it names nothing."""
+        tasks = self.tasks.values()
+        named = (
+            [task for task in tasks if wanted in (task.node_id, task.node_name)]
+            or [task for task in tasks if task.has_pod and wanted == self.pod_name(task)]
+            or [task for task in tasks if wanted in (task.name, names.without_item(task.name))]
+            or [task for task in tasks if wanted == task.node.get("displayName")]
+        )
+        # With no nodes at hand, the name of a Retry or group node still shows in the names of its pods.
+        outers = {task.node_name for task in named if not task.has_pod}
+        if not named:
+            enclosing = {outer for task in tasks for outer in names.enclosing(task.node_name)}
+            outers = {outer for outer in enclosing if wanted in (outer, names.node_id(self.name, outer))}
+        found = {task.node_id for task in named}
+        found |= {task.node.get("boundaryID", "") for task in named if task.node.get("type") == "Container"}
+        found |= {task.node_id for task in tasks if not outers.isdisjoint(names.enclosing(task.node_name))}
+        return found or None

@@ -1,0 +1,1 @@
+"""For each rule, the reads behind its snapshot and the acts of its plan."""

@@ -1,0 +1,66 @@
+"""The cluster as the rules see it: live, trimmed, and changed only where the settings permit."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from caulk.clients.kubernetes import Kubernetes, is_brief, reference
+from caulk.settings import Settings
+from caulk.store.ledger import Action
+from caulk_events import argo
+from caulk_events.faults import ApiError
+from caulk_events.models import Obj
+from caulk_events.trim import Trimmer
+
+log = structlog.get_logger()
+
+_SELECTOR_SECONDS = 5
+
+
+class Cluster:
+    def __init__(self, client: Kubernetes, settings: Settings) -> None:
+        self.client = client
+        self.trim = Trimmer(settings.masks)
+        self._settings = settings
+        self._selected: dict[str, tuple[float, bool]] = {}
+
+    def read(self, kind: str, namespace: str, name: str, uid: str | None = None) -> Obj | None:
+        """None if it is gone, or if `uid` is given and a namesake has its place."""
+        data = self.client.get(kind, namespace, name)
+        obj = self.trim(kind, data) if data else None
+        return obj if obj and uid in (None, obj["metadata"]["uid"]) else None
+
+    def may_act(self, rule: str, namespace: str) -> bool:
+        settings = self._settings
+        if not settings.acts(rule) or (settings.namespaces and namespace not in settings.namespaces):
+            return False
+        if not settings.act_namespace_selector:
+            return True
+        until, selected = self._selected.get(namespace, (0, False))
+        if time.monotonic() >= until:
+            selected = self.client.namespace_matches(namespace, settings.act_namespace_selector)
+            self._selected[namespace] = time.monotonic() + _SELECTOR_SECONDS, selected
+        return selected
+
+    def tell(self, row: Action, pod_uid: str | None, reason: str, message: str, *, warning: bool = False) -> None:
+        """Post an Event on the row's Workflow, and on the pod of its name that has `pod_uid`."""
+        identity = f"{row.target_uid}/{reason}"
+        with optional("post an Event"):
+            if pod_uid:
+                pod = reference(argo.POD, row.namespace, row.target, pod_uid)
+                self.client.post_event(pod, identity, reason, message, warning=warning)
+            workflow = reference(argo.WORKFLOW, row.namespace, row.workflow, row.workflow_uid)
+            self.client.post_event(workflow, identity, reason, f"Task {row.task}: {message}", warning=warning)
+
+
+@contextmanager
+def optional(what: str) -> Iterator[None]:
+    """A write that only informs. A lasting refusal is logged, and does not hold up the ledger."""
+    try:
+        yield
+    except ApiError as error:
+        if is_brief(error):
+            raise
+        log.warning(f"cannot {what}", cause=str(error))

@@ -1,0 +1,15 @@
+"""Faults that are told to the user in one message, which names the cause and the next step."""
+
+
+class CaulkError(Exception):
+    exit_code = 1
+
+
+class InputError(CaulkError):
+    """Bad usage, settings or input."""
+
+    exit_code = 2
+
+
+class StoreUnavailableError(CaulkError, ConnectionError):
+    """The database is down, locked or full. Nothing is wrong with the work itself."""

@@ -1,0 +1,38 @@
+"""A supervised child. It reads its settings from stdin, and stops when the parent's end of it closes."""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+import structlog
+
+from caulk import telemetry
+from caulk.errors import CaulkError
+from caulk.processes import watch, work
+from caulk.processes.supervisor import STOP_SECONDS
+from caulk.settings import Settings
+from caulk.wiring import Wiring
+from caulk.workqueue import WATCH, Lane
+
+
+def _follow_parent() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(STOP_SECONDS)
+    os._exit(1)
+
+
+def main(name: str) -> int:
+    wiring = Wiring(Settings.model_validate_json(sys.stdin.buffer.readline()))
+    telemetry.configure_logs(wiring.settings.log_level, name)
+    threading.Thread(target=_follow_parent, daemon=True).start()
+    try:
+        return watch.main(wiring) if name == WATCH else work.main(wiring, Lane(name))
+    except CaulkError as error:
+        structlog.get_logger("caulk").error(str(error))
+        return error.exit_code
+
+
+sys.exit(main(sys.argv[1]))

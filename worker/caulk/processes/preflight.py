@@ -1,0 +1,72 @@
+"""Find a wrong setting or a missing right at start, and name it."""
+
+import threading
+from contextlib import suppress
+
+import structlog
+from redis import RedisError
+from redis.exceptions import AuthenticationError, BusyLoadingError, ResponseError
+
+from caulk.clients import redis
+from caulk.clients.kubernetes import is_brief
+from caulk.errors import CaulkError, InputError
+from caulk.wiring import Wiring
+from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
+
+log = structlog.get_logger()
+
+
+class UnreachableError(CaulkError, ConnectionError):
+    """A dependency is down, and may come back."""
+
+
+def wait(wiring: Wiring, stop: threading.Event, *, cluster: bool) -> bool:
+    """Wait for dependencies that are down, and fail on those that refuse. False if told to stop."""
+    said = ""
+    while True:
+        try:
+            check_redis(wiring)
+            if cluster:
+                check_cluster(wiring)
+            _ = wiring.database
+            return not stop.is_set()
+        except ConnectionError as error:
+            if str(error) != said:
+                log.warning(f"waiting: {(said := str(error))}")
+        if stop.wait(1):
+            return False
+
+
+def check_redis(wiring: Wiring) -> None:
+    try:
+        with suppress(BusyLoadingError):
+            redis.check_version(wiring.redis)
+    except RedisError as error:
+        kind = CaulkError if isinstance(error, AuthenticationError | ResponseError) else UnreachableError
+        cause = str(error).rstrip(".")
+        raise kind(f"cannot use Redis at {wiring.redis_url}: {cause}. Check it, or set --redis-url.") from error
+
+
+def check_cluster(wiring: Wiring) -> None:
+    for scope in wiring.scopes:
+        advice = f"Grant get, list and watch on {scope.kind.lower()}s, or choose namespaces with -n."
+        _list(wiring, scope.path, {}, advice)
+    if selector := wiring.settings.act_namespace_selector:
+        advice = "Check --act-namespace-selector, which needs the right to list namespaces."
+        _list(wiring, "/api/v1/namespaces", {"labelSelector": selector}, advice)
+
+
+def _list(wiring: Wiring, path: str, query: dict[str, str], advice: str) -> None:
+    try:
+        wiring.api.request("GET", path, {"limit": "1", **query})
+    except ApiUnreachableError as error:
+        raise UnreachableError(f"{error}. Check that `kubectl get pods` works, or set --context.") from error
+    except KubeconfigError as error:
+        raise InputError(str(error)) from error
+    except ApiError as error:
+        if error.status == 401:
+            raise CaulkError(f"{error}. Log in again, or check the kubeconfig's credentials.") from error
+        if is_brief(error):
+            raise UnreachableError(str(error)) from error
+        if error.status != 404:  # the watcher waits for a missing CRD
+            raise (InputError if error.status == 400 else CaulkError)(f"{error}. {advice}") from error

@@ -1,0 +1,74 @@
+"""Several processes under one parent: all of them for `caulk run`, the lanes for `caulk work`."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+import structlog
+from redis import RedisError
+
+from caulk.core import plan
+from caulk.processes import preflight, private_redis, signals
+from caulk.processes.supervisor import Child, stop_all
+from caulk.wiring import Wiring
+from caulk.workqueue import WATCH, Lane
+
+log = structlog.get_logger()
+
+_DRAIN_SECONDS = 3
+
+
+def everything(wiring: Wiring) -> int:
+    stop = signals.stop_event()
+    preflight.check_cluster(wiring)
+    database, host = wiring.database, wiring.api.host
+    with ExitStack() as stack:
+        children = []
+        if not wiring.settings.redis_url:
+            redis, url = stack.enter_context(private_redis.running())
+            children.append(redis)
+            wiring = Wiring(wiring.settings.model_copy(update={"redis_url": url}))
+        preflight.check_redis(wiring)
+        workers = [Child.of_caulk(lane, wiring.settings) for lane in Lane]
+        watcher = Child.of_caulk(WATCH, wiring.settings)
+        stack.callback(stop_all, workers)
+        stack.callback(_drain, wiring)
+        stack.callback(stop_all, [watcher])
+        log.info("starting", cluster=host, store=str(database.url.set(query={})))
+        _tend(wiring, [*children, *workers, watcher], [*Lane, WATCH], stop)
+    log.info("stopped")
+    return 0
+
+
+def lanes(wiring: Wiring, chosen: Sequence[Lane]) -> int:
+    """Each lane has its own process, so that a flood of events never slows a rescue."""
+    stop = signals.stop_event()
+    if preflight.wait(wiring, stop, cluster=True):
+        workers = [Child.of_caulk(lane, wiring.settings) for lane in chosen]
+        try:
+            _tend(wiring, workers, chosen, stop)
+        finally:
+            stop_all(workers)
+    return 0
+
+
+def _tend(wiring: Wiring, children: Sequence[Child], names: Sequence[str], stop: threading.Event) -> None:
+    ready = False
+    while not stop.is_set():
+        for child in children:
+            child.tend()
+        with suppress(RedisError):
+            if not ready and (ready := wiring.queue.alive(*names)):
+                acting = [rule for rule in plan.RULES if wiring.settings.acts(rule)]
+                mode = f"acting on {', '.join(acting)}" if acting else "only observing; --act lets it act"
+                log.info(f"caulk is ready, and {mode}")
+        stop.wait(0.1)
+
+
+def _drain(wiring: Wiring) -> None:
+    """Let intake store what the watcher has published, so that the commands show it."""
+    deadline = time.monotonic() + _DRAIN_SECONDS
+    with suppress(RedisError):
+        while wiring.stream.backlog() and time.monotonic() < deadline:
+            time.sleep(0.05)

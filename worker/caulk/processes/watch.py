@@ -1,0 +1,46 @@
+"""The watcher process."""
+
+from collections.abc import Sequence
+
+from caulk.core import plan
+from caulk.core.snapshot import Seen
+from caulk.processes import preflight, signals
+from caulk.store import progress
+from caulk.tasks import Tasks
+from caulk.wiring import Wiring
+from caulk.workqueue import WATCH, Key, Lane
+from caulk_events import argo
+from caulk_events.models import Event
+from caulk_events.source import Timing
+from caulk_events.trim import Trimmer
+from caulk_events.watcher import Hooks, Watcher
+
+
+def main(wiring: Wiring) -> int:
+    stop = signals.stop_event()
+    if not preflight.wait(wiring, stop, cluster=True):
+        return 0
+    settings, tasks = wiring.settings, Tasks(wiring)
+    config = settings.resubmit if settings.enables(plan.RESUBMIT) else None
+
+    def inspect(event: Event) -> tuple[Sequence[str], str | None]:
+        if event.kind != argo.POD:
+            return (), None
+        pod = event.object
+        marks = Seen.of(pod, event.type).marks(pod["metadata"]["uid"])
+        return marks, str(Key.of(pod)) if config and config.suspects(pod) else None
+
+    def committed_cursors() -> dict[str, str]:
+        with wiring.database.read() as connection:
+            return progress.cursors(connection)
+
+    tasks.ping(Lane.RESCUE)  # connects now, rather than during the first rescue
+    hooks = Hooks(
+        inspect=inspect,
+        wake=lambda key: tasks.wake(Lane.RESCUE, [key]),
+        committed_cursors=committed_cursors,
+        beat=lambda: wiring.queue.beat(WATCH),
+    )
+    timing = Timing(settings.watch_seconds, settings.relist_seconds)
+    Watcher(wiring.api, wiring.stream, wiring.scopes, Trimmer(settings.masks), timing, hooks).run(stop)
+    return 0

@@ -1,0 +1,82 @@
+"""A worker process: one lane's Celery worker, and the loop that fires its timers."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+from redis import RedisError
+
+from caulk.effects.resubmit import Resubmitter
+from caulk.errors import StoreUnavailableError
+from caulk.processes import preflight, signals
+from caulk.services import intake
+from caulk.services.passes import Handler
+from caulk.services.reconcile import Reconcile
+from caulk.services.rescue import Rescue
+from caulk.services.sweep import sweep
+from caulk.tasks import Tasks
+from caulk.wiring import Wiring
+from caulk.workqueue import Lane
+
+log = structlog.get_logger()
+
+SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 4, Lane.RESCUE: 12}
+TICK_SECONDS = {Lane.INTAKE: 0.25, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
+
+
+def main(wiring: Wiring, lane: Lane) -> int:
+    if not preflight.wait(wiring, signals.stop_event(), cluster=lane != Lane.INTAKE):
+        return 0
+    tasks, queue, settings = Tasks(wiring), wiring.queue, wiring.settings
+
+    def fire_timers() -> None:
+        if not queue.take_turn(f"tick:{lane}", TICK_SECONDS[lane] / 2):
+            return
+        if lane == Lane.INTAKE and wiring.stream.backlog():
+            queue.mark(lane, [intake.KEY])
+        # While messages are waiting the workers are busy, and more would only repeat them.
+        if (due := queue.due(lane)) and tasks.is_idle(lane):
+            tasks.send(lane, due)
+
+    def stay_alive() -> None:
+        queue.renew()
+        if tasks.is_idle(lane):
+            tasks.ping(lane)
+
+    def sweep_in_turn() -> None:
+        if queue.take_turn("sweep", settings.sweep_seconds):
+            sweep(wiring.database, settings, tasks.wake)
+
+    def on_ready() -> None:
+        _repeat(stay_alive, 1)
+        _repeat(fire_timers, TICK_SECONDS[lane])
+        if lane == Lane.RECONCILE:
+            _repeat(sweep_in_turn, 1)
+        log.info("working", lane=lane.value)
+
+    return tasks.work(lane, _handler(wiring, lane, tasks), SLOTS[lane], on_ready)
+
+
+def _handler(wiring: Wiring, lane: Lane, tasks: Tasks) -> Handler:
+    database, settings = wiring.database, wiring.settings
+    if lane == Lane.INTAKE:
+        return intake.Intake(database, wiring.stream, settings, tasks.wake)
+    if lane == Lane.RECONCILE:
+        return Reconcile(database, wiring.cluster)
+    resubmitter = Resubmitter(wiring.cluster, database, wiring.stream, settings)
+    return Rescue(database, wiring.cluster, resubmitter, settings.resubmit, tasks.wake)
+
+
+def _repeat(job: Callable[[], None], seconds: float) -> None:
+    def loop() -> None:
+        while True:
+            try:
+                with suppress(RedisError, StoreUnavailableError):  # the passes report outages
+                    job()
+            except Exception:
+                log.exception("a periodic job failed", job=job.__name__)
+            time.sleep(seconds)
+
+    threading.Thread(target=loop, name=job.__name__, daemon=True).start()

@@ -1,0 +1,122 @@
+"""What the commands read from the ledger."""
+
+import time
+from collections import Counter
+
+from caulk.core import plan, times
+from caulk.core.derive.rows import load
+from caulk.core.plan import State
+from caulk.core.rules import resubmit
+from caulk.services.explain import snapshot_of, verdict_row
+from caulk.services.listing import Listing
+from caulk.services.queries import Queries
+from caulk.settings import Settings
+from caulk.store import ledger, pauses
+from caulk.store.ledger import Action
+from caulk_events.models import Obj
+
+_OUTCOMES = {
+    State.DONE: "rescued",
+    State.WOULD: "would rescue",
+    State.INTENDED: "awaiting new pod",
+    State.DEFERRED: "deferred",
+    State.LOST: "race lost",
+    State.FAILED: "failed",
+    State.LEFT: "left",
+}
+_UNAIDED = "mended by Argo"
+_DEEDS = {
+    State.DONE: "caulk deleted the pod, and Argo made a new one.",
+    State.WOULD: "caulk would have resubmitted the pod, but was only observing.",
+    State.INTENDED: "caulk is deleting the pod, and awaits Argo's new one.",
+    State.LOST: "caulk deleted the pod, to no avail.",
+}
+
+
+def _outcome(row: Action) -> str:
+    if row.rule == plan.RESUBMIT and row.unaided and row.state in (State.DONE, State.WOULD):
+        return _UNAIDED
+    return _OUTCOMES[State(row.state)]
+
+
+def action_row(row: Action) -> Obj:
+    same = (
+        "id",
+        "rule",
+        "action",
+        "target",
+        "target_uid",
+        "state",
+        "reason",
+        "message",
+        "namespace",
+        "workflow",
+    )
+    return {name: getattr(row, name) for name in (*same, "workflow_uid", "node_id", "task", "host")} | {
+        "at": times.to_text(row.at),
+        "new_pod_uid": row.result_uid,
+        "evidence": {"status": load(row.inputs).get("pod", {}).get("status"), "log": row.log},
+    }
+
+
+def actions(queries: Queries, wanted: str | None, since: float | None, limit: int | None) -> Listing:
+    found, notes = _rows(queries, wanted, since, limit and limit + 1)
+    if limit and len(found) > limit:
+        found = found[1:]
+        notes.append(f"Showing the newest {limit}; --limit 0 shows all.")
+    return Listing([action_row(row) for row in found], notes)
+
+
+def summary(queries: Queries, wanted: str | None, since: float | None) -> Listing:
+    """For each outcome and reason, how many pods, tasks and workflows it concerned."""
+    found, notes = _rows(queries, wanted, since, None)
+    groups: dict[tuple[str, str, str], list[Action]] = {}
+    for row in found:
+        if row.budget:
+            groups.setdefault((row.rule, _outcome(row), row.reason), []).append(row)
+    rows = [
+        {
+            "rule": rule,
+            "outcome": outcome,
+            "reason": reason,
+            "pods": len(group),
+            "tasks": len({row.budget for row in group}),
+            "workflows": len({row.workflow_uid for row in group}),
+            "hosts": dict(Counter(row.host for row in group if row.host).most_common(10)),
+        }
+        for (rule, outcome, reason), group in groups.items()
+    ]
+    order = [*_OUTCOMES.values(), _UNAIDED]
+    return Listing(sorted(rows, key=lambda row: (order.index(row["outcome"]), row["reason"])), notes)
+
+
+def _rows(
+    queries: Queries, wanted: str | None, since: float | None, limit: int | None
+) -> tuple[list[Action], list[str]]:
+    uid = queries.find(wanted).uid if wanted is not None else None
+    with queries.database.read() as connection:
+        found = ledger.newest(connection, queries.namespaces, uid, since, limit)
+        return found, [f"{pause}." for pause in pauses.every(connection)]
+
+
+def explain(queries: Queries, wanted: str, task: str | None, settings: Settings) -> Listing:
+    """For each pod, what the ledger says caulk did, or else what the rule says of its stored state."""
+    workflow, run, selected = queries.run(wanted, task)
+    with queries.database.read() as connection:
+        recorded = {row.target_uid: row for row in ledger.newest(connection, (), workflow.uid) if row.budget}
+    rows = []
+    for attempt in run.attempts:
+        if selected is not None and attempt.node_id not in selected:
+            continue
+        snapshot = snapshot_of(attempt, run.workflow or None, time.time(), workflow.deleted)
+        row = verdict_row(snapshot, resubmit.decide(snapshot, settings.resubmit))
+        if action := recorded.get(attempt.uid):
+            row |= {
+                "verdict": "leave" if action.state in (State.LEFT, State.DEFERRED) else "resubmit",
+                "reason": action.reason,
+                "message": f"{_DEEDS.get(State(action.state), '')} {action.message}".strip(),
+                "host_fault": action.host_fault,
+                "state": action.state,
+            }
+        rows.append(row)
+    return Listing(rows, [] if rows else [f"No pod of {task or workflow.name} was seen, so there is none to explain."])

@@ -1,0 +1,86 @@
+"""Run the rules on pods from files or from the store, and change nothing."""
+
+import time
+from collections.abc import Sequence
+
+from caulk.core import names, plan
+from caulk.core.derive.fold import Fold, written_at
+from caulk.core.derive.rows import Attempt
+from caulk.core.plan import Verdict
+from caulk.core.rules import resubmit
+from caulk.core.snapshot import Snapshot
+from caulk.services.listing import Listing
+from caulk.settings import Settings
+from caulk_events import argo
+from caulk_events.models import Event, Obj
+from caulk_events.trim import is_task_pod
+
+_ALONE = "Judged from the pod alone: its Workflow was not given, and could still rule this out."
+
+
+def from_events(events: Sequence[Event], settings: Settings) -> Listing:
+    """Judge each pod as things stand after the last event."""
+    if not settings.enables(plan.RESUBMIT):
+        return Listing([], ["No rule is enabled."])
+    now = next((event.at for event in reversed(events) if event.at), time.time())
+    fold = Fold()
+    fold.add(events)
+    results: dict[tuple[str, str], str] = {}
+    strangers = {}
+    for event in events:
+        meta = event.object["metadata"]
+        if event.kind == argo.TASK_RESULT:
+            key = meta["namespace"], meta["name"]
+            results[key] = max(results.get(key, ""), written_at(event.object))
+        elif event.kind == argo.POD and not is_task_pod(event.object):
+            strangers[meta["uid"]] = event.object
+    workflows = {uid: fold.workflow(uid) for uid in fold.workflows}
+    attempts = sorted(fold.attempts.values(), key=lambda attempt: attempt.age_order)
+    last = {(attempt.workflow_uid, attempt.node_id): attempt for attempt in attempts}
+    snapshots = [Snapshot(now, pod) for pod in strangers.values()]
+    for attempt in attempts:
+        # A result says nothing of a pod that has a successor, which may have written it.
+        is_last = last[attempt.workflow_uid, attempt.node_id] is attempt
+        written = results.get((attempt.namespace, attempt.node_id)) if is_last else None
+        gone = fold.workflows[attempt.workflow_uid].deleted
+        snapshots.append(snapshot_of(attempt, workflows[attempt.workflow_uid], now, gone, written))
+    rows = [verdict_row(snapshot, resubmit.decide(snapshot, settings.resubmit)) for snapshot in snapshots]
+    return Listing(rows, [] if rows else ["There is no pod to explain. Give the pods as well as the Workflow."])
+
+
+def snapshot_of(
+    attempt: Attempt,
+    workflow: Obj | None,
+    now: float,
+    workflow_gone: bool,
+    result_written_at: str | None = None,
+) -> Snapshot:
+    return Snapshot(
+        now=now,
+        pod=attempt.as_it_failed(),
+        seen=attempt.seen,
+        workflow=workflow,
+        workflow_gone=workflow_gone,
+        pod_gone=attempt.deleted,
+        result_written_at=result_written_at,
+    )
+
+
+def verdict_row(snapshot: Snapshot, verdict: Verdict) -> Obj:
+    pod = snapshot.pod
+    meta = pod["metadata"]
+    workflow = meta.get("labels", {}).get(argo.WORKFLOW_LABEL)
+    alone = workflow is not None and snapshot.workflow is None
+    note = _ALONE if verdict.act else _ALONE.partition(",")[0] + "."
+    return {
+        "pod": meta["name"],
+        "rule": plan.RESUBMIT,
+        "verdict": "resubmit" if verdict.act else "leave",
+        "reason": str(verdict.reason),
+        "message": f"{verdict.message.rstrip('.')}. {note}" if alone else verdict.message,
+        "namespace": meta["namespace"],
+        "pod_uid": meta["uid"],
+        "task": workflow and names.task_name(workflow, names.node_of(pod)[1], kfp_v2=names.is_kfp_v2(pod)),
+        "host_fault": verdict.host_fault,
+        "state": None,
+    }

@@ -1,0 +1,195 @@
+"""Connections, transactions and migrations, alike on SQLite and PostgreSQL."""
+
+import sqlite3
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.sql import Executable
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
+
+from caulk.errors import InputError, StoreUnavailableError
+
+#: The newest migration. A store that is further ahead is used as it is, since migrations only add.
+REVISION = "0001"
+BUSY_SECONDS = 20
+_CHUNK = 2000
+
+T = TypeVar("T")
+Row = TypeVar("Row", bound=msgspec.Struct)
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            self.url = make_url(url)
+        except (exc.ArgumentError, ValueError) as error:
+            raise InputError("the database URL is malformed; see docs/settings.md") from error
+        self._sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = _sqlite_engine(self.url) if self._sqlite else _postgresql_engine(self.url)
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self._available(), self.engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, lock: str | None = None) -> Iterator[Connection]:
+        """Transactions with the same `lock` run one at a time. On SQLite all writers do."""
+        with self._available(), self.engine.begin() as connection:
+            if self._sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif lock:
+                connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"caulk:{lock}".encode()))))
+            yield connection
+
+    def migrate(self) -> None:
+        with self.read() as connection:
+            if _revision(connection) >= REVISION:
+                return
+        from alembic import command, config
+
+        with self.write("migrate") as connection:
+            if _revision(connection) < REVISION:
+                settings = config.Config(attributes={"connection": connection})
+                settings.set_main_option("script_location", "caulk.store:migrations")
+                command.upgrade(settings, "head")
+
+    @contextmanager
+    def _available(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if not is_outage(error):
+                raise
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise StoreUnavailableError(
+                f"cannot use the database at {self.url.set(query={})}: {cause}. Check it, or set --database-url."
+            ) from error
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether any work would have failed, as opposed to work on this data."""
+    if not isinstance(error, exc.DBAPIError):
+        return isinstance(error, exc.TimeoutError | StoreUnavailableError)
+    beyond_a_limit = str(getattr(error.orig, "sqlstate", "")).startswith("54")
+    return not (beyond_a_limit or isinstance(error, exc.DataError | exc.IntegrityError) or _is_unbindable(error))
+
+
+def _is_unbindable(error: exc.DBAPIError) -> bool:
+    return any(words in str(error.orig) for words in ("binding parameter", "cannot adapt", "cannot cast"))
+
+
+def _revision(connection: Connection) -> str:
+    if not inspect(connection).has_table("alembic_version"):
+        return ""
+    return connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    path = Path(url.database or "").expanduser()
+    # With no isolation level the driver starts no transaction of its own, so `write` can take the lock first.
+    arguments = {"timeout": BUSY_SECONDS, "isolation_level": None}
+    engine = create_engine(url.set(database=str(path)), connect_args=arguments, hide_parameters=True, max_overflow=40)
+
+    @event.listens_for(engine, "connect")
+    # Switching a new file to WAL ignores the busy timeout.
+    @retry(
+        retry=retry_if_exception_type(sqlite3.OperationalError),
+        stop=stop_after_delay(2),
+        wait=wait_random(0, 0.1),
+        reraise=True,
+    )
+    def configure(connection: sqlite3.Connection, _record: object) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+
+    return engine
+
+
+def _postgresql_engine(url: URL) -> Engine:
+    defaults = {
+        "connect_timeout": 5,
+        "tcp_user_timeout": 15_000,
+        "keepalives_idle": 10,
+        "application_name": "caulk",
+    }
+    arguments = {name: value for name, value in defaults.items() if name not in url.query}
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args={**arguments, "client_encoding": "utf8"},
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        # A frozen process must not keep its locks.
+        connection.execute("SET idle_in_transaction_session_timeout = '30s'; SET lock_timeout = '60s'")
+        connection.commit()
+
+    return engine
+
+
+def chunks(values: Iterable[T], size: int = _CHUNK) -> Iterator[list[T]]:
+    """Few enough values for one IN clause."""
+    items = list(values)
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def fetch(connection: Connection, row: type[Row], table: Table, *conditions: Any) -> list[Row]:
+    query = select(*(table.c[name] for name in row.__struct_fields__)).where(*conditions)
+    return [row(*values) for values in connection.execute(query)]
+
+
+def fetch_in(connection: Connection, row: type[Row], column: Any, values: Iterable[str], *conditions: Any) -> list[Row]:
+    return [
+        found
+        for chunk in chunks(values)
+        for found in fetch(connection, row, column.table, column.in_(chunk), *conditions)
+    ]
+
+
+def upsert(
+    connection: Connection,
+    table: Table,
+    rows: Collection[msgspec.Struct | Mapping[str, Any]],
+    key: Sequence[str] = (),
+    *,
+    keep: bool = False,
+) -> None:
+    """Insert rows. One whose `key` (by default the primary key) exists replaces the old row, unless `keep`."""
+    if rows:
+        values = [msgspec.structs.asdict(row) if isinstance(row, msgspec.Struct) else row for row in rows]
+        connection.execute(_upsert(connection.dialect.name, table, tuple(key), keep), values)
+
+
+@cache
+def _upsert(dialect: str, table: Table, key: tuple[str, ...], keep: bool) -> Executable:
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    key = key or tuple(column.name for column in table.primary_key)
+    others = {c.name: insert.excluded[c.name] for c in table.c if c.name not in key and not c.primary_key}
+    statement: Executable = (
+        insert.on_conflict_do_nothing(index_elements=key)
+        if keep
+        else insert.on_conflict_do_update(index_elements=key, set_=others)
+    )
+    return statement

@@ -1,0 +1,140 @@
+"""One row for each thing that caulk did, would have done or left, unique by rule, action and target."""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, func, select
+
+from caulk.core import plan
+from caulk.core.plan import State
+from caulk.core.snapshot import Counts
+from caulk.store import schema
+from caulk.store.database import chunks
+
+#: The name of the lock under which limits are counted and intents recorded.
+LOCK = "ledger"
+_table = schema.ledger
+
+
+class Action(msgspec.Struct, frozen=True, kw_only=True):
+    rule: str
+    action: str
+    target_uid: str
+    target: str
+    namespace: str
+    workflow_uid: str
+    workflow: str
+    node_id: str
+    task: str
+    #: What the limit is counted by: the run, and the node's name without its retries.
+    budget: str = ""
+    host: str | None = None
+    state: str
+    reason: str
+    message: str
+    host_fault: bool = False
+    free: bool = False
+    #: The target was already going away, so Argo would most likely have mended this without caulk.
+    unaided: bool = False
+    #: JSON of what the verdict rested on.
+    inputs: str
+    #: The last lines of the failed container's log.
+    log: str | None = None
+    at: float
+    updated_at: float
+    intended_at: float | None = None
+    acted_at: float | None = None
+    #: The UID of what the action brought about, such as the new pod.
+    result_uid: str | None = None
+    id: int | None = None
+
+
+_COLUMNS = [_table.c[name] for name in Action.__struct_fields__]
+
+
+def _read(connection: Connection, *conditions: Any, limit: int | None = None) -> list[Action]:
+    query = select(*_COLUMNS).where(*conditions).order_by(_table.c.id.desc()).limit(limit)
+    return [Action(**values) for values in connection.execute(query).mappings()][::-1]
+
+
+def _is(rule: str, action: str, target_uid: str) -> tuple[Any, ...]:
+    return _table.c.target_uid == target_uid, _table.c.rule == rule, _table.c.action == action
+
+
+def find(connection: Connection, rule: str, action: str, target_uid: str) -> Action | None:
+    return next(iter(_read(connection, *_is(rule, action, target_uid))), None)
+
+
+def record(connection: Connection, row: Action) -> bool:
+    """Write a verdict, unless the row is in a state that cannot become this one. The caller holds `LOCK`."""
+    values = msgspec.structs.asdict(row)
+    del values["id"]
+    if row.state == State.INTENDED:
+        values["intended_at"] = row.at
+    if find(connection, row.rule, row.action, row.target_uid) is None:
+        connection.execute(_table.insert(), values)
+        return True
+    del values["at"], values["state"]
+    return move(connection, row, State(row.state), **values)
+
+
+def move(connection: Connection, row: Action, state: State, /, **values: Any) -> bool:
+    """The conditional update that lets only one worker take each step."""
+    sources = [before for before, after in plan.NEXT.items() if state in after]
+    change = _table.update().where(*_is(row.rule, row.action, row.target_uid), _table.c.state.in_(sources))
+    return connection.execute(change.values(values | {"state": state, "updated_at": time.time()})).rowcount == 1
+
+
+def note(connection: Connection, row: Action, **values: Any) -> None:
+    connection.execute(_table.update().where(*_is(row.rule, row.action, row.target_uid)).values(values))
+
+
+def counts(connection: Connection, budget: str, besides: str) -> Counts:
+    spent = (_table.c.budget == budget, _table.c.state.in_(plan.ACTED), _table.c.target_uid != besides)
+    found = dict(
+        connection.execute(select(_table.c.free, func.count()).where(*spent).group_by(_table.c.free)).tuples().all()
+    )
+    return Counts(refusals=found.get(True, 0), others=found.get(False, 0))
+
+
+def states(connection: Connection, rule: str, target_uids: Collection[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for chunk in chunks(target_uids):
+        query = select(_table.c.target_uid, _table.c.state).where(_table.c.target_uid.in_(chunk), _table.c.rule == rule)
+        found.update(connection.execute(query).tuples().all())
+    return found
+
+
+def acted_on(connection: Connection, workflow_uids: Collection[str]) -> list[Action]:
+    acted = _table.c.state.in_(plan.ACTED)
+    return [
+        row for chunk in chunks(workflow_uids) for row in _read(connection, _table.c.workflow_uid.in_(chunk), acted)
+    ]
+
+
+def unfinished(connection: Connection) -> list[Action]:
+    """Open rows, and acts in workflows that are still running."""
+    workflows = schema.workflows
+    running = select(workflows.c.uid).where(
+        workflows.c.uid == _table.c.workflow_uid, workflows.c.finished_at.is_(None), ~workflows.c.deleted
+    )
+    acted = _table.c.state.in_((State.DONE, State.LOST)) & running.exists()
+    return _read(connection, _table.c.state.in_(plan.OPEN) | acted)
+
+
+def newest(
+    connection: Connection,
+    namespaces: Sequence[str] = (),
+    workflow_uid: str | None = None,
+    since: float | None = None,
+    limit: int | None = None,
+) -> list[Action]:
+    """The last `limit` rows, oldest first."""
+    conditions: list[Any] = [_table.c.namespace.in_(namespaces)] if namespaces else []
+    if workflow_uid:
+        conditions.append(_table.c.workflow_uid == workflow_uid)
+    if since:
+        conditions.append(_table.c.at >= since)
+    return _read(connection, *conditions, limit=limit)

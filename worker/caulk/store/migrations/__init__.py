@@ -1,0 +1,1 @@
+"""Migrations only add, so that the previous release keeps running during an upgrade."""

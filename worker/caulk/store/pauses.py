@@ -1,0 +1,44 @@
+"""The off switch."""
+
+from collections.abc import Iterable
+
+import msgspec
+from sqlalchemy import Connection
+
+from caulk.store.database import fetch, upsert
+from caulk.store.schema import pauses as table
+
+
+class Pause(msgspec.Struct, frozen=True):
+    #: Empty for every rule, or every namespace.
+    rule: str
+    namespace: str
+    who: str
+    why: str
+    at: float
+
+    @property
+    def scope(self) -> str:
+        where = f"namespace {self.namespace}" if self.namespace else "all namespaces"
+        return f"{self.rule or 'every rule'} in {where}"
+
+    def __str__(self) -> str:
+        return f"{self.who} paused {self.scope}" + (f": {self.why}" if self.why else "")
+
+
+def add(connection: Connection, pauses: list[Pause]) -> None:
+    upsert(connection, table, pauses)
+
+
+def remove(connection: Connection, pauses: Iterable[Pause]) -> None:
+    for pause in pauses:
+        connection.execute(table.delete().where(table.c.rule == pause.rule, table.c.namespace == pause.namespace))
+
+
+def every(connection: Connection) -> list[Pause]:
+    return sorted(fetch(connection, Pause, table), key=lambda pause: pause.at)
+
+
+def covering(connection: Connection, rule: str, namespace: str) -> Pause | None:
+    found = fetch(connection, Pause, table, table.c.rule.in_(("", rule)), table.c.namespace.in_(("", namespace)))
+    return next(iter(found), None)

@@ -1,0 +1,34 @@
+"""How far the stream and the watches have been stored, and where they were broken."""
+
+import time
+from collections.abc import Mapping
+
+from sqlalchemy import Connection, select
+
+from caulk.store import schema
+from caulk.store.database import upsert
+from caulk_events.stream import Position
+
+_INTAKE = "intake"
+_cursors = schema.cursors
+
+
+def cursors(connection: Connection) -> dict[str, str]:
+    query = select(_cursors.c.name, _cursors.c.value).where(_cursors.c.name != _INTAKE)
+    return dict(connection.execute(query).tuples().all())
+
+
+def position(connection: Connection) -> Position:
+    value = connection.scalar(select(_cursors.c.value).where(_cursors.c.name == _INTAKE))
+    return Position(*value.split()) if value else Position()
+
+
+def advance(connection: Connection, to: Position, watched: Mapping[str, str]) -> None:
+    now = time.time()
+    values = {**watched, _INTAKE: " ".join(to)}
+    upsert(connection, _cursors, [{"name": name, "value": value, "at": now} for name, value in values.items()])
+
+
+def record_gap(connection: Connection, scope: str, cause: str, until: float) -> None:
+    since = connection.scalar(select(_cursors.c.at).where(_cursors.c.name == scope))
+    connection.execute(schema.gaps.insert().values(scope=scope, cause=cause, since=since, until=until))

@@ -1,0 +1,191 @@
+"""The tables as they are today. A test checks that the migrations add up to this."""
+
+import re
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+from sqlalchemy import text as sql
+
+_ESCAPED = re.compile("\uffff([0\uffff])")
+
+
+class _WithNul(TypeDecorator[str]):
+    """PostgreSQL's text cannot hold NUL. It is stored as U+FFFF and `0`, and U+FFFF is stored doubled."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\uffff", "\uffff\uffff").replace("\0", "\uffff0")
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        if value and "\uffff" in value:
+            return _ESCAPED.sub(lambda found: "\0" if found[1] == "0" else "\uffff", value)
+        return value
+
+
+_TEXT = Text().with_variant(_WithNul(), "postgresql")
+metadata = MetaData()
+
+
+def _id() -> Column[int]:
+    return Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True)
+
+
+def _key(*names: str) -> list[Column[str]]:
+    return [Column(name, _TEXT, primary_key=True) for name in names]
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+def _partial(name: str, condition: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=sql(condition), postgresql_where=sql(condition))
+
+
+# The columns of these seven are explained in core/derive/rows.py.
+
+history = Table(
+    "history",
+    metadata,
+    _id(),
+    *_required(Double, "at"),
+    *_required(_TEXT, "kind", "type", "namespace", "name", "uid", "workflow_uid", "digest", "body"),
+    *_optional(_TEXT, "base"),
+    Index("history_once", "digest", "type", unique=True),
+    Index("history_by_workflow", "workflow_uid", "id"),
+    Index("history_by_time", "at"),
+    sqlite_autoincrement=True,
+)
+
+workflows = Table(
+    "workflows",
+    metadata,
+    *_key("uid"),
+    *_required(_TEXT, "namespace", "name", "created_at"),
+    *_optional(_TEXT, "run_id", "phase", "started_at", "finished_at", "nodes_missing"),
+    *_required(Boolean, "deleted"),
+    *_optional(BigInteger, "version", "nodes_version"),
+    *_optional(_TEXT, "digest", "spec_digest", "header"),
+    Index("workflows_by_name", "name"),
+    Index("workflows_by_run", "run_id"),
+    Index("workflows_by_age", "created_at"),
+    Index("workflows_by_namespace", "namespace", "created_at"),
+)
+
+specs = Table("specs", metadata, *_key("workflow_uid"), *_required(_TEXT, "body"))
+
+nodes = Table(
+    "nodes",
+    metadata,
+    *_key("workflow_uid", "node_id"),
+    *_required(_TEXT, "namespace", "body"),
+    Index("nodes_by_id", "node_id"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    *_key("uid"),
+    *_required(_TEXT, "namespace", "name", "workflow_uid", "node_id", "node_name", "created_at", "phase"),
+    *_optional(_TEXT, "host", "main_ended_at"),
+    *_optional(BigInteger, "version", "exit_code", "failure_version"),
+    *_required(Double, "gpus"),
+    *_required(Boolean, "init_finished", "main_started", "gap", "deleted"),
+    *_optional(_TEXT, "failure"),
+    *_required(_TEXT, "body"),
+    Index("attempts_by_node", "workflow_uid", "node_id"),
+    _partial("attempts_live", "NOT deleted", "namespace"),
+    _partial("attempts_failed", "failure IS NOT NULL AND NOT deleted", "workflow_uid"),
+)
+
+reports = Table(
+    "reports",
+    metadata,
+    *_key("uid", "written_at"),
+    *_required(_TEXT, "source", "namespace", "workflow_uid", "node_id"),
+    *_optional(_TEXT, "pod_uid"),
+    *_optional(BigInteger, "version"),
+    *_required(Boolean, "complete"),
+    *_required(_TEXT, "outputs"),
+    Index("reports_by_node", "workflow_uid", "node_id"),
+)
+
+outputs = Table(
+    "outputs",
+    metadata,
+    *_key("workflow_uid", "node_id", "pod_uid", "kind", "name"),
+    *_required(_TEXT, "source"),
+    *_required(Boolean, "masked", "provisional", "latest"),
+    *_required(_TEXT, "value"),
+)
+
+#: The columns are explained in store/ledger.py.
+ledger = Table(
+    "ledger",
+    metadata,
+    _id(),
+    *_required(_TEXT, "rule", "action", "target_uid", "target", "namespace", "state", "reason", "message"),
+    *_required(_TEXT, "workflow_uid", "workflow", "node_id", "task", "budget"),
+    *_optional(_TEXT, "host", "result_uid"),
+    *_required(Boolean, "host_fault", "free", "unaided"),
+    *_required(Double, "at", "updated_at"),
+    *_optional(Double, "intended_at", "acted_at"),
+    *_required(_TEXT, "inputs"),
+    *_optional(_TEXT, "log"),
+    Index("ledger_once", "target_uid", "rule", "action", unique=True),
+    Index("ledger_by_workflow", "workflow_uid"),
+    Index("ledger_by_budget", "budget"),
+    Index("ledger_by_state", "state"),
+    Index("ledger_by_time", "at"),
+    Index("ledger_by_intent", "intended_at"),
+    sqlite_autoincrement=True,
+)
+
+#: Intake's place in the stream, and for each scope the cursor up to which its events are stored.
+cursors = Table("cursors", metadata, *_key("name"), *_required(_TEXT, "value"), *_required(Double, "at"))
+
+#: Times in which a scope was not watched. `since` is NULL for the time before caulk first ran.
+gaps = Table(
+    "gaps",
+    metadata,
+    _id(),
+    *_required(_TEXT, "scope", "cause"),
+    *_optional(Double, "since"),
+    *_required(Double, "until"),
+)
+
+#: An empty rule or namespace stands for all of them.
+pauses = Table(
+    "pauses", metadata, *_key("rule", "namespace"), *_required(_TEXT, "who", "why"), *_required(Double, "at")
+)
+
+#: `key` is the stream ID of an event, or the key of a pass. `body` is the event as it was in the stream.
+dead_letters = Table(
+    "dead_letters",
+    metadata,
+    _id(),
+    *_required(_TEXT, "lane", "key", "cause"),
+    *_optional(LargeBinary, "body"),
+    *_required(Double, "at"),
+    Index("dead_letters_once", "lane", "key", unique=True),
+    sqlite_autoincrement=True,
+)
