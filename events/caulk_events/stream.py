@@ -142,6 +142,6 @@ class Stream:
         """A scope's cursor and which of `marks` are set, at one instant."""
         together = self._redis.pipeline()
         together.hget(CURSORS, scope)
-        together.smismember(MARKS, marks)
+        together.smismember(MARKS, list(marks))
         cursor, found = together.execute()
         return cursor and cursor.decode(), {mark for mark, is_set in zip(marks, found, strict=True) if is_set}
