@@ -13,11 +13,12 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from caulk.core import plan
-from caulk.core.rules import policy, resubmit
+from caulk.core.rules import guard, policy, resubmit, retry
 from caulk.errors import InputError
+from caulk_events import argo
 from caulk_events.documents import yaml_documents
 from caulk_events.files import read_text
-from caulk_events.models import UnreadableError
+from caulk_events.models import Obj, UnreadableError
 from caulk_events.trim import DEFAULT_MASKS
 
 MAX_FILE_BYTES = 1 << 20
@@ -25,6 +26,11 @@ MAX_FILE_BYTES = 1 << 20
 
 def state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "caulk"
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]") or "0.0.0.0", int(port)
 
 
 def _split(value: Any) -> Any:
@@ -52,11 +58,15 @@ _DatabaseUrl = Annotated[
 ]
 _RedisUrl = Annotated[str, _matching(r"(rediss?|unix)://.+", "redis://HOST:PORT/DB, rediss://… or unix:///PATH")]
 _LabelValue = Annotated[str, _matching(r"[A-Za-z0-9][-\w.]{0,62}", "a label value")]
+_HttpUrl = Annotated[str, _matching(r"https?://[^\s/?#]+[^\s?#]*", "an http:// or https:// URL")]
+_Address = Annotated[
+    str, _matching(r"(\[[\da-f:]+\]|[\w.-]*):([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d)", "HOST:PORT or :PORT")
+]
 _Limit = Annotated[int, Field(ge=0, le=1000)]
 _Seconds = Annotated[int, Field(ge=1, le=7 * 86400)]
 
 
-class Settings(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True):
     database_url: _DatabaseUrl | None = None
     """`sqlite:///PATH` or `postgresql://…`. Unset: `caulk.db` in `$XDG_STATE_HOME/caulk`."""
     redis_url: _RedisUrl | None = None
@@ -85,8 +95,52 @@ class Settings(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=
     """Resubmissions per task."""
     resubmit_refusal_limit: _Limit = 40
     """Resubmissions per task of pods that a kubelet refused before any container ran."""
+    resubmit_stuck_seconds: Annotated[int, Field(ge=0, le=86400)] = 600
+    """How long a host must have failed to create a pod's first container. 0 leaves stuck pods alone."""
+    resubmit_per_minute: Annotated[int, Field(ge=1)] = 6000
+    """Deletions per minute in the whole cluster."""
+    resubmit_namespace_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The part of that rate which one namespace may use."""
+    resubmit_tasks_per_host: Annotated[int, Field(ge=1)] = 110
+    """How many tasks of one namespace are resubmitted from one host in 10 minutes."""
+    breaker_hosts: Annotated[int, Field(ge=1)] = 10
+    """The breaker opens when replacements have failed on this many hosts."""
+    breaker_seconds: _Seconds = 600
+    """The time over which the breaker counts, and so the quiet time after which it closes."""
+    bad_host_tasks: Annotated[int, Field(ge=1)] = 3
+    """A host is bad once it has failed the starts of this many tasks."""
+    bad_host_seconds: _Seconds = 3600
+    """The time over which bad hosts are counted."""
+    avoid_bad_hosts: bool = False
+    """Make replacement pods prefer other hosts. Needs the webhook. Leave it off beside Karpenter."""
     resubmit_policy: tuple[policy.Entry, ...] = ()
     """Entries that extend or override the built-in policy. In the file only."""
+    retry_limit: _Limit = 2
+    """Retries per workflow or KFP run."""
+    retry_max_age_seconds: _Seconds = 3600
+    """A workflow that ended longer ago is never retried."""
+    argo_server_url: _HttpUrl | None = None
+    """Argo Server, for retrying workflows that are not KFP's."""
+    argo_server_token_file: str | None = None
+    """A file with its bearer token, read for each call."""
+    argo_server_ca_file: str | None = None
+    """The certificate that signed Argo Server's, if the system does not trust it."""
+    kfp_url: _HttpUrl | None = None
+    """KFP's API server, such as `http://ml-pipeline.kubeflow:8888`, for retrying KFP runs."""
+    kfp_token_file: str | None = None
+    """In multi-user KFP, a file with a token for the audience `pipelines.kubeflow.org`."""
+    kfp_version: Annotated[str, _matching(r"v?\d+\.\d+\.\d+.*", "a version such as 2.5.0")] | None = None
+    """KFP's version, if its health route does not tell."""
+    webhook_address: _Address = "0.0.0.0:9443"
+    """Where the admission server listens."""
+    webhook_cert_file: str | None = None
+    """Its certificate, read again when it changes. With this set, `caulk run` includes the webhook."""
+    webhook_key_file: str | None = None
+    """The certificate's private key."""
+    webhook_secret: Annotated[str, _matching(r"[\w-]{16,200}", "16 or more letters, digits, - or _")] | None = None
+    """The secret in the registered path, by which the webhook knows the API server."""
+    metrics_address: _Address | None = None
+    """Where to serve `/metrics` and `/healthz`, such as `:9090`. Unset: nowhere."""
     watch_seconds: _Seconds = 30
     """How long each watch stays open. A connection that is silent for 5 s more is replaced."""
     relist_seconds: _Seconds = 6 * 3600
@@ -103,10 +157,17 @@ class Settings(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=
         return self
 
     def enables(self, rule: str) -> bool:
-        return rule in self.rules or "all" in self.rules
+        """Retrying runs exit handlers twice, so `all` never includes it: it must be named."""
+        return rule in self.rules or ("all" in self.rules and (rule != plan.RETRY or rule in self.act))
 
     def acts(self, rule: str) -> bool:
-        return self.enables(rule) and (rule in self.act or "all" in self.act)
+        return self.enables(rule) and (rule in self.act or ("all" in self.act and rule != plan.RETRY))
+
+    def covers(self, obj: Obj) -> bool:
+        """Whether the watcher would see this object."""
+        meta = obj["metadata"]
+        instance = meta.get("labels", {}).get(argo.INSTANCE_LABEL)
+        return (not self.namespaces or meta["namespace"] in self.namespaces) and self.instance_id in (None, instance)
 
     @property
     def masks(self) -> set[str]:
@@ -119,6 +180,23 @@ class Settings(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=
             all_pods=self.resubmit_pods == "all",
             limit=self.resubmit_limit,
             refusal_limit=self.resubmit_refusal_limit,
+            stuck_seconds=self.resubmit_stuck_seconds,
+        )
+
+    @property
+    def retry(self) -> retry.Config:
+        return retry.Config(
+            self.retry_limit, self.retry_max_age_seconds, bool(self.argo_server_url), bool(self.kfp_url)
+        )
+
+    @property
+    def guard(self) -> guard.Limits:
+        return guard.Limits(
+            per_minute=self.resubmit_per_minute,
+            namespace_share=self.resubmit_namespace_share,
+            tasks_per_host=self.resubmit_tasks_per_host,
+            breaker_hosts=self.breaker_hosts,
+            breaker_seconds=self.breaker_seconds,
         )
 
 

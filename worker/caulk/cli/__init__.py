@@ -26,6 +26,7 @@ for _command in (
     processes.run,
     processes.watch,
     processes.work,
+    processes.webhook,
     reading.workflows,
     reading.tasks,
     reading.outputs,

@@ -10,10 +10,11 @@ _EMPTY = "The ledger is empty: caulk has seen no failed start."
 @click.command()
 @click.argument("workflow", required=False)
 @click.option("--summary", is_flag=True, help="Count what was rescued, or would have been.")
+@click.option("--hosts", is_flag=True, help="List the hosts that failed starts, by default in the last hour.")
 @click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 2h, or a time.")
 @options.limit
 @options.reading
-def actions(workflow: str | None, summary: bool, since: float | None, limit: int | None) -> None:
+def actions(workflow: str | None, summary: bool, hosts: bool, since: float | None, limit: int | None) -> None:
     """Show the ledger: what caulk did, would have done, or left.
 
     With -o json each row holds its evidence: the pod's status and its last log lines.
@@ -21,16 +22,31 @@ def actions(workflow: str | None, summary: bool, since: float | None, limit: int
     \b
     Examples:
       caulk actions --summary --since 7d
+      caulk actions --hosts
       caulk actions train-x7k2p -o wide
     """
     from caulk.services import actions
 
-    queries = options.queries()
+    if hosts and (summary or workflow):
+        raise click.UsageError("--hosts goes with neither --summary nor a WORKFLOW.")
+    queries, settings = options.queries(), options.settings()
+    if hosts:
+        columns: printing.Columns = {
+            "HOST": "host",
+            "FAILED STARTS": "failed_starts",
+            "TASKS": "tasks",
+            "LAST": "last_at",
+        }
+        columns = {**columns, "BAD": lambda row: "yes" if row["bad"] else "no"}
+        printing.show(actions.hosts(queries, settings, since), columns, empty="No host has failed a start lately.")
+        return
     if summary:
         counts = {name.upper(): name for name in ("rule", "outcome", "reason", "pods", "tasks", "workflows")}
-        hosts: printing.Columns = {"HOSTS": lambda row: ", ".join(f"{h} ({n})" for h, n in row["hosts"].items())}
-        printing.show(actions.summary(queries, workflow, since), {**counts, **hosts}, empty=_EMPTY)
-        return
-    columns = {name.upper(): name for name in ("at", "namespace", "rule", "target", "host", "state", "reason")}
-    listing = actions.actions(queries, workflow, since, options.row_limit(limit))
-    printing.show(listing, columns, wide={"TASK": "task", "MESSAGE": "message"}, empty=_EMPTY)
+        columns = {**counts, "HOSTS": lambda row: ", ".join(f"{h} ({n})" for h, n in row["hosts"].items()) or None}
+        printing.show(actions.summary(queries, workflow, since), columns, empty=_EMPTY)
+    else:
+        columns = {name.upper(): name for name in ("at", "namespace", "rule", "target", "host", "state", "reason")}
+        listing = actions.actions(queries, workflow, since, options.row_limit(limit))
+        printing.show(listing, columns, wide={"TASK": "task", "MESSAGE": "message"}, empty=_EMPTY)
+    for warning in actions.warnings(queries, settings):
+        printing.note(warning)

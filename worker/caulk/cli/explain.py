@@ -46,8 +46,8 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
 
 
 def _paragraph(row: printing.Row) -> None:
-    name = printing.plain(row["pod"] + (f" (task {row['task']})" if row["task"] else ""))
-    verdict = click.style(row["verdict"], fg="green" if row["verdict"] == "resubmit" else None, bold=True)
+    name = printing.plain((row["pod"] or "The workflow") + (f" (task {row['task']})" if row["task"] else ""))
+    verdict = click.style(row["verdict"], fg="green" if row["verdict"] != "leave" else None, bold=True)
     click.echo(f"{name}: {verdict}, {row['reason']}")
     width = min(shutil.get_terminal_size().columns, 110)
     message = printing.plain(" ".join(row["message"].split()))

@@ -74,6 +74,11 @@ acting = _all(
     setting("--act", metavar="RULES", multiple=True, help="The rules that may change the cluster, or `all`."),
     setting("--act-namespace-selector", metavar="LABELS", help="Act only in namespaces with these labels."),
 )
+webhook = _all(
+    setting("--webhook-address", metavar="HOST:PORT", help="Where the webhook listens. Default: :9443."),
+    setting("--webhook-cert-file", metavar="FILE", help="The webhook's certificate."),
+    setting("--webhook-key-file", metavar="FILE", help="Its private key."),
+)
 service = _all(
     store,
     cluster,
@@ -82,6 +87,7 @@ service = _all(
     rules,
     acting,
     masks,
+    setting("--metrics-address", metavar="HOST:PORT", help="Serve /metrics and /healthz here."),
     setting("--log-level", metavar="LEVEL", help="debug, info, warning or error."),
 )
 reading = _all(namespaces, output, store)

@@ -1,7 +1,8 @@
-"""`run`, `watch` and `work`."""
+"""`run`, `watch`, `work` and `webhook`."""
 
+import re
 import sys
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import click
 
@@ -12,15 +13,19 @@ if TYPE_CHECKING:
 
 
 def _start(process: str) -> "Wiring":
+    """Call this before importing the process, whose metrics must find the monitor set up."""
     from caulk import telemetry
+    from caulk.processes import monitor
 
     wiring = options.wiring()
     telemetry.configure_logs(wiring.settings.log_level, process)
+    monitor.start(wiring, with_store=process not in ("watch", "webhook"))
     return wiring
 
 
 @click.command()
 @options.service
+@options.webhook
 def run() -> None:
     """Run every process on this machine.
 
@@ -32,9 +37,10 @@ def run() -> None:
       caulk run --context prod -n team-a -n team-b
       caulk run --act resubmit --act-namespace-selector caulk=on
     """
+    wiring = _start("run")
     from caulk.processes import run
 
-    sys.exit(run.everything(_start("run")))
+    sys.exit(run.everything(wiring))
 
 
 @click.command()
@@ -48,9 +54,10 @@ def watch() -> None:
     Example:
       caulk watch --redis-url redis://redis:6379/0 --database-url postgresql://db/caulk
     """
+    wiring = _start("watch")
     from caulk.processes import watch
 
-    sys.exit(watch.main(_start("watch")))
+    sys.exit(watch.main(wiring))
 
 
 @click.command()
@@ -76,9 +83,51 @@ def work(chosen: tuple[str, ...]) -> None:
 
     lanes = [lane for lane in Lane if lane in chosen or not chosen]
     if len(lanes) == 1:
+        wiring = _start(lanes[0])
         from caulk.processes import work
 
-        sys.exit(work.main(_start(lanes[0]), lanes[0]))
+        sys.exit(work.main(wiring, lanes[0]))
+    wiring = _start("work")
     from caulk.processes import run
 
-    sys.exit(run.lanes(_start("work"), lanes))
+    sys.exit(run.lanes(wiring, lanes))
+
+
+@click.command()
+@click.option(
+    "--print-registration",
+    "endpoint",
+    metavar="WHERE",
+    help="Print what to apply so that the API server calls an https:// URL or a Service NAMESPACE/NAME, and exit.",
+)
+@click.option("--ca-file", type=click.File("rb"), help="With it, the certificate to trust. Default: the webhook's own.")
+@options.service
+@options.webhook
+def webhook(endpoint: str | None, ca_file: IO[bytes] | None) -> None:
+    """Serve admission reviews: hold reports of failed starts, so that Argo cannot see them first.
+
+    It needs CAULK_WEBHOOK_SECRET, which becomes part of the registered path.
+
+    \b
+    Examples:
+      caulk webhook --redis-url redis://redis:6379/0 --act resubmit \\
+        --webhook-cert-file tls.crt --webhook-key-file tls.key
+      caulk webhook --print-registration caulk/caulk-webhook --ca-file ca.crt | kubectl apply -f -
+    """
+    if endpoint is None:
+        wiring = _start("webhook")
+        from caulk.processes.webhook import server
+
+        sys.exit(server.main(wiring))
+    import yaml
+
+    from caulk.processes.webhook import registration
+
+    settings = options.settings()
+    if not re.fullmatch(r"https://[^\s?#]+|[a-z0-9-]+/[a-z0-9-]+", endpoint):
+        raise click.BadParameter("give https://HOST:PORT or NAMESPACE/NAME", param_hint="--print-registration")
+    if ca_file is None and not settings.webhook_cert_file:
+        raise click.UsageError("give --ca-file, the certificate that the API server should trust.")
+    trusted = (ca_file or click.File("rb").convert(settings.webhook_cert_file or "", None, None)).read()
+    objects = registration.objects(settings, registration.Endpoint(endpoint, trusted))
+    click.echo(yaml.safe_dump_all(objects, sort_keys=False), nl=False)

@@ -64,6 +64,16 @@ class Kubernetes:
         found = self._call("GET", "/api/v1/namespaces", query=query, tolerate=())
         return bool(found and msgspec.json.decode(found)["items"])
 
+    def events_of(self, pod: Obj) -> list[Obj]:
+        meta = pod["metadata"]
+        query = {"fieldSelector": f"involvedObject.uid={meta['uid']}"}
+        found = self._call("GET", f"/api/v1/namespaces/{meta['namespace']}/events", query=query)
+        return msgspec.json.decode(found)["items"] if found else []
+
+    def lease_of(self, host: str) -> Obj | None:
+        found = self._call("GET", f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{host}")
+        return msgspec.json.decode(found) if found else None
+
     def log_tail(self, pod: Obj, container: str, lines: int, limit: int) -> str:
         query: Query = {"container": container, "tailLines": lines, "limitBytes": limit}
         return self._api.request("GET", _path(pod) + "/log", query, timeout=TIMEOUT).decode(errors="replace")
@@ -73,8 +83,7 @@ class Kubernetes:
 
         Not retried here: after a lost answer, the caller looks before it repeats.
         """
-        fields = ("uid", "resourceVersion") if unchanged else ("uid",)
-        body = {"gracePeriodSeconds": 0, "preconditions": {name: pod["metadata"][name] for name in fields}}
+        body = {"gracePeriodSeconds": 0, "preconditions": {name: pod["metadata"][name] for name in _guards(unchanged)}}
         try:
             self._api.request("DELETE", _path(pod), body=body, timeout=TIMEOUT)
         except ApiError as error:
@@ -83,16 +92,17 @@ class Kubernetes:
             raise
         return True
 
-    def remove_finalizer(self, pod: Obj, finalizer: str) -> bool:
-        """False if the pod is gone, or its finalizers are no longer as given."""
+    def remove_finalizer(self, pod: Obj, finalizer: str, *, unchanged: bool = False) -> str | None:
+        """The pod's new version. None if it is gone, or its finalizers are no longer as given."""
         meta = pod["metadata"]
         place = f"/metadata/finalizers/{meta['finalizers'].index(finalizer)}"
         patch = [
-            {"op": "test", "path": "/metadata/uid", "value": meta["uid"]},
+            *({"op": "test", "path": f"/metadata/{name}", "value": meta[name]} for name in _guards(unchanged)),
             {"op": "test", "path": place, "value": finalizer},
             {"op": "remove", "path": place},
         ]
-        return self._call("PATCH", _path(pod), patch, content_type=_JSON_PATCH, tolerate=(404, 422)) is not None
+        patched = self._call("PATCH", _path(pod), patch, content_type=_JSON_PATCH, tolerate=(404, 422))
+        return msgspec.json.decode(patched)["metadata"]["resourceVersion"] if patched else None
 
     def patch_metadata(self, obj: Obj, **changes: Mapping[str, str]) -> bool:
         """False if the object is gone. The UID makes the server refuse the patch for a namesake."""
@@ -127,6 +137,10 @@ class Kubernetes:
 def reference(kind: str, namespace: str, name: str, uid: str) -> Obj:
     version = "v1" if kind == argo.POD else argo.API_VERSION
     return {"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid}
+
+
+def _guards(unchanged: bool) -> tuple[str, ...]:
+    return ("uid", "resourceVersion") if unchanged else ("uid",)
 
 
 def _path(obj: Obj) -> str:

@@ -5,8 +5,20 @@ from enum import StrEnum
 
 from caulk.core.pods import Failure
 
-RESUBMIT = "resubmit"
-RULES = (RESUBMIT,)
+RESUBMIT, RETRY = "resubmit", "retry"
+RULES = (RESUBMIT, RETRY)
+#: The actions of the resubmit rule.
+DELETE, COMPLETE_RESULT, AVOID_HOSTS = "delete", "complete-result", "avoid-hosts"
+
+
+class State(StrEnum):
+    LEFT = "left"
+    WOULD = "would"
+    DEFERRED = "deferred"
+    INTENDED = "intended"
+    DONE = "done"
+    LOST = "lost"
+    FAILED = "failed"
 
 
 @dataclass(frozen=True)
@@ -21,16 +33,13 @@ class Verdict:
     free: bool = False
     #: The verdict may change in a moment, so ask again.
     wait: bool = False
+    #: The pod was itself a replacement, and resubmitting is not curing its task.
+    relapse: bool = False
 
-
-class State(StrEnum):
-    LEFT = "left"
-    WOULD = "would"
-    DEFERRED = "deferred"
-    INTENDED = "intended"
-    DONE = "done"
-    LOST = "lost"
-    FAILED = "failed"
+    def state(self, *, acting: bool) -> State:
+        if self.act:
+            return State.INTENDED if acting else State.WOULD
+        return State.DEFERRED if self.wait else State.LEFT
 
 
 #: The states that each state may become. An intent goes back to `left` only if nothing was changed.

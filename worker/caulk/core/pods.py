@@ -38,6 +38,8 @@ class Failure:
     condition: str | None = None
     #: The kubelet turned the pod away.
     refused: bool = False
+    #: Nothing has ended: the host keeps failing to create the pod's first container.
+    stuck: bool = False
 
     def __str__(self) -> str:
         if self.container:

@@ -1,4 +1,4 @@
-"""Why a pod was left. The ledger, Kubernetes Events and commands share these words.
+"""Why caulk acted or did not. The ledger, Kubernetes Events and commands share these words.
 
 A verdict that comes from the policy has the name of its entry as the reason.
 """
@@ -24,6 +24,19 @@ class Reason(StrEnum):
     NODE_RUNNING = "NodeRunning"
     ARGO_FIRST = "ArgoWasFirst"
     LIMIT = "LimitReached"
+    HOST_SILENT = "HostSilent"
+    THROTTLED = "Throttled"
+    BREAKER = "BreakerOpen"
     PAUSED = "Paused"
     REFUSED = "DeletionRefused"
     RESULT_INCOMPLETE = "ResultIncomplete"
+    HOSTS_AVOIDED = "HostsAvoided"
+    # The retry rule
+    ONLY_FAILED_STARTS = "OnlyFailedStarts"
+    OTHER_FAILURE = "OtherFailure"
+    NOT_SETTLED = "NotSettled"
+    TOO_OLD = "EndedLongAgo"
+    NO_SERVER = "NoRetryServer"
+    KFP_CANNOT = "KFPCannotRetry"
+    RETRY_REFUSED = "RetryRefused"
+    OVERTAKEN = "WorkflowChanged"

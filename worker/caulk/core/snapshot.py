@@ -1,5 +1,6 @@
 """Everything that a rule may know."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -59,3 +60,6 @@ class Snapshot:
     #: When the node's task result was last written, which only a `wait` container does.
     result_written_at: str | None = None
     counts: Counts = Counts()
+    #: The pod's Kubernetes Events and its host's Lease. Read only for a pod that may be stuck.
+    events: Sequence[Obj] = ()
+    lease: Obj | None = None

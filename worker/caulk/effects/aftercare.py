@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import structlog
 from msgspec.structs import replace
 
+from caulk import metrics
 from caulk.clients.kubernetes import reference
 from caulk.core import plan
 from caulk.core.derive.rows import Attempt, dump, load
@@ -14,15 +15,15 @@ from caulk.core.pods import Failure
 from caulk.core.reasons import Reason
 from caulk.core.rules import aftercare
 from caulk.effects.cluster import Cluster, optional
-from caulk.store import ledger, pauses
+from caulk.store import derived, ledger, pauses
 from caulk.store.database import Database
 from caulk.store.ledger import Action
+from caulk.workqueue import Key
 from caulk_events import argo
 from caulk_events.models import Obj
 
 log = structlog.get_logger()
 
-COMPLETE_RESULT = "complete-result"
 ATTEMPT, CAUSE, PREVIOUS_HOST = "caulk/attempt", "caulk/cause", "caulk/previous-host"
 _CAUSE_LENGTH = 500
 
@@ -31,7 +32,26 @@ class Aftercare:
     def __init__(self, cluster: Cluster, database: Database) -> None:
         self._cluster, self._database = cluster, database
 
-    def confirm(self, row: Action, workflow: Obj | None, attempts: Sequence[Attempt]) -> bool:
+    def __call__(self, key: Key) -> float | None:
+        with self._database.read() as connection:
+            rows = [row for row in ledger.acted_on(connection, [key.uid]) if row.acted_at]
+            attempts = derived.of_nodes(connection, Attempt, {(key.uid, row.node_id) for row in rows})
+        last = {node: max(found, key=lambda attempt: attempt.age_order) for (_, node), found in attempts.items()}
+        unconfirmed = [row for row in rows if row.state == State.INTENDED]
+        ended = {r.node_id: r for r in rows if r.node_id in last and aftercare.may_have_stuck_result(last[r.node_id])}
+        if not unconfirmed and not ended:
+            return None
+        workflow = self._cluster.read(argo.WORKFLOW, *key)
+        waiting = [row for row in unconfirmed if not self._confirm(row, workflow, attempts[key.uid, row.node_id])]
+        for node_id, row in ended.items():
+            if workflow and aftercare.has_failed(node_id, workflow):
+                self._complete_result(row, workflow, last[node_id])
+        if not waiting:
+            return None
+        # Argo needs about 10 s, but a suspended workflow can take days. Events wake the pass sooner.
+        return min(max((time.time() - max(row.acted_at or 0 for row in waiting)) / 2, 2), 60)
+
+    def _confirm(self, row: Action, workflow: Obj | None, attempts: Sequence[Attempt]) -> bool:
         """Close the row if its outcome is known. `workflow` was read before now, and `attempts` are stored."""
         pod = self._cluster.read(argo.POD, row.namespace, row.target)
         outcome = aftercare.outcome(load(row.inputs)["pod"], pod, attempts, workflow)
@@ -44,12 +64,14 @@ class Aftercare:
                 self._cluster.tell(row, None, "ResubmissionLost", message, warning=True)
             with self._database.write() as connection:
                 ledger.move(connection, row, State.LOST, message=message)
+            metrics.count_action(row.rule, State.LOST, row.reason)
             log.warning("the deleted pod was not replaced", pod=row.target, cause=outcome.lost)
             return True
         if acting:
             self._announce(row, pod if pod and pod["metadata"]["uid"] == outcome.new_uid else None)
         with self._database.write() as connection:
             ledger.move(connection, row, State.DONE, result_uid=outcome.new_uid)
+        metrics.count_action(row.rule, State.DONE, row.reason)
         log.info("Argo replaced the deleted pod", pod=row.target, task=row.task)
         return True
 
@@ -65,13 +87,13 @@ class Aftercare:
         message = f"{how} as attempt {attempt}. The last pod failed on {row.host} before main started: {cause}"
         self._cluster.tell(row, pod["metadata"]["uid"] if pod else None, "Resubmitted", message)
 
-    def complete_result(self, row: Action, workflow: Obj, last: Attempt) -> None:
+    def _complete_result(self, row: Action, workflow: Obj, last: Attempt) -> None:
         """Argo 3.5.3 and later wait for ever on a result that a deleted pod began and no later pod finished."""
         pod = self._cluster.read(argo.POD, row.namespace, row.target)
         result = self._cluster.read(argo.TASK_RESULT, row.namespace, row.node_id)
         stuck = aftercare.result_is_stuck(row.node_id, workflow, pod, result)
         with self._database.read() as connection:
-            earlier = ledger.find(connection, plan.RESUBMIT, COMPLETE_RESULT, last.uid)
+            earlier = ledger.find(connection, plan.RESUBMIT, plan.COMPLETE_RESULT, last.uid)
             paused = pauses.covering(connection, row.rule, row.namespace)
         stuck = stuck and not paused and self._cluster.may_act(row.rule, row.namespace)
         if not (earlier.state == State.INTENDED if earlier else stuck):
@@ -79,7 +101,7 @@ class Aftercare:
         now = time.time()
         mend = replace(
             row,
-            action=COMPLETE_RESULT,
+            action=plan.COMPLETE_RESULT,
             target_uid=last.uid,
             target=row.node_id,
             budget="",
@@ -87,6 +109,8 @@ class Aftercare:
             reason=Reason.RESULT_INCOMPLETE.value,
             message="A deleted pod left its task result incomplete, and Argo would have waited for it for ever.",
             host_fault=False,
+            relapse=False,
+            intended_at=None,
             inputs=dump({"result": result}),
             log=None,
             at=now,

@@ -1,6 +1,7 @@
 """The cluster as the rules see it: live, trimmed, and changed only where the settings permit."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,6 +25,7 @@ class Cluster:
         self.client = client
         self.trim = Trimmer(settings.masks)
         self._settings = settings
+        self._told: deque[tuple[str, str]] = deque(maxlen=256)
         self._selected: dict[str, tuple[float, bool]] = {}
 
     def read(self, kind: str, namespace: str, name: str, uid: str | None = None) -> Obj | None:
@@ -52,12 +54,22 @@ class Cluster:
                 pod = reference(argo.POD, row.namespace, row.target, pod_uid)
                 self.client.post_event(pod, identity, reason, message, warning=warning)
             workflow = reference(argo.WORKFLOW, row.namespace, row.workflow, row.workflow_uid)
-            self.client.post_event(workflow, identity, reason, f"Task {row.task}: {message}", warning=warning)
+            self.client.post_event(
+                workflow, identity, reason, f"Task {row.task}: {message}" if row.task else message, warning=warning
+            )
+
+    def tell_once(self, row: Action, reason: str, message: str) -> None:
+        """In a storm, one warning for each Workflow: an Event for each pod would be a storm of its own."""
+        if (row.workflow_uid, reason) not in self._told:
+            with optional("post an Event"):
+                workflow = reference(argo.WORKFLOW, row.namespace, row.workflow, row.workflow_uid)
+                self.client.post_event(workflow, reason, reason, message, warning=True)
+            self._told.append((row.workflow_uid, reason))
 
 
 @contextmanager
 def optional(what: str) -> Iterator[None]:
-    """A write that only informs. A lasting refusal is logged, and does not hold up the ledger."""
+    """A call that caulk can do without. A lasting refusal is logged, and does not hold up the ledger."""
     try:
         yield
     except ApiError as error:

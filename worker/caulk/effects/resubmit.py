@@ -11,9 +11,10 @@ from caulk.core.derive.fold import written_at
 from caulk.core.derive.parts import digest
 from caulk.core.derive.rows import dump
 from caulk.core.plan import State, Verdict
+from caulk.core.rules import stuck
 from caulk.core.rules.resubmit import statuses_erased
 from caulk.core.snapshot import Seen, Snapshot
-from caulk.effects.cluster import Cluster
+from caulk.effects.cluster import Cluster, optional
 from caulk.settings import Settings
 from caulk.store import progress, runs
 from caulk.store.database import Database
@@ -24,8 +25,6 @@ from caulk_events.faults import ApiError, ApiUnreachableError
 from caulk_events.models import Obj
 from caulk_events.source import Scope
 from caulk_events.stream import Stream
-
-DELETE = "delete"
 
 
 class ChangedError(Exception):
@@ -45,6 +44,20 @@ class Resubmitter:
         return None
 
     def gather(self, pod: Obj, *, gone: bool = False) -> Snapshot:
+        """The Workflow is read last, since the phase of its node is what must be freshest."""
+        found = self.history(pod, gone=gone)
+        if not gone and self._settings.resubmit.may_be_stuck(pod, found.now):
+            client = self._cluster.client
+            with optional("tell whether a pod is stuck; grant `list` on events and `get` on node leases"):
+                found = replace(found, events=client.events_of(pod), lease=client.lease_of(pods.host(pod) or ""))
+            if not stuck.failure(found, self._settings.resubmit_stuck_seconds):
+                return found
+        owner = _workflow_of(pod)
+        workflow = self._cluster.read(argo.WORKFLOW, *owner) if owner.uid else None
+        return replace(found, workflow=workflow, workflow_gone=workflow is None)
+
+    def history(self, pod: Obj, *, gone: bool = False) -> Snapshot:
+        """Everything that was seen of the pod."""
         key = Key.of(pod)
         scope = str(Scope(argo.POD, key.namespace if self._settings.namespaces else None, self._settings.instance_id))
         # Intake removes a mark only after SQL has the fact, so the marks must be read first.
@@ -63,9 +76,7 @@ class Resubmitter:
             result := self._cluster.read(argo.TASK_RESULT, key.namespace, names.node_of(pod)[0])
         ):
             found = replace(found, result_written_at=written_at(result))
-        owner = _workflow_of(pod)
-        workflow = self._cluster.read(argo.WORKFLOW, *owner) if owner.uid else None
-        return replace(found, workflow=workflow, workflow_gone=workflow is None)
+        return found
 
     def read_log(self, pod: Obj, whole: bytes) -> Future[str | None]:
         """Start reading the log of the init container that failed, or else of the last that ran."""
@@ -83,14 +94,18 @@ class Resubmitter:
 
         return self._logs.submit(read)
 
-    def delete(self, pod: Obj) -> bool:
-        """False if the pod had gone by itself."""
+    def delete(self, pod: Obj, *, unchanged: bool) -> bool:
+        """False if the pod had gone by itself. A pod that can still start must be `unchanged` since it was read."""
         client, meta = self._cluster.client, pod["metadata"]
         # Argo's own finalizer would keep the pod until Argo has seen it fail.
         if argo.STATUS_FINALIZER in meta.get("finalizers", ()):
-            if not client.remove_finalizer(pod, argo.STATUS_FINALIZER):
+            if not (version := client.remove_finalizer(pod, argo.STATUS_FINALIZER, unchanged=unchanged)):
                 raise ChangedError
-        return client.delete_pod(pod)
+            pod = pod | {"metadata": meta | {"resourceVersion": version}}
+        deleted = client.delete_pod(pod, unchanged=unchanged)
+        if unchanged and not deleted and self.live_pod(Key.of(pod)):
+            raise ChangedError
+        return deleted
 
 
 def _workflow_of(pod: Obj) -> Key:
@@ -122,7 +137,7 @@ def row_for(found: Snapshot, verdict: Verdict, state: State) -> Action:
     }
     return Action(
         rule=plan.RESUBMIT,
-        action=DELETE,
+        action=plan.DELETE,
         target_uid=key.uid,
         target=key.name,
         namespace=key.namespace,
@@ -137,6 +152,7 @@ def row_for(found: Snapshot, verdict: Verdict, state: State) -> Action:
         message=verdict.message,
         host_fault=verdict.host_fault,
         free=verdict.free,
+        relapse=verdict.relapse,
         unaided=bool(pod["metadata"].get("deletionTimestamp")),
         inputs=dump(inputs),
         at=found.now,

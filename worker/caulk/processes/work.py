@@ -8,12 +8,16 @@ from contextlib import suppress
 import structlog
 from redis import RedisError
 
+from caulk.core import plan
+from caulk.effects.aftercare import Aftercare
 from caulk.effects.resubmit import Resubmitter
+from caulk.effects.retry import Retrier
 from caulk.errors import StoreUnavailableError
+from caulk.holds import Holds
 from caulk.processes import preflight, signals
 from caulk.services import intake
 from caulk.services.passes import Handler
-from caulk.services.reconcile import Reconcile
+from caulk.services.reconcile import Reconcile, Step
 from caulk.services.rescue import Rescue
 from caulk.services.sweep import sweep
 from caulk.tasks import Tasks
@@ -22,7 +26,7 @@ from caulk.workqueue import Lane
 
 log = structlog.get_logger()
 
-SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 4, Lane.RESCUE: 12}
+SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 12}
 TICK_SECONDS = {Lane.INTAKE: 0.25, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
 
 
@@ -37,7 +41,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
         if lane == Lane.INTAKE and wiring.stream.backlog():
             queue.mark(lane, [intake.KEY])
         # While messages are waiting the workers are busy, and more would only repeat them.
-        if (due := queue.due(lane)) and tasks.is_idle(lane):
+        if (due := queue.due(lane, 2 * SLOTS[lane])) and tasks.is_idle(lane):
             tasks.send(lane, due)
 
     def stay_alive() -> None:
@@ -63,10 +67,14 @@ def _handler(wiring: Wiring, lane: Lane, tasks: Tasks) -> Handler:
     database, settings = wiring.database, wiring.settings
     if lane == Lane.INTAKE:
         return intake.Intake(database, wiring.stream, settings, tasks.wake)
-    if lane == Lane.RECONCILE:
-        return Reconcile(database, wiring.cluster)
-    resubmitter = Resubmitter(wiring.cluster, database, wiring.stream, settings)
-    return Rescue(database, wiring.cluster, resubmitter, settings.resubmit, tasks.wake)
+    cluster = wiring.cluster
+    resubmitter = Resubmitter(cluster, database, wiring.stream, settings)
+    if lane == Lane.RESCUE:
+        return Rescue(database, cluster, resubmitter, Holds(wiring.redis), settings, tasks.wake)
+    steps: list[Step] = [Aftercare(cluster, database)]
+    if settings.enables(plan.RETRY):
+        steps.append(Retrier(cluster, database, resubmitter, settings))
+    return Reconcile(steps)
 
 
 def _repeat(job: Callable[[], None], seconds: float) -> None:

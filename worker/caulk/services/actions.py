@@ -11,7 +11,7 @@ from caulk.services.explain import snapshot_of, verdict_row
 from caulk.services.listing import Listing
 from caulk.services.queries import Queries
 from caulk.settings import Settings
-from caulk.store import ledger, pauses
+from caulk.store import ledger, pauses, tallies
 from caulk.store.ledger import Action
 from caulk_events.models import Obj
 
@@ -34,9 +34,17 @@ _DEEDS = {
 
 
 def _outcome(row: Action) -> str:
+    if row.rule == plan.RETRY and row.state == State.INTENDED:
+        return _OUTCOMES[State.DEFERRED]
     if row.rule == plan.RESUBMIT and row.unaided and row.state in (State.DONE, State.WOULD):
         return _UNAIDED
     return _OUTCOMES[State(row.state)]
+
+
+def _retry_row(row: Action) -> Obj:
+    verdict = "leave" if row.state in (State.LEFT, State.DEFERRED) else "retry"
+    named = {"pod": None, "rule": row.rule, "verdict": verdict, "reason": row.reason, "message": row.message}
+    return named | {"namespace": row.namespace, "pod_uid": None, "task": None, "host_fault": False, "state": row.state}
 
 
 def action_row(row: Action) -> Obj:
@@ -60,7 +68,7 @@ def action_row(row: Action) -> Obj:
 
 
 def actions(queries: Queries, wanted: str | None, since: float | None, limit: int | None) -> Listing:
-    found, notes = _rows(queries, wanted, since, limit and limit + 1)
+    found, notes = _rows(queries, wanted, since, limit and limit + 1), []
     if limit and len(found) > limit:
         found = found[1:]
         notes.append(f"Showing the newest {limit}; --limit 0 shows all.")
@@ -69,7 +77,7 @@ def actions(queries: Queries, wanted: str | None, since: float | None, limit: in
 
 def summary(queries: Queries, wanted: str | None, since: float | None) -> Listing:
     """For each outcome and reason, how many pods, tasks and workflows it concerned."""
-    found, notes = _rows(queries, wanted, since, None)
+    found = _rows(queries, wanted, since, None)
     groups: dict[tuple[str, str, str], list[Action]] = {}
     for row in found:
         if row.budget:
@@ -87,23 +95,46 @@ def summary(queries: Queries, wanted: str | None, since: float | None) -> Listin
         for (rule, outcome, reason), group in groups.items()
     ]
     order = [*_OUTCOMES.values(), _UNAIDED]
-    return Listing(sorted(rows, key=lambda row: (order.index(row["outcome"]), row["reason"])), notes)
+    return Listing(sorted(rows, key=lambda row: (order.index(row["outcome"]), row["reason"])), [])
 
 
-def _rows(
-    queries: Queries, wanted: str | None, since: float | None, limit: int | None
-) -> tuple[list[Action], list[str]]:
+def hosts(queries: Queries, settings: Settings, since: float | None) -> Listing:
+    """Every host that failed a start, worst first."""
+    window = time.time() - settings.bad_host_seconds
+    with queries.database.read() as connection:
+        found = tallies.hosts(connection, since or window, namespaces=queries.namespaces)
+        bad = {tally.host for tally in tallies.hosts(connection, window, tasks=settings.bad_host_tasks)}
+    return Listing([t._asdict() | {"last_at": times.to_text(t.last_at), "bad": t.host in bad} for t in found], [])
+
+
+def warnings(queries: Queries, settings: Settings) -> list[str]:
+    """What needs an operator's attention now."""
+    now = time.time()
+    with queries.database.read() as connection:
+        found = [f"{pause}." for pause in pauses.every(connection)]
+        relapses = tallies.relapses(connection, now, settings.guard)
+        since, tasks = now - settings.bad_host_seconds, settings.bad_host_tasks
+        bad = tallies.hosts(connection, since, tasks=tasks, namespaces=queries.namespaces, limit=10)
+    if relapses.open_breaker(settings.guard):
+        found.append(f"{relapses} Nothing is resubmitted until it closes by itself.")
+    if bad:
+        named = ", ".join(f"{tally.host} ({tally.failed_starts} starts of {tally.tasks} tasks)" for tally in bad)
+        found.append(f"Hosts that fail many starts: {named}. `caulk actions --hosts` lists them all.")
+    return found
+
+
+def _rows(queries: Queries, wanted: str | None, since: float | None, limit: int | None) -> list[Action]:
     uid = queries.find(wanted).uid if wanted is not None else None
     with queries.database.read() as connection:
-        found = ledger.newest(connection, queries.namespaces, uid, since, limit)
-        return found, [f"{pause}." for pause in pauses.every(connection)]
+        return ledger.newest(connection, queries.namespaces, uid, since, limit)
 
 
 def explain(queries: Queries, wanted: str, task: str | None, settings: Settings) -> Listing:
     """For each pod, what the ledger says caulk did, or else what the rule says of its stored state."""
     workflow, run, selected = queries.run(wanted, task)
     with queries.database.read() as connection:
-        recorded = {row.target_uid: row for row in ledger.newest(connection, (), workflow.uid) if row.budget}
+        verdicts = [row for row in ledger.newest(connection, (), workflow.uid) if row.budget]
+    recorded = {row.target_uid: row for row in verdicts}
     rows = []
     for attempt in run.attempts:
         if selected is not None and attempt.node_id not in selected:
@@ -119,4 +150,5 @@ def explain(queries: Queries, wanted: str, task: str | None, settings: Settings)
                 "state": action.state,
             }
         rows.append(row)
+    rows += (_retry_row(row) for row in verdicts if row.rule == plan.RETRY and task is None)
     return Listing(rows, [] if rows else [f"No pod of {task or workflow.name} was seen, so there is none to explain."])

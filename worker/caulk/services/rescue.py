@@ -1,31 +1,41 @@
 """The urgent lane: judge one suspect pod, and delete it before Argo's next pass."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import replace
 
 import structlog
+from redis import RedisError
 
+from caulk import metrics
 from caulk.clients.kubernetes import is_brief
-from caulk.core import plan
+from caulk.core import plan, pods
 from caulk.core.derive.rows import load
-from caulk.core.plan import State, Verdict
+from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.core.rules import resubmit
-from caulk.core.snapshot import Snapshot
+from caulk.core.snapshot import Seen, Snapshot
 from caulk.effects.cluster import Cluster
-from caulk.effects.resubmit import DELETE, ChangedError, Resubmitter, budget, row_for
+from caulk.effects.resubmit import ChangedError, Resubmitter
+from caulk.holds import Holds
 from caulk.services.passes import Wake
-from caulk.store import ledger, pauses, runs
+from caulk.services.verdicts import STORM, Recorded, Verdicts
+from caulk.settings import Settings
+from caulk.store import ledger, runs
 from caulk.store.database import Database
 from caulk.store.ledger import Action
 from caulk.workqueue import Key, Lane
 from caulk_events.faults import ApiError
+from caulk_events.models import Obj
 
 log = structlog.get_logger()
 
 #: The longest that a deletion waits for the log. What comes later is still kept.
 LOG_SECONDS = 0.25
+#: The watcher is moments behind, which is quicker to wait out here than through a timer.
+_CATCH_UP = (0.02, 0.04, 0.08)
 
 
 class Rescue:
@@ -34,87 +44,110 @@ class Rescue:
         database: Database,
         cluster: Cluster,
         resubmitter: Resubmitter,
-        config: resubmit.Config,
+        holds: Holds,
+        settings: Settings,
         wake: Wake,
     ) -> None:
-        self._database, self._cluster, self._resubmitter = database, cluster, resubmitter
-        self._config, self._wake = config, wake
+        self._database, self._cluster, self._resubmitter, self._holds = database, cluster, resubmitter, holds
+        self._config, self._verdicts, self._wake = settings.resubmit, Verdicts(database, settings), wake
 
     def __call__(self, text: str) -> float | None:
         key = Key.parse(text)
+        report = self._holds.report(key.uid)
+        held = report is not None
+
+        def let_go() -> None:
+            nonlocal held
+            if held:
+                held = False
+                with suppress(RedisError):
+                    self._holds.release(key.uid)
+
+        try:
+            recorded = self._rescue(key, report, let_go)
+            if recorded and recorded.row.reason == Reason.NOT_WATCHED_YET:
+                held = False  # the hold goes on into the next pass
+        except ChangedError:
+            held = False
+            return 0
+        finally:
+            let_go()
+        if recorded and recorded.written and recorded.row.state == State.DEFERRED:
+            return min(max(recorded.waited / 4, 0.05), 2)  # most waits end within moments, but a pause can last
+        return None
+
+    def _rescue(self, key: Key, report: Obj | None, let_go: Callable[[], None]) -> Recorded | None:
         with self._database.read() as connection:
-            row = ledger.find(connection, plan.RESUBMIT, DELETE, key.uid)
-        if row and (row.acted_at or not plan.NEXT[State(row.state)]):
+            row = ledger.find(connection, plan.RESUBMIT, plan.DELETE, key.uid)
+        if row and (row.acted_at or not plan.NEXT[State(row.state)] or row.reason in STORM):
             return None
         acting = self._cluster.may_act(plan.RESUBMIT, key.namespace)
         if row and row.state == State.WOULD and not acting:
             return None
-        live = self._resubmitter.live_pod(key)
-        if live is None:
+        if not (live := self._resubmitter.live_pod(key)):
             self._gone(key, row)
             return None
-        pod, whole = live
-        if not row and not self._config.suspects(pod):
+        stored, whole = live
+        pod = stored | {"status": report["status"]} if report and not pods.failure(stored) else stored
+        alone = Snapshot(time.time(), pod, Seen.of(stored))
+        if not (row or self._config.suspects(pod) or self._config.may_be_stuck(pod, alone.now)):
             return None
+        promising = acting and resubmit.decide(alone, self._config).act
+        if promising and not row and self._verdicts.in_a_storm(alone):
+            if recorded := self._verdicts.record(alone, row, acting=True, stormy=True):
+                let_go()
+                return self._report(recorded)
         log_by = time.monotonic() + LOG_SECONDS
-        promising = acting and resubmit.decide(Snapshot(time.time(), pod), self._config).act
         lines = self._resubmitter.read_log(pod, whole) if promising else None
-        found = self._resubmitter.gather(pod)
-        decided, changed = self._record(found, row, acting=acting)
-        if decided.state == State.INTENDED and changed:
+        found = self._gather(alone)
+        recorded = self._verdicts.record(found, row, acting=acting)
+        if recorded and recorded.written and recorded.row.state == State.INTENDED:
             if lines:
                 wait([lines], max(0, log_by - time.monotonic()))
-            try:
-                self._delete(found, decided, lines, repeat=bool(row and row.state == State.INTENDED))
-            except ChangedError:
-                return 0
-        elif decided.state == State.DEFERRED and changed:
-            # Most waits end within moments, but a pause can last.
-            return min(max((found.now - row.at) / 4, 0.05), 2) if row else 0.05
-        elif decided.state == State.LEFT and acting:
-            self._cluster.tell(decided, key.uid, "NotResubmitted", decided.message, warning=True)
-        return None
+            self._delete(pod, recorded, lines, repeat=bool(row and row.state == State.INTENDED))
+        elif recorded and recorded.row.state == State.LEFT and acting:
+            let_go()
+            self._report(recorded)
+        return recorded
 
-    def _record(self, found: Snapshot, earlier: Action | None, *, acting: bool) -> tuple[Action, bool]:
-        """Count, decide and write in one transaction, so that two workers cannot both take the last try."""
-        resuming = earlier is not None and earlier.state == State.INTENDED
-        with self._database.write(ledger.LOCK) as connection:
-            key = Key.of(found.pod)
-            found = replace(found, counts=ledger.counts(connection, budget(found.pod), key.uid))
-            verdict = resubmit.decide(found, self._config)
-            if verdict.act and acting and (pause := pauses.covering(connection, plan.RESUBMIT, key.namespace)):
-                message = f"{pause}. Otherwise: {verdict.message}"
-                verdict = replace(verdict, act=False, reason=Reason.PAUSED, message=message, wait=True)
-            if earlier and earlier.state == State.DEFERRED and verdict.reason in (Reason.ARGO_FIRST, Reason.POD_GONE):
-                verdict = _held_back(verdict, earlier)
-            state = _state(verdict, acting=acting)
-            if resuming and state != State.INTENDED:
-                state = State.LEFT
-            row = row_for(found, verdict, state)
-            changed = (resuming and state == State.INTENDED) or ledger.record(connection, row)
-        if changed and (not earlier or (earlier.state, earlier.reason) != (row.state, row.reason)):
-            log.info(_HEADLINES[state], pod=row.target, task=row.task, host=row.host, reason=row.reason)
-        return row, changed
+    def _gather(self, alone: Snapshot) -> Snapshot:
+        for pause in (*_CATCH_UP, None):
+            found = self._resubmitter.gather(alone.pod)
+            found = replace(found, seen=found.seen | alone.seen)
+            if pause is None or resubmit.decide(found, self._config).reason != Reason.NOT_WATCHED_YET:
+                break
+            time.sleep(pause)
+        return found
 
-    def _delete(self, found: Snapshot, row: Action, lines: Future[str | None] | None, *, repeat: bool) -> None:
+    def _report(self, recorded: Recorded) -> Recorded:
+        row = recorded.row
+        if row.reason in STORM:
+            self._cluster.tell_once(row, row.reason, row.message)
+        elif recorded.written:
+            self._cluster.tell(row, row.target_uid, "NotResubmitted", row.message, warning=True)
+        return recorded
+
+    def _delete(self, pod: Obj, recorded: Recorded, lines: Future[str | None] | None, *, repeat: bool) -> None:
+        row, failure = recorded.row, recorded.verdict.failure
         try:
-            ours = self._resubmitter.delete(found.pod) or repeat
+            ours = self._resubmitter.delete(pod, unchanged=bool(failure and failure.stuck)) or repeat
         except ApiError as error:
             if is_brief(error):
                 raise
-            with self._database.write() as connection:
-                message = f"The pod could not be deleted, as {error}. {row.message}"
-                ledger.move(connection, row, State.FAILED, reason=Reason.REFUSED.value, message=message)
+            self._end(row, State.FAILED, Reason.REFUSED, f"The pod could not be deleted, as {error}.")
             log.error("cannot delete the pod; grant caulk `delete` and `patch` on pods", cause=str(error))
             return
         if not ours:
-            with self._database.write() as connection:
-                message = f"The pod had gone before caulk could delete it. {row.message}"
-                ledger.move(connection, row, State.LEFT, reason=Reason.POD_GONE.value, message=message)
+            self._end(row, State.LEFT, Reason.POD_GONE, "The pod had gone before caulk could delete it.")
             return
         self._acted(row)
         if lines:
             lines.add_done_callback(lambda read: self._keep_log(row, read.result()))
+
+    def _end(self, row: Action, state: State, reason: Reason, why: str) -> None:
+        with self._database.write() as connection:
+            ledger.move(connection, row, state, reason=reason.value, message=f"{why} {row.message}")
+        metrics.count_action(row.rule, state, reason)
 
     def _keep_log(self, row: Action, lines: str | None) -> None:
         if lines:
@@ -138,23 +171,4 @@ class Rescue:
                 attempt = runs.attempt(connection, key.uid)
             pod = attempt.as_it_failed() if attempt and attempt.deleted else None
         if pod and (row or self._config.suspects(pod)):
-            self._record(self._resubmitter.gather(pod, gone=True), row, acting=False)
-
-
-_HEADLINES = {
-    State.INTENDED: "deleting a pod that failed before main started",
-    State.WOULD: "would resubmit, but is only observing",
-    State.DEFERRED: "waiting before acting on a failed pod",
-    State.LEFT: "leaving a failed pod",
-}
-
-
-def _state(verdict: Verdict, *, acting: bool) -> State:
-    if verdict.act:
-        return State.INTENDED if acting else State.WOULD
-    return State.DEFERRED if verdict.wait else State.LEFT
-
-
-def _held_back(verdict: Verdict, earlier: Action) -> Verdict:
-    """The time ran out while caulk waited, so the reason is what it waited for."""
-    return replace(verdict, reason=earlier.reason, message=f"It is too late now. {earlier.message}")
+            self._verdicts.record(self._resubmitter.gather(pod, gone=True), row, acting=False)

@@ -28,7 +28,7 @@ class Action(msgspec.Struct, frozen=True, kw_only=True):
     workflow: str
     node_id: str
     task: str
-    #: What the limit is counted by: the run, and the node's name without its retries.
+    #: What the rule's limit is counted by. Empty for a side effect, which has no limit and is no verdict.
     budget: str = ""
     host: str | None = None
     state: str
@@ -36,6 +36,7 @@ class Action(msgspec.Struct, frozen=True, kw_only=True):
     message: str
     host_fault: bool = False
     free: bool = False
+    relapse: bool = False
     #: The target was already going away, so Argo would most likely have mended this without caulk.
     unaided: bool = False
     #: JSON of what the verdict rested on.
@@ -44,6 +45,7 @@ class Action(msgspec.Struct, frozen=True, kw_only=True):
     log: str | None = None
     at: float
     updated_at: float
+    #: Only for a deletion: the storm guard counts these.
     intended_at: float | None = None
     acted_at: float | None = None
     #: The UID of what the action brought about, such as the new pod.
@@ -71,7 +73,7 @@ def record(connection: Connection, row: Action) -> bool:
     """Write a verdict, unless the row is in a state that cannot become this one. The caller holds `LOCK`."""
     values = msgspec.structs.asdict(row)
     del values["id"]
-    if row.state == State.INTENDED:
+    if row.state == State.INTENDED and row.action == plan.DELETE:
         values["intended_at"] = row.at
     if find(connection, row.rule, row.action, row.target_uid) is None:
         connection.execute(_table.insert(), values)
@@ -100,15 +102,19 @@ def counts(connection: Connection, budget: str, besides: str) -> Counts:
 
 
 def states(connection: Connection, rule: str, target_uids: Collection[str]) -> dict[str, str]:
+    """The state of the rule's verdict on each target that has one."""
     found: dict[str, str] = {}
     for chunk in chunks(target_uids):
-        query = select(_table.c.target_uid, _table.c.state).where(_table.c.target_uid.in_(chunk), _table.c.rule == rule)
+        query = select(_table.c.target_uid, _table.c.state).where(
+            _table.c.target_uid.in_(chunk), _table.c.rule == rule, _table.c.budget != ""
+        )
         found.update(connection.execute(query).tuples().all())
     return found
 
 
 def acted_on(connection: Connection, workflow_uids: Collection[str]) -> list[Action]:
-    acted = _table.c.state.in_(plan.ACTED)
+    """The deletions in these workflows."""
+    acted = _table.c.state.in_(plan.ACTED) & (_table.c.action == plan.DELETE)
     return [
         row for chunk in chunks(workflow_uids) for row in _read(connection, _table.c.workflow_uid.in_(chunk), acted)
     ]
@@ -120,7 +126,7 @@ def unfinished(connection: Connection) -> list[Action]:
     running = select(workflows.c.uid).where(
         workflows.c.uid == _table.c.workflow_uid, workflows.c.finished_at.is_(None), ~workflows.c.deleted
     )
-    acted = _table.c.state.in_((State.DONE, State.LOST)) & running.exists()
+    acted = _table.c.state.in_((State.DONE, State.LOST)) & (_table.c.action == plan.DELETE) & running.exists()
     return _read(connection, _table.c.state.in_(plan.OPEN) | acted)
 
 

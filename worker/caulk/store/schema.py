@@ -87,6 +87,7 @@ workflows = Table(
     *_optional(_TEXT, "digest", "spec_digest", "header"),
     Index("workflows_by_name", "name"),
     Index("workflows_by_run", "run_id"),
+    Index("workflows_by_end", "finished_at"),
     Index("workflows_by_age", "created_at"),
     Index("workflows_by_namespace", "namespace", "created_at"),
 )
@@ -114,6 +115,7 @@ attempts = Table(
     *_required(_TEXT, "body"),
     Index("attempts_by_node", "workflow_uid", "node_id"),
     _partial("attempts_live", "NOT deleted", "namespace"),
+    _partial("attempts_pending", "phase = 'Pending' AND NOT deleted", "created_at"),
     _partial("attempts_failed", "failure IS NOT NULL AND NOT deleted", "workflow_uid"),
 )
 
@@ -146,7 +148,7 @@ ledger = Table(
     *_required(_TEXT, "rule", "action", "target_uid", "target", "namespace", "state", "reason", "message"),
     *_required(_TEXT, "workflow_uid", "workflow", "node_id", "task", "budget"),
     *_optional(_TEXT, "host", "result_uid"),
-    *_required(Boolean, "host_fault", "free", "unaided"),
+    *_required(Boolean, "host_fault", "free", "relapse", "unaided"),
     *_required(Double, "at", "updated_at"),
     *_optional(Double, "intended_at", "acted_at"),
     *_required(_TEXT, "inputs"),
@@ -156,7 +158,9 @@ ledger = Table(
     Index("ledger_by_budget", "budget"),
     Index("ledger_by_state", "state"),
     Index("ledger_by_time", "at"),
-    Index("ledger_by_intent", "intended_at"),
+    Index("ledger_by_intent", "intended_at", "namespace", "free"),
+    Index("ledger_by_host", "host", "intended_at", "namespace", "budget"),
+    _partial("ledger_relapses", "relapse", "at"),
     sqlite_autoincrement=True,
 )
 

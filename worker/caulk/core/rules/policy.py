@@ -21,6 +21,7 @@ class Match(BaseModel, frozen=True, extra="forbid"):
     namespace: Annotated[tuple[str, ...], _OneOrMore] | None = None
     message: Annotated[tuple[re.Pattern[str], ...], _OneOrMore] | None = None
     refused: bool | None = None
+    stuck: bool | None = None
 
     def __call__(self, failure: Failure, namespace: str) -> bool:
         exact: Iterable[tuple[Sequence[object] | None, object]] = (
@@ -33,6 +34,7 @@ class Match(BaseModel, frozen=True, extra="forbid"):
         return (
             all(wanted is None or value in wanted for wanted, value in exact)
             and self.refused in (None, failure.refused)
+            and self.stuck in (None, failure.stuck)
             and (self.message is None or any(pattern.search(failure.message) for pattern in self.message))
         )
 

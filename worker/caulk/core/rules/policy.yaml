@@ -41,8 +41,9 @@
 
 - name: BadContainerSpec
   match:
-    reason: *start-error
+    reason: [StartError, ContainerCannotRun, CreateContainerError, FailedCreatePodSandBox]
     message:
+      - RuntimeClass .* not found|no runtime for .* is configured|no command specified|sethostname|/proc/sys/
       - 'exec: \\?"'
       - '\bexec [^\s:]+: '
       - exec user process caused
@@ -84,6 +85,11 @@
       - connection (refused|reset)|broken pipe|transport endpoint is not connected
   verdict: resubmit
   hint: The host's container runtime failed.
+
+- name: StuckOnHost
+  match: {stuck: true}
+  verdict: resubmit
+  hint: The host keeps failing to create the pod's sandbox or first container.
 
 - name: Evicted
   match: {reason: Evicted}

@@ -1,6 +1,6 @@
 """Whether to delete a failed pod so that Argo makes it again. When in doubt, it is left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from caulk.core import names, pods, times
 from caulk.core.plan import Verdict
 from caulk.core.pods import Failure
 from caulk.core.reasons import Reason
+from caulk.core.rules import stuck
 from caulk.core.rules.policy import Entry
 from caulk.core.snapshot import Snapshot
 from caulk_events import argo
@@ -24,12 +25,17 @@ class Config:
     all_pods: bool
     limit: int
     refusal_limit: int
+    #: 0 if stuck pods are not looked for.
+    stuck_seconds: int
 
     def covers(self, pod: Obj) -> bool:
         return self.all_pods or pods.gpus(pod) > 0
 
     def suspects(self, pod: Obj) -> bool:
         return pods.failure(pod) is not None and self.covers(pod)
+
+    def may_be_stuck(self, pod: Obj, now: float) -> bool:
+        return stuck.overdue(pod, now, self.stuck_seconds) and self.covers(pod)
 
 
 class _Objection(NamedTuple):
@@ -38,20 +44,33 @@ class _Objection(NamedTuple):
     wait: bool = False
 
 
+_Check = Callable[[Snapshot, Verdict, Config], _Objection | None]
+
+
 def decide(snapshot: Snapshot, config: Config) -> Verdict:
+    return _judge(snapshot, config, _OBSTACLES)
+
+
+def deserves_another_try(snapshot: Snapshot, config: Config) -> Verdict:
+    """The verdict as it would have been in time, before Argo saw the failure or cleaned the pod up."""
+    return _judge(snapshot, config, (_out_of_scope, _limit_reached))
+
+
+def _judge(snapshot: Snapshot, config: Config, obstacles: Sequence[_Check]) -> Verdict:
     pod = snapshot.pod
     if not is_task_pod(pod):
         return Verdict(False, Reason.NOT_A_TASK, "This pod does not run a task of an Argo workflow.")
-    failure = pods.failure(pod)
+    failure = pods.failure(pod) or stuck.failure(snapshot, config.stuck_seconds)
     if failure is None:
         return _without_failure(snapshot)
     verdict = _blame(snapshot, failure, config)
     if not verdict.act:
         return replace(verdict, wait=verdict.wait and not _too_late(snapshot, verdict, config))
-    for check in _OBSTACLES:
+    for check in obstacles:
         if objection := check(snapshot, verdict, config):
             message = f"{objection.why} The fault was the host's and main never started: {failure}"
-            return replace(verdict, act=False, reason=objection.reason, message=message, wait=objection.wait)
+            relapse = verdict.relapse or objection.reason == Reason.LIMIT
+            return replace(verdict, act=False, reason=objection.reason, message=message, relapse=relapse)
     return verdict
 
 
@@ -79,12 +98,18 @@ def _blame(snapshot: Snapshot, failure: Failure, config: Config) -> Verdict:
         return Verdict(False, entry.name, f"{entry.hint} The failure: {failure}".strip(), failure, wait=unsettled)
     message = f"{entry.hint} Main never started: {failure}".strip()
     free = failure.refused and statuses_erased(pod)
-    return Verdict(True, entry.name, message, failure, host_fault=True, free=free)
+    # Refusals repeat on every new host until its driver is up, so they are no relapse.
+    relapse = not free and snapshot.counts.others > 0
+    return Verdict(True, entry.name, message, failure, host_fault=True, free=free, relapse=relapse)
 
 
 def _entry(snapshot: Snapshot, failure: Failure, config: Config) -> Entry | None:
     namespace = snapshot.pod["metadata"]["namespace"]
     return next((entry for entry in config.policy if entry.match(failure, namespace)), None)
+
+
+def opts_out(obj: Obj) -> bool:
+    return obj["metadata"].get("annotations", {}).get(OPT_OUT, "").strip().lower() in _NO
 
 
 def statuses_erased(pod: Obj) -> bool:
@@ -104,6 +129,8 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> _Objection |
     pod, seen = snapshot.pod, snapshot.seen
     if seen.main_started or pods.main_started(pod):
         return _Objection(Reason.MAIN_STARTED, "The task's code started, and may have had effects.")
+    if failure.stuck and not stuck.host_is_heard(snapshot):
+        return _Objection(Reason.HOST_SILENT, "The host has not renewed its lease, so the pod may be running.")
     doubt = None
     declared_dead = failure.condition == "DeletionByPodGC" or failure.reason == "NodeLost"
     if declared_dead and not pods.has_record(pods.failed_init(pod) or {}):
@@ -113,7 +140,9 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> _Objection |
             return _doubt_after_init(pod, failure)
         doubt = "Init had finished before the kubelet erased the container statuses."
     elif statuses_erased(pod):
-        if seen.gap:
+        if any(event.get("reason") == "Started" for event in snapshot.events):
+            doubt = "The pod has no container statuses, but its Events say that a container started."
+        elif seen.gap:
             doubt = "The pod has no container statuses, and part of its life went unwatched."
         elif (snapshot.result_written_at or "") >= (pod["metadata"].get("creationTimestamp") or "~"):
             doubt = "The pod has no container statuses, but its wait container wrote a task result."
@@ -157,7 +186,7 @@ def _out_of_scope(snapshot: Snapshot, verdict: Verdict, config: Config) -> _Obje
     if not config.covers(snapshot.pod):
         return _Objection(Reason.NO_GPU, "The pod asks for no GPU; `--resubmit-pods all` would cover it.")
     for name, obj in (("pod", snapshot.pod), ("Workflow", snapshot.workflow)):
-        if obj and obj["metadata"].get("annotations", {}).get(OPT_OUT, "").strip().lower() in _NO:
+        if obj and opts_out(obj):
             return _Objection(Reason.OPTED_OUT, f"The {name} opts out with the annotation {OPT_OUT}.")
     return None
 
@@ -221,7 +250,7 @@ def _too_late(snapshot: Snapshot, verdict: Verdict, config: Config) -> bool:
     return snapshot.pod_gone or any(check(snapshot, verdict, config) for check in checks)
 
 
-_OBSTACLES: tuple[Callable[[Snapshot, Verdict, Config], _Objection | None], ...] = (
+_OBSTACLES: tuple[_Check, ...] = (
     _out_of_scope,
     _pod_is_going,
     _workflow_is_over,

@@ -47,6 +47,13 @@ def upgrade() -> None:
         sqlite_where=sa.text("NOT deleted"),
         postgresql_where=sa.text("NOT deleted"),
     )
+    op.create_index(
+        "attempts_pending",
+        "attempts",
+        ["created_at"],
+        sqlite_where=sa.text("phase = 'Pending' AND NOT deleted"),
+        postgresql_where=sa.text("phase = 'Pending' AND NOT deleted"),
+    )
     op.create_table(
         "cursors",
         sa.Column("name", sa.Text(), nullable=False),
@@ -114,6 +121,7 @@ def upgrade() -> None:
         sa.Column("result_uid", sa.Text(), nullable=True),
         sa.Column("host_fault", sa.Boolean(), nullable=False),
         sa.Column("free", sa.Boolean(), nullable=False),
+        sa.Column("relapse", sa.Boolean(), nullable=False),
         sa.Column("unaided", sa.Boolean(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
@@ -125,11 +133,15 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ledger_by_budget", "ledger", ["budget"])
-    op.create_index("ledger_by_intent", "ledger", ["intended_at"])
+    op.create_index("ledger_by_host", "ledger", ["host", "intended_at", "namespace", "budget"])
+    op.create_index("ledger_by_intent", "ledger", ["intended_at", "namespace", "free"])
     op.create_index("ledger_by_state", "ledger", ["state"])
     op.create_index("ledger_by_time", "ledger", ["at"])
     op.create_index("ledger_by_workflow", "ledger", ["workflow_uid"])
     op.create_index("ledger_once", "ledger", ["target_uid", "rule", "action"], unique=True)
+    op.create_index(
+        "ledger_relapses", "ledger", ["at"], sqlite_where=sa.text("relapse"), postgresql_where=sa.text("relapse")
+    )
     op.create_table(
         "nodes",
         sa.Column("workflow_uid", sa.Text(), nullable=False),
@@ -203,6 +215,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("uid"),
     )
     op.create_index("workflows_by_age", "workflows", ["created_at"])
+    op.create_index("workflows_by_end", "workflows", ["finished_at"])
     op.create_index("workflows_by_name", "workflows", ["name"])
     op.create_index("workflows_by_namespace", "workflows", ["namespace", "created_at"])
     op.create_index("workflows_by_run", "workflows", ["run_id"])

@@ -1,0 +1,78 @@
+"""The webhook process. It starts without waiting for Redis or SQL, since it can always let a pod through."""
+
+import socket
+import threading
+from contextlib import suppress
+
+import structlog
+import uvicorn
+from redis import RedisError
+
+from caulk.errors import CaulkError, InputError
+from caulk.holds import Holds
+from caulk.processes import signals
+from caulk.processes.webhook import app, registration
+from caulk.processes.webhook.certificates import Certificate
+from caulk.services import hold, placement
+from caulk.settings import Settings, host_and_port
+from caulk.tasks import Tasks
+from caulk.wiring import Wiring
+from caulk.workqueue import Lane
+
+log = structlog.get_logger()
+
+NAME = "webhook"
+
+
+def certificate(settings: Settings) -> Certificate:
+    if not settings.webhook_cert_file or not settings.webhook_key_file:
+        raise InputError("the webhook needs --webhook-cert-file and --webhook-key-file. See docs/webhook.md.")
+    return Certificate(settings.webhook_cert_file, settings.webhook_key_file)
+
+
+def listen(address: str) -> socket.socket:
+    host, port = host_and_port(address)
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
+        )
+    except OSError as error:
+        raise CaulkError(f"cannot listen on {address}: {error.strerror}. Set another --webhook-address.") from error
+
+
+def main(wiring: Wiring) -> int:
+    stop, settings = signals.stop_event(), wiring.settings
+    served, tasks = certificate(settings), Tasks(wiring)
+    config = uvicorn.Config(
+        app.build(_webhooks(wiring, tasks), registration.secret(settings)),
+        access_log=False,  # the path is a secret
+        log_config=None,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=registration.TIMEOUT_SECONDS,
+    )
+    config.load()
+    config.ssl = served.context
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listen(settings.webhook_address)],), daemon=True)
+    tasks.ping(Lane.RESCUE)  # connects now, rather than during the first hold
+    thread.start()
+    log.info("the webhook is listening", address=settings.webhook_address)
+    while thread.is_alive() and not stop.wait(0.5):
+        served.refresh()
+        with suppress(RedisError):
+            wiring.queue.beat(NAME)
+    server.should_exit = True
+    thread.join()
+    return 0 if stop.is_set() else 1
+
+
+def _webhooks(wiring: Wiring, tasks: Tasks) -> dict[str, app.Webhook]:
+    settings = wiring.settings
+    holding = hold.Hold(settings, wiring.stream, wiring.queue, Holds(wiring.redis), tasks.send)
+    return {
+        registration.HOLD: app.Webhook(holding, hold.SECONDS),
+        registration.PLACE: app.Webhook(placement.Placement(settings, lambda: wiring.database), placement.SECONDS),
+    }

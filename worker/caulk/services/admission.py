@@ -1,0 +1,39 @@
+"""What the admission server gives each rule, and takes back."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from caulk_events.models import Obj
+
+_NULL = msgspec.Raw(b"null")
+
+
+class Review(msgspec.Struct, rename="camel"):
+    """The request of an AdmissionReview for a pod. The objects are untrimmed JSON."""
+
+    uid: str
+    operation: str = ""
+    namespace: str = ""
+    sub_resource: str = ""
+    dry_run: bool = False
+    object: msgspec.Raw = _NULL
+    old_object: msgspec.Raw = _NULL
+    #: Set by the server: when, on the monotonic clock, it answers without the rule.
+    deadline: float = 0
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+class Answer(NamedTuple):
+    """No rule can refuse: a pod is always allowed."""
+
+    #: A word from a fixed list, for metrics.
+    outcome: str = "passed"
+    patch: Sequence[Obj] = ()
+
+
+Rule = Callable[[Review], Answer]
