@@ -13,6 +13,8 @@ MAX_DEPTH = 200
 #: How many values YAML aliases may add to a file.
 MAX_ALIASED = 1_000_000
 
+_TAG = "tag:yaml.org,2002:"
+_EXACT = re.compile(r"true|false|0|-?[1-9][0-9]{0,17}")
 _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 
@@ -21,8 +23,18 @@ class _Loader(yaml.CSafeLoader):
     """Times stay text, as they are to Kubernetes."""
 
 
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _loader, node: node.value)
+for _tag in ("timestamp", "value", "merge"):
+    _Loader.add_constructor(_TAG + _tag, lambda _loader, node: node.value)
+
+
+class _ObjectLoader(_Loader):
+    """Tools disagree on what needs quotes (`no`, `0x1f`, `1.10`), so a scalar is typed only if that loses nothing."""
+
+
+for _tag in ("bool", "int", "float"):
+    _ObjectLoader.add_constructor(
+        _TAG + _tag, lambda _loader, node: json.loads(node.value) if _EXACT.fullmatch(node.value) else node.value
+    )
 
 
 def documents(text: str) -> Iterator[tuple[int, Any]]:
@@ -47,18 +59,18 @@ def _json(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _yaml(text: str) -> Iterator[tuple[int, Any]]:
-    for node, value in yaml_documents(text):
+    for node, value in yaml_documents(text, _ObjectLoader):
         yield node.start_mark.line + 1, value
 
 
-def yaml_documents(text: str) -> Iterator[tuple[yaml.Node, Any]]:
+def yaml_documents(text: str, dialect: type[_Loader] = _Loader) -> Iterator[tuple[yaml.Node, Any]]:
     """Each document that is not empty, as a tree with positions and as data."""
     try:
         _check_size(text)
-        loader = _Loader(text)
+        loader = dialect(text)
         while loader.check_node():
             node = loader.get_node()
-            if node is not None and (value := loader.construct_document(node)) is not None:
+            if node is not None and (value := _construct(loader, node)) is not None:
                 yield node, value
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
@@ -67,6 +79,14 @@ def yaml_documents(text: str) -> Iterator[tuple[yaml.Node, Any]]:
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise UnreadableError(f"line {line}: not valid YAML: {error.reason}") from error
+
+
+def _construct(loader: _Loader, node: yaml.Node) -> Any:
+    try:
+        return loader.construct_document(node)
+    except (ValueError, LookupError, TypeError) as error:
+        line = node.start_mark.line + 1
+        raise UnreadableError(f"line {line}: a value in this document does not fit its YAML type; quote it") from error
 
 
 def _check_size(text: str) -> None:

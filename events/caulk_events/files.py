@@ -2,21 +2,28 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import IO, Any
 
 import msgspec
 
 from caulk_events import argo
-from caulk_events.documents import documents
-from caulk_events.models import Event, EventType, UnreadableError
+from caulk_events.documents import MAX_DEPTH, documents
+from caulk_events.models import Event, EventType, Obj, UnreadableError
 from caulk_events.trim import Trimmer
 
 MAX_BYTES = 1 << 30
 
 _HOW = "Give the output of `kubectl get pods,workflows,workflowtaskresults -o json` (or yaml)"
+_TIMES = frozenset(
+    {"creationTimestamp", "deletionTimestamp", "startTime", "startedAt", "finishedAt", "lastTransitionTime", "time"}
+)
+_USERS_KEYS = frozenset({"labels", "annotations", "nodeSelector", "affinity"})
+_UTC_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
 def read_text(file: IO[bytes], limit: int = MAX_BYTES) -> str:
@@ -72,17 +79,47 @@ class FileReader:
 
     def _event(self, envelope: dict[str, Any], place: str, kind: Any) -> Iterator[Event]:
         obj = envelope["object"]
-        if isinstance(obj, dict) and "items" in obj:
-            for index, item in enumerate(obj["items"] or (), 1):
+        if isinstance(obj, dict) and isinstance(obj.get("items"), list):
+            for index, item in enumerate(obj["items"], 1):
                 yield from self._event({**envelope, "object": item}, f"{place}, item {index}", kind)
             return
-        if not isinstance(obj, dict) or not isinstance(kind := obj.get("kind") or kind, str) or not kind:
+        if not isinstance(obj, dict) or not isinstance(kind := obj.get("kind") or kind or _implied_kind(obj), str):
             raise UnreadableError(f"{place}: not a Kubernetes object, as it has no `kind`. {_HOW}")
         if kind not in argo.KINDS:
             self.skipped[kind] += 1
             return
+        if isinstance(meta := obj.get("metadata"), dict) and "generateName" in meta and "name" not in meta:
+            raise UnreadableError(f"{place}: this {kind} has no name, so it was never submitted. {_HOW}")
         try:
             trimmed = self._trim(kind, msgspec.json.encode(obj))
+            _normalize(trimmed)
             yield Event.decode(msgspec.json.encode({**envelope, "kind": kind, "object": trimmed}))
         except (ValueError, TypeError, OverflowError) as error:
             raise UnreadableError(f"{place}: this {kind} cannot be read: {error}") from error
+
+
+def _implied_kind(obj: Obj) -> str | None:
+    """Argo's typed clients leave the kind out of a Workflow."""
+    status = obj.get("status")
+    has_nodes = isinstance(status, dict) and {"nodes", "compressedNodes", "offloadNodeStatusVersion"} & status.keys()
+    return argo.WORKFLOW if has_nodes else None
+
+
+def _normalize(value: Obj | list[Any], depth: int = 1, *, times: bool = True) -> None:
+    """Hold a file to what an API server guarantees: bounded nesting, and times that sort as text."""
+    if depth > MAX_DEPTH:
+        raise UnreadableError(f"nested over {MAX_DEPTH} deep")
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict | list):
+            _normalize(item, depth + 1, times=times and key not in _USERS_KEYS)
+        elif times and key in _TIMES and item and isinstance(value, dict) and not _UTC_TIME.fullmatch(str(item)):
+            value[str(key)] = _in_utc(str(key), str(item))
+
+
+def _in_utc(field: str, text: str) -> str:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError as error:
+        raise UnreadableError(f"{field} is not a time such as 2026-01-31T08:00:00Z") from error
+    moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    return moment.replace(tzinfo=None).isoformat(timespec="seconds") + "Z"

@@ -4,12 +4,13 @@ from enum import StrEnum
 from typing import Any, Literal
 
 import msgspec
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 Obj = dict[str, Any]
 
 #: The kind of the event that closes a list. Its object names the kind, the namespace and the UIDs listed.
 LISTING = "Listing"
+_YEAR_9999 = 253_370_764_800
 
 
 class UnreadableError(ValueError):
@@ -41,7 +42,7 @@ class Event(BaseModel, frozen=True):
     kind: str
     type: EventType
     #: Unix time of receipt. Files do not always have one.
-    at: float | None = None
+    at: float | None = Field(default=None, ge=0, lt=_YEAR_9999)
     object: Obj
 
     def encode(self) -> bytes:

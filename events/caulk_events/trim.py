@@ -30,12 +30,22 @@ _PIPELINE_TASK = msgspec.json.Decoder(keeplist.PipelineTask)
 
 # Tools invent their own annotations for a copy of the spec, so the value is judged as well as the key.
 _SPEC_KEY = re.compile(
-    r"applied|[/.]original|^vault\.hashicorp\.com/agent-inject-(template|command)"
+    r"applied|[/.]original|/change-cause$|^vault\.hashicorp\.com/agent-inject-(template|command)"
     r"|^pipelines\.kubeflow\.org/(comp|implementations-|pipeline_spec|arguments)"
 )
 _DOCUMENT = re.compile(r"""^\s*(\{(?!\{)|\[\s*["{\[])|\{\s*\\?["']|\n.""")
+_OUTPUT_FIELDS = (("parameters", "value"), ("outputs", "result"), ("outputs", "exitCode"))
 _PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}")
-_URL_SECRETS = re.compile(r"(?<=://)[^/]*@|[?#].*", re.DOTALL)
+_URL_SECRETS = re.compile(
+    r"""
+      (?<=://) [^/]* [?\#] [^/]* @ .*            # either a password with ? or a query with @, so all goes
+    | (?<=://) [^/:@\[]* : (?!\d+/) [^?\#]* @    # a user and a password, which may hold a bare slash
+    | (?<=://) [^/]* @                           # a token
+    | ^ [^/:@]* : (?!//) [^/]* @                 # a user and a password, with no scheme
+    | [?\#] .*
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def derived_uid(kind: str, namespace: str, name: str) -> str:
@@ -69,6 +79,10 @@ class Trimmer:
             self._workflow(obj)
         elif kind == argo.TASK_RESULT:
             self._outputs(obj.get("outputs"))
+            for owner in meta.get("ownerReferences", ()):
+                # Argo 3.3 writes the name of the resource where the kind belongs.
+                if owner.get("kind") == "pods":
+                    owner["kind"] = argo.POD
         return obj
 
     def _annotations(self, meta: Obj) -> None:
@@ -180,12 +194,12 @@ def _decode(shape: _Decoder, data: _Json) -> Any:
 
 
 def _mended(value: Any, key: str = "", parent: str = "") -> Any:
-    """Read null as absent, and an unquoted label, annotation or version as the text that was meant."""
+    """Read null as absent, and an unquoted label, annotation, version or output as the text that was meant."""
     if isinstance(value, dict):
         return {k: _mended(v, k, key) for k, v in value.items() if v is not None}
     if isinstance(value, list):
-        return [_mended(item) for item in value]
-    is_text = parent in ("labels", "annotations") or key == "resourceVersion"
-    if isinstance(value, int) and (is_text or (parent, key) == ("outputs", "exitCode")):
+        return [_mended(item, key) for item in value]
+    is_text = parent in ("labels", "annotations") or key == "resourceVersion" or (parent, key) in _OUTPUT_FIELDS
+    if isinstance(value, int) and is_text:
         return str(value).lower()
     return value
