@@ -1,5 +1,6 @@
 """Connections, transactions and migrations, alike on SQLite and PostgreSQL."""
 
+import re
 import sqlite3
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -102,11 +103,16 @@ def _is_unbindable(error: exc.DBAPIError) -> bool:
 def _revision(connection: Connection) -> str:
     if not inspect(connection).has_table("alembic_version"):
         return ""
-    return connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
+    revision: str = connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
+    if revision and not (re.fullmatch(r"[0-9]{4}", revision) and inspect(connection).has_table("ledger")):
+        raise InputError("the database holds another program's tables. Give caulk its own with --database-url.")
+    return revision
 
 
 def _sqlite_engine(url: URL) -> Engine:
-    path = Path(url.database or "").expanduser()
+    if not url.database or url.database == ":memory:":
+        raise InputError("an SQLite store must be a file, which caulk's processes share. Give sqlite:///PATH.")
+    path = Path(url.database).expanduser()
     # With no isolation level the driver starts no transaction of its own, so `write` can take the lock first.
     arguments = {"timeout": BUSY_SECONDS, "isolation_level": None}
     engine = create_engine(url.set(database=str(path)), connect_args=arguments, hide_parameters=True, max_overflow=40)

@@ -103,6 +103,9 @@ def _save_nodes(connection: Connection, before: Fold, fold: Fold) -> set[NodeKey
 def _bearing(attempt: Attempt | None) -> object:
     """What an attempt contributes to its node's outputs, and to the rules that follow it."""
     return attempt and (
+        attempt.workflow_uid,
+        attempt.node_id,
+        attempt.created_at,
         attempt.exit_code,
         attempt.main_ended_at,
         attempt.main_started,
@@ -114,7 +117,10 @@ def _bearing(attempt: Attempt | None) -> object:
 def _save_attempts(connection: Connection, before: Fold, fold: Fold) -> set[NodeKey]:
     changed = _changed(before.attempts, fold.attempts)
     upsert(connection, schema.attempts, changed)
-    return {(a.workflow_uid, a.node_id) for a in changed if _bearing(a) != _bearing(before.attempts.get(a.uid))}
+    pairs = ((before.attempts.get(new.uid), new) for new in changed)
+    return {
+        (a.workflow_uid, a.node_id) for old, new in pairs if _bearing(old) != _bearing(new) for a in (old, new) if a
+    }
 
 
 def _save_reports(connection: Connection, before: Fold, fold: Fold) -> set[NodeKey]:
@@ -138,7 +144,7 @@ def _save_reports(connection: Connection, before: Fold, fold: Fold) -> set[NodeK
     lent = {report.node_id for report in changed if not report.workflow_uid} | {r.node_id for r in adopted}
     for chunk in chunks(lent):
         query = select(schema.nodes.c.workflow_uid, schema.nodes.c.node_id).where(schema.nodes.c.node_id.in_(chunk))
-        touched.update(connection.execute(query).tuples())
+        touched.update((uid, node_id) for uid, node_id in connection.execute(query))
     return touched
 
 

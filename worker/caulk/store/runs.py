@@ -32,6 +32,8 @@ def newest(
         query = query.where((_workflows.c.name == named) | (_workflows.c.uid == named) | (_workflows.c.run_id == named))
     if phase:
         query = query.where(_workflows.c.phase == phase)
+        if phase not in argo.FINISHED_PHASES:
+            query = query.where(~_workflows.c.deleted)
     return [Workflow(*values) for values in connection.execute(query)]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from caulk.core import names, pods
+from caulk.core.derive.outputs import ANNOTATION, TASK_RESULT, says_something
 from caulk.core.derive.parts import Parts, digest
 from caulk.core.derive.rows import Attempt, Record, Report, Workflow, dump, load
 from caulk.core.snapshot import Seen
@@ -13,7 +14,6 @@ from caulk_events import argo
 from caulk_events.models import Event, EventType, Obj
 from caulk_events.trim import OMITTED, derived_uid, is_task_pod
 
-TASK_RESULT, ANNOTATION = "task-result", "annotation"
 #: Below every real version, for a row made from an event that shows no stored state.
 _NO_VERSION = -1
 _GONE = (EventType.DELETED, EventType.VANISHED)
@@ -86,7 +86,8 @@ class Fold:
         how, version, newer = self._how(event, old.version)
         parts = Parts.of(obj)
         whole, spec_digest = parts.digest(), digest([parts.spec])
-        missing = "offloaded" if status.get("offloadNodeStatusVersion") else status.get("nodesUnreadable")
+        offloaded = status.get("offloadNodeStatusVersion") and not parts.nodes
+        missing = "offloaded" if offloaded else status.get("nodesUnreadable")
         if newer and old.digest and not old.nodes_missing and not missing:
             body = parts.difference(self.nodes.get(uid, {}), same_spec=spec_digest == old.spec_digest)
             self._record(event, how, uid, body, whole, base=old.digest)
@@ -95,6 +96,7 @@ class Fold:
         if newer:
             row = replace(
                 row,
+                name=meta["name"],
                 run_id=meta.get("labels", {}).get(argo.KFP_RUN_LABEL),
                 created_at=meta.get("creationTimestamp") or "",
                 phase=status.get("phase") or "Pending",
@@ -142,7 +144,7 @@ class Fold:
             failure_version=failure_version,
         )
         outputs = pod["metadata"].get("annotations", {}).get(argo.OUTPUTS)
-        if outputs and outputs != OMITTED and _says_something(load(outputs)):
+        if outputs and outputs != OMITTED and says_something(load(outputs)):
             report = Report(uid, "", ANNOTATION, row.namespace, workflow_uid, row.node_id, uid, version, True, outputs)
             self._report(report, how)
 
@@ -156,7 +158,7 @@ class Fold:
             workflow_uid = pods.owner_uid(result, argo.WORKFLOW) or self._by_name(result)
             self._mention(workflow_uid, result)
         self._record(event, event.type, workflow_uid, dump(result))
-        if _says_something(outputs := result.get("outputs", {})):
+        if says_something(outputs := result.get("outputs", {})):
             report = Report(
                 uid=meta["uid"],
                 written_at=written_at(result),
@@ -188,10 +190,12 @@ class Fold:
             return
         meta = child["metadata"]
         labels = meta.get("labels", {})
-        row = row or Workflow(uid, meta["namespace"], labels.get(argo.WORKFLOW_LABEL, ""))
+        row = row or Workflow(uid, meta["namespace"], "")
+        owners = (owner.get("name") for owner in meta.get("ownerReferences", ()) if owner.get("uid") == uid)
+        name = row.name or next(owners, None) or labels.get(argo.WORKFLOW_LABEL, "")
         created = min(filter(None, (row.created_at, meta.get("creationTimestamp"))), default="")
         run_id = max(filter(None, (row.run_id, labels.get(argo.KFP_RUN_LABEL))), default=None)
-        self.workflows[uid] = replace(row, created_at=created, run_id=run_id)
+        self.workflows[uid] = replace(row, name=name, created_at=created, run_id=run_id)
 
     def _record(
         self,
@@ -206,10 +210,6 @@ class Fold:
         identity = (meta.get("namespace", ""), meta.get("name", ""), meta.get("uid", ""))
         whole = whole or digest([body])
         self.history.append(Record(event.at, event.kind, how.value, *identity, workflow_uid, whole, base, body))
-
-
-def _says_something(outputs: Obj) -> bool:
-    return any(outputs.values()) or "result" in outputs
 
 
 def _attempt(pod: Obj, workflow_uid: str, version: int | None, body: str) -> Attempt:

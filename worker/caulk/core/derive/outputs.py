@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from caulk.core import artifacts, times
-from caulk.core.derive.fold import ANNOTATION
 from caulk.core.derive.rows import Attempt, Output, Report, dump, load
 from caulk_events import argo
 from caulk_events.models import Obj
 
-NODE_STATUS, POD_STATUS = "node-status", "pod-status"
+TASK_RESULT, ANNOTATION, NODE_STATUS, POD_STATUS = "task-result", "annotation", "node-status", "pod-status"
 PARAMETER, ARTIFACT, RESULT, EXIT_CODE = "parameter", "artifact", "result", "exit-code"
 KINDS = (PARAMETER, ARTIFACT, RESULT, EXIT_CODE)
 
@@ -33,8 +32,9 @@ def derive(
 ) -> list[Output]:
     attempts = sorted(attempts, key=lambda attempt: attempt.age_order)
     last = attempts[-1].uid if attempts else ""
-    claims = [_claim(report, attempts) for report in reports if report.workflow_uid or _fits(report, node)]
     finished = node is not None and node.get("phase") in argo.FINISHED_PHASES
+    running = node is not None and not finished
+    claims = [_claim(report, attempts, running) for report in reports if report.workflow_uid or _fits(report, node)]
     if node and node.get("type") == argo.POD:
         claims.append(_Claim(_NODE, ("", 0, ""), last, NODE_STATUS, not finished, node.get("outputs", {})))
     for attempt in attempts:
@@ -60,6 +60,10 @@ def derive(
     return list(rows.values())
 
 
+def says_something(outputs: Obj) -> bool:
+    return any(_values(outputs))
+
+
 def _fits(report: Report, node: Obj | None) -> bool:
     """A result whose pod was never seen names only a node ID, which every namesake workflow shares."""
     if node is None:
@@ -69,12 +73,15 @@ def _fits(report: Report, node: Obj | None) -> bool:
     return (node.get("startedAt") or "") <= report.written_at and not late
 
 
-def _claim(report: Report, attempts: Sequence[Attempt]) -> _Claim:
+def _claim(report: Report, attempts: Sequence[Attempt], node_running: bool) -> _Claim:
     attempt = _author(report, attempts)
     order = (report.written_at, report.version or 0, report.uid)
     rank = _ANNOTATION if report.source == ANNOTATION else _COMPLETE if report.complete else _DOUBTFUL
-    ended = attempt is None or (attempt.main_started and attempt.main_ended_at is not None)
-    if attempt and attempt is not attempts[0] and not report.pod_uid:
+    ended = attempt.main_started and attempt.main_ended_at is not None if attempt else not node_running
+    if attempt and report.pod_uid not in (None, attempt.uid):
+        # It is the word of a namesake pod that was never seen.
+        rank = _DOUBTFUL
+    elif attempt and attempt is not attempts[0] and not report.pod_uid:
         # The `wait` of a deleted pod can still write default values, also after its successor was created.
         if not ended or report.written_at < (attempt.main_ended_at or ""):
             rank = _DOUBTFUL

@@ -36,7 +36,9 @@ class Parts:
         return cls(dump(header), dump(spec), nodes)
 
     def digest(self) -> str:
-        return digest((self.header, self.spec, *self.nodes, *self.nodes.values()))
+        """The same for a rebuilt version, whose nodes are in another order."""
+        ids = sorted(self.nodes)
+        return digest((self.header, self.spec, *ids, *map(self.nodes.__getitem__, ids)))
 
     def whole(self) -> Obj:
         workflow, stored = load(self.header), load(self.spec)
