@@ -1,6 +1,7 @@
 """Rows go to stdout and notes to stderr. Text from the cluster never reaches a terminal as control codes."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,9 +21,11 @@ CELL_LENGTH = 100
 
 
 def plain(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    """Escapes for control codes, and for what the terminal's encoding lacks."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def note(text: str) -> None:
@@ -47,11 +50,20 @@ def notes(listing: "Listing", empty: str = "") -> None:
 
 def data(value: object) -> None:
     if options.flags().get("output") == "yaml":
-        import yaml
-
-        click.echo(yaml.safe_dump(value, sort_keys=False), nl=False)
+        click.echo(_yaml(value), nl=False)
     else:
         click.echo(json.dumps(value, indent=2))
+
+
+def _yaml(value: object) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        """Quotes also the text that only other readers of YAML take for a number or a truth value, such as 1e-05."""
+
+    typed = re.compile(r"[-+.]*[0-9][-+.\w]*$|[yYnN]$")
+    Dumper.add_implicit_resolver("!typed", typed, None)
+    return yaml.dump(value, Dumper=Dumper, sort_keys=False)
 
 
 def _table(rows: Sequence[Row], columns: Columns, *, cut: bool) -> None:
@@ -64,7 +76,7 @@ def _table(rows: Sequence[Row], columns: Columns, *, cut: bool) -> None:
         cells.append(texts := ["-" if value is None else plain(str(value)) for value in values])
         for index, text in enumerate(texts):
             if cut and len(text) > CELL_LENGTH:
-                texts[index], shortened = text[: CELL_LENGTH - 1] + "…", True
+                texts[index], shortened = text[: CELL_LENGTH - 3] + "...", True
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         padded = (text + " " * (width - cell_len(text)) for text, width in zip(line[:-1], widths, strict=False))

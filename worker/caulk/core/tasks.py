@@ -27,6 +27,10 @@ class Task:
         return bool(self.node.get("type", argo.POD) == argo.POD)
 
     @property
+    def name_with_retry(self) -> str:
+        return self.name + names.retry_suffix(self.node_name)
+
+    @property
     def is_driver(self) -> bool:
         return names.is_driver(self.node_name, kfp_v2=self.kfp_v2)
 
@@ -66,18 +70,24 @@ class Run:
 
     def select(self, wanted: str) -> set[str] | None:
         """The IDs of the nodes that `wanted` names, and of those under them. None if it names nothing."""
+        if not wanted:
+            return None
         tasks = self.tasks.values()
         named = (
             [task for task in tasks if wanted in (task.node_id, task.node_name)]
             or [task for task in tasks if task.has_pod and wanted == self.pod_name(task)]
             or [task for task in tasks if wanted in (task.name, names.without_item(task.name))]
-            or [task for task in tasks if wanted == task.node.get("displayName")]
+            or [task for task in tasks if wanted in (task.node.get("displayName"), task.name_with_retry)]
         )
         # With no nodes at hand, the name of a Retry or group node still shows in the names of its pods.
         outers = {task.node_name for task in named if not task.has_pod}
         if not named:
             enclosing = {outer for task in tasks for outer in names.enclosing(task.node_name)}
-            outers = {outer for outer in enclosing if wanted in (outer, names.node_id(self.name, outer))}
+            outers = {
+                outer
+                for outer in enclosing
+                if wanted in (outer, names.node_id(self.name, outer), names.task_name(self.name, outer))
+            }
         found = {task.node_id for task in named}
         found |= {task.node.get("boundaryID", "") for task in named if task.node.get("type") == "Container"}
         found |= {task.node_id for task in tasks if not outers.isdisjoint(names.enclosing(task.node_name))}
