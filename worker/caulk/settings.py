@@ -62,6 +62,8 @@ _HttpUrl = Annotated[str, _matching(r"https?://[^\s/?#]+[^\s?#]*", "an http:// o
 _Address = Annotated[
     str, _matching(r"(\[[\da-f:]+\]|[\w.-]*):([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d)", "HOST:PORT or :PORT")
 ]
+_MysqlUrl = Annotated[str, _matching(r"(mysql|mariadb)(\+pymysql)?://.+", "mysql://USER:PASSWORD@HOST:3306/cachedb")]
+_Version = Annotated[str, _matching(r"v?\d+\.\d+\.\d+.*", "a version such as 2.5.0")]
 _Limit = Annotated[int, Field(ge=0, le=1000)]
 _Seconds = Annotated[int, Field(ge=1, le=7 * 86400)]
 
@@ -129,8 +131,18 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     """KFP's API server, such as `http://ml-pipeline.kubeflow:8888`, for retrying KFP runs."""
     kfp_token_file: str | None = None
     """In multi-user KFP, a file with a token for the audience `pipelines.kubeflow.org`."""
-    kfp_version: Annotated[str, _matching(r"v?\d+\.\d+\.\d+.*", "a version such as 2.5.0")] | None = None
+    kfp_version: _Version | None = None
     """KFP's version, if its health route does not tell."""
+    kfp_cache_url: _MysqlUrl | None = None
+    """KFP's `cachedb`, as `mysql://USER:PASSWORD@HOST:3306/cachedb`. With it the cache rule repairs that table."""
+    cache_sweep_seconds: _Seconds = 900
+    """How often that table is swept."""
+    argo_version: _Version | None = None
+    """Argo's version, if the tag of its executor's image does not tell."""
+    cache_serve: bool = False
+    """Serve the KFP v1 cache through caulk's webhook, in place of KFP's cache server."""
+    cache_max_age_seconds: Annotated[int, Field(ge=0)] = 0
+    """The oldest entry that is served, whatever the task allows. 0 is no limit."""
     webhook_address: _Address = "0.0.0.0:9443"
     """Where the admission server listens."""
     webhook_cert_file: str | None = None
@@ -152,12 +164,16 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
 
     @model_validator(mode="after")
     def _acts_on_enabled_rules(self) -> Self:
+        if plan.CACHE in (*self.rules, *self.act) and not (self.kfp_cache_url or self.cache_serve):
+            raise ValueError("the cache rule needs kfp_cache_url to repair KFP's cache, or cache_serve to replace it")
         if idle := [rule for rule in self.act if rule != "all" and not self.enables(rule)]:
             raise ValueError(f"`act` names {idle[0]}, which `rules` does not enable")
         return self
 
     def enables(self, rule: str) -> bool:
         """Retrying runs exit handlers twice, so `all` never includes it: it must be named."""
+        if rule == plan.CACHE and not (self.kfp_cache_url or self.cache_serve):
+            return False
         return rule in self.rules or ("all" in self.rules and (rule != plan.RETRY or rule in self.act))
 
     def acts(self, rule: str) -> bool:

@@ -12,6 +12,7 @@ from caulk_events.faults import KubeconfigError
 if TYPE_CHECKING:
     from redis import Redis
 
+    from caulk.effects.cache.rows import Table
     from caulk.effects.cluster import Cluster
     from caulk.workqueue import WorkQueue
     from caulk_events.api import Api
@@ -70,6 +71,14 @@ class Wiring:
         from caulk.effects.cluster import Cluster
 
         return Cluster(Kubernetes(self.api), self.settings)
+
+    @cached_property
+    def cache_table(self) -> "Table | None":
+        from caulk.clients.kfp_cache import KfpCache
+        from caulk.effects.cache.rows import Table
+
+        url = self.settings.kfp_cache_url
+        return Table(KfpCache(url), self.database, self.settings.argo_version) if url else None
 
     @property
     def scopes(self) -> list["Scope"]:

@@ -2,7 +2,7 @@
 
 import click
 
-from caulk.cli import actions, explain, importing, pausing, processes, reading
+from caulk.cli import actions, cache, explain, importing, pausing, processes, reading
 from caulk.cli.options import Root, shared
 
 
@@ -33,6 +33,7 @@ for _command in (
     actions.actions,
     explain.explain,
     importing.import_,
+    cache.cache,
     pausing.pause,
     pausing.resume,
 ):

@@ -11,10 +11,13 @@ _EMPTY = "The ledger is empty: caulk has seen no failed start."
 @click.argument("workflow", required=False)
 @click.option("--summary", is_flag=True, help="Count what was rescued, or would have been.")
 @click.option("--hosts", is_flag=True, help="List the hosts that failed starts, by default in the last hour.")
+@click.option("--rule", metavar="RULE", help="Only this rule's rows.")
 @click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 2h, or a time.")
 @options.limit
 @options.reading
-def actions(workflow: str | None, summary: bool, hosts: bool, since: float | None, limit: int | None) -> None:
+def actions(
+    workflow: str | None, summary: bool, hosts: bool, rule: str | None, since: float | None, limit: int | None
+) -> None:
     """Show the ledger: what caulk did, would have done, or left.
 
     With -o json each row holds its evidence: the pod's status and its last log lines.
@@ -46,7 +49,9 @@ def actions(workflow: str | None, summary: bool, hosts: bool, since: float | Non
         printing.show(actions.summary(queries, workflow, since), columns, empty=_EMPTY)
     else:
         columns = {name.upper(): name for name in ("at", "namespace", "rule", "target", "host", "state", "reason")}
-        listing = actions.actions(queries, workflow, since, options.row_limit(limit))
-        printing.show(listing, columns, wide={"TASK": "task", "MESSAGE": "message"}, empty=_EMPTY)
+        listing = actions.actions(queries, workflow, since, options.row_limit(limit), rule)
+        printing.show(
+            listing, columns, wide={"ID": "id", "ACTION": "action", "TASK": "task", "MESSAGE": "message"}, empty=_EMPTY
+        )
     for warning in actions.warnings(queries, settings):
         printing.note(warning)

@@ -48,7 +48,7 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
 def _paragraph(row: printing.Row) -> None:
     name = printing.plain((row["pod"] or "The workflow") + (f" (task {row['task']})" if row["task"] else ""))
     verdict = click.style(row["verdict"], fg="green" if row["verdict"] != "leave" else None, bold=True)
-    click.echo(f"{name}: {verdict}, {row['reason']}")
+    click.echo(f"{name}, rule {row['rule']}: {verdict}, {row['reason']}")
     width = min(shutil.get_terminal_size().columns, 110)
     message = printing.plain(" ".join(row["message"].split()))
     click.echo(textwrap.fill(message, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))

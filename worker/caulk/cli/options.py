@@ -1,5 +1,6 @@
 """Flags that commands share, and how their faults are told. Shared flags may stand before the command."""
 
+import getpass
 import os
 import re
 import time
@@ -45,7 +46,7 @@ def setting(*names: str, **options: Any) -> Callable[[F], F]:
     return click.option(*names, expose_value=False, callback=keep, **options)
 
 
-def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def combined(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -59,44 +60,55 @@ namespaces = setting(
     "-n", "--namespace", "namespaces", metavar="NAME", multiple=True, help="Only this namespace. Repeatable."
 )
 output = setting("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"]), help="Default: table.")
-store = _all(config, setting("--database-url", metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME."))
-cluster = _all(
+store = combined(config, setting("--database-url", metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME."))
+cluster = combined(
     setting("--kubeconfig", metavar="FILE", help="As for kubectl."),
     setting("--context", metavar="NAME", help="As for kubectl."),
     setting("--redis-url", metavar="URL", help="redis://HOST:PORT/DB."),
 )
 masks = setting("--mask-outputs", metavar="NAMES", multiple=True, help="Never store these outputs' values.")
-rules = _all(
+rules = combined(
     setting("--rules", metavar="RULES", multiple=True, help="The rules to enable. Default: all."),
     setting("--resubmit-pods", metavar="gpu|all", help="Which task pods to resubmit. Default: gpu."),
 )
-acting = _all(
+acting = combined(
     setting("--act", metavar="RULES", multiple=True, help="The rules that may change the cluster, or `all`."),
     setting("--act-namespace-selector", metavar="LABELS", help="Act only in namespaces with these labels."),
 )
-webhook = _all(
+kfp_cache = setting("--kfp-cache-url", metavar="URL", help="KFP's database: mysql://USER:PASSWORD@HOST/cachedb.")
+yes = click.option("-y", "--yes", is_flag=True, help="Make the changes, rather than only show them.")
+webhook = combined(
     setting("--webhook-address", metavar="HOST:PORT", help="Where the webhook listens. Default: :9443."),
     setting("--webhook-cert-file", metavar="FILE", help="The webhook's certificate."),
     setting("--webhook-key-file", metavar="FILE", help="Its private key."),
 )
-service = _all(
+service = combined(
     store,
     cluster,
     namespaces,
     setting("--instance-id", metavar="ID", help="Only the Argo controller with this instance ID."),
     rules,
     acting,
+    kfp_cache,
+    setting("--cache-serve", is_flag=True, default=None, help="Serve the KFP v1 cache through the webhook."),
     masks,
     setting("--metrics-address", metavar="HOST:PORT", help="Serve /metrics and /healthz here."),
     setting("--log-level", metavar="LEVEL", help="debug, info, warning or error."),
 )
-reading = _all(namespaces, output, store)
-shared = _all(reading, cluster)
+reading = combined(namespaces, output, store)
+shared = combined(reading, cluster)
 limit = click.option(
     "--limit",
     type=click.IntRange(0, 10**9),
     help="The newest N only; 0 is all. Default: 100 in a table, else all.",
 )
+
+
+def whoami() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "someone"
 
 
 def flags() -> dict[str, Any]:

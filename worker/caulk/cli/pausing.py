@@ -1,6 +1,5 @@
 """`pause` and `resume`."""
 
-import getpass
 import time
 
 import click
@@ -20,13 +19,6 @@ def _scopes(rule: str) -> list[tuple[str, str]]:
     return [("" if rule == "all" else rule, namespace) for namespace in namespaces]
 
 
-def whoami() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "someone"
-
-
 @click.command()
 @click.option("--reason", default="", help="Why, for whoever finds it paused.")
 @_rule
@@ -42,7 +34,7 @@ def pause(reason: str, rule: str) -> None:
     """
     from caulk.store import ledger, pauses
 
-    new = [pauses.Pause(*scope, whoami(), reason, time.time()) for scope in _scopes(rule)]
+    new = [pauses.Pause(*scope, options.whoami(), reason, time.time()) for scope in _scopes(rule)]
     database = options.wiring().database
     with database.write(ledger.LOCK) as connection:
         pauses.add(connection, new)

@@ -1,9 +1,10 @@
 """Rows go to stdout and notes to stderr. Text from the cluster never reaches a terminal as control codes."""
 
+import itertools
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ Row = Mapping[str, Any]
 #: For each heading, the field to show or a function of the row.
 Columns = Mapping[str, str | Callable[[Row], object]]
 CELL_LENGTH = 100
+_PAGE = 1000
 
 
 def plain(text: str) -> str:
@@ -39,6 +41,23 @@ def show(listing: "Listing", columns: Columns, *, wide: Columns | None = None, e
     elif listing.rows:
         _table(listing.rows, {**columns, **(wide or {})} if form == "wide" else columns, cut=form != "wide")
     notes(listing, empty)
+
+
+def stream(rows: Iterable[Row], columns: Columns, *, wide: Columns | None = None, empty: str = "") -> None:
+    """Like `show`, in flat memory. A table's columns line up within each thousand rows."""
+    form, source, first = options.flags().get("output", "table"), iter(rows), True
+    while page := list(itertools.islice(source, _PAGE)):
+        if form == "json":
+            click.echo(("[\n" if first else ",\n") + json.dumps(page, indent=2)[2:-2], nl=False)
+        elif form == "yaml":
+            data(page)
+        else:
+            _table(page, {**columns, **(wide or {})} if form == "wide" else columns, cut=form != "wide")
+        first = False
+    if not options.is_table():
+        click.echo("[]\n" if first else "\n]\n" if form == "json" else "", nl=False)
+    elif first and empty:
+        note(empty)
 
 
 def notes(listing: "Listing", empty: str = "") -> None:

@@ -64,7 +64,7 @@ def tasks(workflow: str, task: str | None, drivers: bool) -> None:
             "POD": "pod",
             "ATTEMPT": "attempt",
             "HOST": "host",
-            "PHASE": "phase",
+            "PHASE": lambda row: row["phase"] + (f" (cache {row['cache']})" if row["cache"] else ""),
             "MESSAGE": "message",
         },
         wide={"GPUS": "gpus", "CREATED": "created_at", "NODE ID": "node_id", "POD UID": "pod_uid"},

@@ -9,6 +9,7 @@ import msgspec
 from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
 
 from caulk.core import times
+from caulk.core.patches import pointer
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError
 from caulk_events.models import Obj
@@ -108,6 +109,19 @@ class Kubernetes:
         """False if the object is gone. The UID makes the server refuse the patch for a namesake."""
         patch = {"metadata": {"uid": obj["metadata"]["uid"], **changes}}
         return self._call("PATCH", _path(obj), patch, content_type=_MERGE, tolerate=(404, 409, 422)) is not None
+
+    def swap_label(self, obj: Obj, name: str, old: str, new: str) -> bool:
+        """False if the object is gone, or the label no longer has the value `old`."""
+        place = pointer(("metadata", "labels", name))
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": obj["metadata"]["uid"]},
+            {"op": "test", "path": place, "value": old},
+            {"op": "replace", "path": place, "value": new},
+        ]
+        return self._call("PATCH", _path(obj), patch, content_type=_JSON_PATCH, tolerate=(404, 422)) is not None
+
+    def delete(self, obj: Obj) -> None:
+        self._call("DELETE", _path(obj), {"preconditions": {"uid": obj["metadata"]["uid"]}}, tolerate=(404, 409))
 
     def create(self, obj: Obj) -> bool:
         """False if it exists already."""

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from caulk.core.pods import Failure
 
-RESUBMIT, RETRY = "resubmit", "retry"
-RULES = (RESUBMIT, RETRY)
+RESUBMIT, RETRY, CACHE = "resubmit", "retry", "cache"
+RULES = (RESUBMIT, RETRY, CACHE)
 #: The actions of the resubmit rule.
 DELETE, COMPLETE_RESULT, AVOID_HOSTS = "delete", "complete-result", "avoid-hosts"
 

@@ -10,6 +10,8 @@ from caulk.core.derive.rows import Attempt, load
 from caulk_events import argo
 from caulk_events.models import Obj
 
+_V2_HIT = "when 'true != true'"
+
 
 @dataclass(frozen=True)
 class Task:
@@ -33,6 +35,11 @@ class Task:
     @property
     def is_driver(self) -> bool:
         return names.is_driver(self.node_name, kfp_v2=self.kfp_v2)
+
+    @property
+    def is_kfp_v2_hit(self) -> bool:
+        """KFP v2's driver found the task in its own cache, and so Argo skipped the executor."""
+        return self.kfp_v2 and self.node.get("phase") == "Skipped" and self.node.get("message", "").startswith(_V2_HIT)
 
     @property
     def is_memoized(self) -> bool:

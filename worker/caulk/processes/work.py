@@ -8,14 +8,18 @@ from contextlib import suppress
 import structlog
 from redis import RedisError
 
+from caulk.clients.kfp_cache import CacheUnavailableError
 from caulk.core import plan
 from caulk.effects.aftercare import Aftercare
+from caulk.effects.cache.follow import Follower
+from caulk.effects.cache.rows import Table
 from caulk.effects.resubmit import Resubmitter
 from caulk.effects.retry import Retrier
 from caulk.errors import StoreUnavailableError
 from caulk.holds import Holds
 from caulk.processes import preflight, signals
 from caulk.services import intake
+from caulk.services.cache import upkeep
 from caulk.services.passes import Handler
 from caulk.services.reconcile import Reconcile, Step
 from caulk.services.rescue import Rescue
@@ -58,9 +62,30 @@ def main(wiring: Wiring, lane: Lane) -> int:
         _repeat(fire_timers, TICK_SECONDS[lane])
         if lane == Lane.RECONCILE:
             _repeat(sweep_in_turn, 1)
+            if settings.enables(plan.CACHE) and wiring.cache_table:
+                _repeat(_CacheSweeper(wiring, wiring.cache_table).sweep_in_turn, 5)
         log.info("working", lane=lane.value)
 
     return tasks.work(lane, _handler(wiring, lane, tasks), SLOTS[lane], on_ready)
+
+
+class _CacheSweeper:
+    """In a thread of its own, so that MySQL being slow or down delays nothing else."""
+
+    def __init__(self, wiring: Wiring, table: Table) -> None:
+        self._wiring, self._table, self._owed, self._complaint = wiring, table, True, ""
+
+    def sweep_in_turn(self) -> None:
+        settings = self._wiring.settings
+        self._owed = self._wiring.queue.take_turn("cache", settings.cache_sweep_seconds) or self._owed
+        if self._owed:
+            try:
+                upkeep.sweep_table(self._table, self._wiring.database, settings)
+                self._owed, self._complaint = False, ""
+            except CacheUnavailableError as error:
+                if str(error) != self._complaint:
+                    self._complaint = str(error)
+                    log.warning("the cache rule is waiting", cause=self._complaint)
 
 
 def _handler(wiring: Wiring, lane: Lane, tasks: Tasks) -> Handler:
@@ -72,6 +97,8 @@ def _handler(wiring: Wiring, lane: Lane, tasks: Tasks) -> Handler:
     if lane == Lane.RESCUE:
         return Rescue(database, cluster, resubmitter, Holds(wiring.redis), settings, tasks.wake)
     steps: list[Step] = [Aftercare(cluster, database)]
+    if settings.enables(plan.CACHE):
+        steps.append(Follower(cluster, database, wiring.cache_table))
     if settings.enables(plan.RETRY):
         steps.append(Retrier(cluster, database, resubmitter, settings))
     return Reconcile(steps)

@@ -6,8 +6,8 @@ from collections import Counter
 from caulk.core import plan, times
 from caulk.core.derive.rows import load
 from caulk.core.plan import State
-from caulk.core.rules import resubmit
-from caulk.services.explain import snapshot_of, verdict_row
+from caulk.core.reasons import Reason
+from caulk.services.explain import rows_of, snapshot_of
 from caulk.services.listing import Listing
 from caulk.services.queries import Queries
 from caulk.settings import Settings
@@ -67,8 +67,10 @@ def action_row(row: Action) -> Obj:
     }
 
 
-def actions(queries: Queries, wanted: str | None, since: float | None, limit: int | None) -> Listing:
-    found, notes = _rows(queries, wanted, since, limit and limit + 1), []
+def actions(
+    queries: Queries, wanted: str | None, since: float | None, limit: int | None, rule: str | None = None
+) -> Listing:
+    found, notes = _rows(queries, wanted, since, limit and limit + 1, rule), []
     if limit and len(found) > limit:
         found = found[1:]
         notes.append(f"Showing the newest {limit}; --limit 0 shows all.")
@@ -123,32 +125,34 @@ def warnings(queries: Queries, settings: Settings) -> list[str]:
     return found
 
 
-def _rows(queries: Queries, wanted: str | None, since: float | None, limit: int | None) -> list[Action]:
+def _rows(
+    queries: Queries, wanted: str | None, since: float | None, limit: int | None, rule: str | None = None
+) -> list[Action]:
     uid = queries.find(wanted).uid if wanted is not None else None
     with queries.database.read() as connection:
-        return ledger.newest(connection, queries.namespaces, uid, since, limit)
+        return ledger.newest(connection, queries.namespaces, uid, since, limit, rule)
 
 
 def explain(queries: Queries, wanted: str, task: str | None, settings: Settings) -> Listing:
     """For each pod, what the ledger says caulk did, or else what the rule says of its stored state."""
     workflow, run, selected = queries.run(wanted, task)
     with queries.database.read() as connection:
-        verdicts = [row for row in ledger.newest(connection, (), workflow.uid) if row.budget]
-    recorded = {row.target_uid: row for row in verdicts}
+        verdicts = [row for row in ledger.newest(connection, (), workflow.uid) if row.budget or row.rule == plan.CACHE]
+    recorded = {(row.rule, row.target_uid): row for row in verdicts if row.reason != Reason.CLAIMED}
     rows = []
     for attempt in run.attempts:
         if selected is not None and attempt.node_id not in selected:
             continue
         snapshot = snapshot_of(attempt, run.workflow or None, time.time(), workflow.deleted)
-        row = verdict_row(snapshot, resubmit.decide(snapshot, settings.resubmit))
-        if action := recorded.get(attempt.uid):
-            row |= {
-                "verdict": "leave" if action.state in (State.LEFT, State.DEFERRED) else "resubmit",
-                "reason": action.reason,
-                "message": f"{_DEEDS.get(State(action.state), '')} {action.message}".strip(),
-                "host_fault": action.host_fault,
-                "state": action.state,
-            }
-        rows.append(row)
+        for row in rows_of(snapshot, settings):
+            if action := recorded.get((row["rule"], attempt.uid)):
+                row |= {"reason": action.reason, "message": action.message, "state": action.state}
+                if action.rule == plan.RESUBMIT:
+                    row["message"] = f"{_DEEDS.get(State(action.state), '')} {action.message}".strip()
+                    row["verdict"] = "leave" if action.state in (State.LEFT, State.DEFERRED) else "resubmit"
+                    row["host_fault"] = action.host_fault
+                elif action.state == State.LEFT:
+                    row["verdict"] = "leave"
+            rows.append(row)
     rows += (_retry_row(row) for row in verdicts if row.rule == plan.RETRY and task is None)
     return Listing(rows, [] if rows else [f"No pod of {task or workflow.name} was seen, so there is none to explain."])

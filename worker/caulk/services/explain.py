@@ -7,7 +7,7 @@ from caulk.core import names, plan
 from caulk.core.derive.fold import Fold, written_at
 from caulk.core.derive.rows import Attempt
 from caulk.core.plan import Verdict
-from caulk.core.rules import resubmit
+from caulk.core.rules import cache, resubmit
 from caulk.core.snapshot import Snapshot
 from caulk.services.listing import Listing
 from caulk.settings import Settings
@@ -20,8 +20,6 @@ _ALONE = "Judged from the pod alone: its Workflow was not given, and could still
 
 def from_events(events: Sequence[Event], settings: Settings) -> Listing:
     """Judge each pod as things stand after the last event."""
-    if not settings.enables(plan.RESUBMIT):
-        return Listing([], ["No rule is enabled."])
     now = next((event.at for event in reversed(events) if event.at), time.time())
     fold = Fold()
     fold.add(events)
@@ -44,7 +42,7 @@ def from_events(events: Sequence[Event], settings: Settings) -> Listing:
         written = results.get((attempt.namespace, attempt.node_id)) if is_last else None
         gone = fold.workflows[attempt.workflow_uid].deleted
         snapshots.append(snapshot_of(attempt, workflows[attempt.workflow_uid], now, gone, written))
-    rows = [verdict_row(snapshot, resubmit.decide(snapshot, settings.resubmit)) for snapshot in snapshots]
+    rows = [row for snapshot in snapshots for row in rows_of(snapshot, settings)]
     return Listing(rows, [] if rows else ["There is no pod to explain. Give the pods as well as the Workflow."])
 
 
@@ -66,7 +64,20 @@ def snapshot_of(
     )
 
 
-def verdict_row(snapshot: Snapshot, verdict: Verdict) -> Obj:
+def rows_of(snapshot: Snapshot, settings: Settings) -> list[Obj]:
+    """One for each rule that applies. The cache needs no setting to explain a pod."""
+    row = _verdict_row(snapshot, resubmit.decide(snapshot, settings.resubmit))
+    rows = [row] if settings.enables(plan.RESUBMIT) else []
+    if {"all", plan.CACHE} & {*settings.rules} and (described := cache.describe(snapshot.pod)):
+        verdict, reason, message = described
+        rows.append(
+            row
+            | {"rule": plan.CACHE, "verdict": verdict, "reason": str(reason), "message": message, "host_fault": False}
+        )
+    return rows
+
+
+def _verdict_row(snapshot: Snapshot, verdict: Verdict) -> Obj:
     pod = snapshot.pod
     meta = pod["metadata"]
     workflow = meta.get("labels", {}).get(argo.WORKFLOW_LABEL)

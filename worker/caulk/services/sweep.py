@@ -9,6 +9,7 @@ from caulk.core import plan, times
 from caulk.core.derive.rows import load
 from caulk.core.plan import State
 from caulk.core.rules.retry import ending_of
+from caulk.services.cache import upkeep
 from caulk.services.passes import Wake
 from caulk.settings import Settings
 from caulk.store import candidates, dead_letters, ledger, runs
@@ -26,6 +27,8 @@ def sweep(database: Database, settings: Settings, wake: Wake) -> None:
             work.update(_failed(connection, settings), _stuck(connection, settings, now))
         if settings.enables(plan.RETRY):
             work.update(_ended(connection, settings, now))
+        if settings.enables(plan.CACHE):
+            work.update((Lane.RECONCILE, key) for key in upkeep.unfinished(connection))
         given_up = {lane: dead_letters.keys(connection, lane) for lane in (Lane.RESCUE, Lane.RECONCILE)}
     covered = [(lane, key) for lane, key in work if not settings.namespaces or key.namespace in settings.namespaces]
     for lane, dead in given_up.items():

@@ -71,23 +71,28 @@ def attempt_rows(run: Run, task: Task) -> Iterator[tuple[tuple[str, int, bool, s
                 "created_at": attempt.created_at or None,
                 "deleted": attempt.deleted,
                 "message": str(failure) if failure else node.get("message") if is_last else None,
+                "cache": attempt.cache_hit,
+                "cached_from": attempt.cached_from,
             },
         )
     had_pod = node.get("hostNodeName") or node.get("phase") not in (None, "Pending", "Skipped", "Omitted")
-    if not task.attempts and node.get("type") == argo.POD and had_pod and not task.is_memoized:
+    unseen = not task.attempts and node.get("type") == argo.POD and had_pod and not task.is_memoized
+    if unseen or task.is_kfp_v2_hit:
         yield (
             (node.get("startedAt") or "", 0, False, task.node_name),
             shared
             | {
                 "attempt": 1,
-                "pod": run.pod_name(task),
+                "pod": run.pod_name(task) if unseen else None,
                 "pod_uid": None,
                 "host": node.get("hostNodeName"),
                 "phase": node.get("phase"),
                 "gpus": None,
                 "created_at": node.get("startedAt"),
                 "deleted": None,
-                "message": node.get("message"),
+                "message": node.get("message") if unseen else "Reused from KFP's v2 cache.",
+                "cache": None if unseen else "hit",
+                "cached_from": None,
             },
         )
 

@@ -1,5 +1,6 @@
 """Connections, transactions and migrations, alike on SQLite and PostgreSQL."""
 
+import itertools
 import re
 import sqlite3
 import zlib
@@ -156,9 +157,10 @@ def _postgresql_engine(url: URL) -> Engine:
 
 
 def chunks(values: Iterable[T], size: int = _CHUNK) -> Iterator[list[T]]:
-    """Few enough values for one IN clause."""
-    items = list(values)
-    return (items[start : start + size] for start in range(0, len(items), size))
+    """By default, few enough values for one IN clause."""
+    iterator = iter(values)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
 
 
 def fetch(connection: Connection, row: type[Row], table: Table, *conditions: Any) -> list[Row]:

@@ -1,11 +1,12 @@
 """One row for each thing that caulk did, would have done or left, unique by rule, action and target."""
 
+import itertools
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Text, cast, func, select
 
 from caulk.core import plan
 from caulk.core.plan import State
@@ -23,11 +24,11 @@ class Action(msgspec.Struct, frozen=True, kw_only=True):
     action: str
     target_uid: str
     target: str
-    namespace: str
-    workflow_uid: str
-    workflow: str
-    node_id: str
-    task: str
+    namespace: str = ""
+    workflow_uid: str = ""
+    workflow: str = ""
+    node_id: str = ""
+    task: str = ""
     #: What the rule's limit is counted by. Empty for a side effect, which has no limit and is no verdict.
     budget: str = ""
     host: str | None = None
@@ -82,6 +83,27 @@ def record(connection: Connection, row: Action) -> bool:
     return move(connection, row, State(row.state), **values)
 
 
+def conclude(connection: Connection, row: Action) -> bool:
+    """Like `record`, but a row may be done at once, where the act was in the same transaction or only informs."""
+    if record(connection, row):
+        return True
+    return row.state == State.DONE and move(connection, row, State.INTENDED) and record(connection, row)
+
+
+def record_again(connection: Connection, row: Action) -> Action:
+    """Record a change that an undo can make necessary again. Each time has a target of its own."""
+    for time_over in itertools.count():
+        again = msgspec.structs.replace(
+            row, target_uid=f"{row.target_uid}#{time_over}" if time_over else row.target_uid
+        )
+        earlier = find(connection, again.rule, again.action, again.target_uid)
+        if earlier is None or earlier.state != State.DONE:
+            break
+    if conclude(connection, again) and earlier:
+        note(connection, again, at=row.at)
+    return again
+
+
 def move(connection: Connection, row: Action, state: State, /, **values: Any) -> bool:
     """The conditional update that lets only one worker take each step."""
     sources = [before for before, after in plan.NEXT.items() if state in after]
@@ -95,9 +117,7 @@ def note(connection: Connection, row: Action, **values: Any) -> None:
 
 def counts(connection: Connection, budget: str, besides: str) -> Counts:
     spent = (_table.c.budget == budget, _table.c.state.in_(plan.ACTED), _table.c.target_uid != besides)
-    found = dict(
-        connection.execute(select(_table.c.free, func.count()).where(*spent).group_by(_table.c.free)).tuples().all()
-    )
+    found = dict(connection.execute(select(_table.c.free, func.count()).where(*spent).group_by(_table.c.free)).all())
     return Counts(refusals=found.get(True, 0), others=found.get(False, 0))
 
 
@@ -108,8 +128,38 @@ def states(connection: Connection, rule: str, target_uids: Collection[str]) -> d
         query = select(_table.c.target_uid, _table.c.state).where(
             _table.c.target_uid.in_(chunk), _table.c.rule == rule, _table.c.budget != ""
         )
-        found.update(connection.execute(query).tuples().all())
+        found.update(connection.execute(query).all())
     return found
+
+
+def states_in(connection: Connection, rule: str, workflow_uid: str) -> dict[tuple[str, str], str]:
+    """By action and target."""
+    query = select(_table.c.action, _table.c.target_uid, _table.c.state)
+    found = connection.execute(query.where(_table.c.workflow_uid == workflow_uid, _table.c.rule == rule))
+    return {(action, target): state for action, target, state in found}
+
+
+def in_state(connection: Connection, rule: str, actions: Collection[str], state: State) -> list[Action]:
+    return _read(connection, _table.c.state == state, _table.c.rule == rule, _table.c.action.in_(actions))
+
+
+def by_ids(connection: Connection, ids: Collection[int]) -> list[Action]:
+    return _read(connection, _table.c.id.in_(ids))
+
+
+def not_undone(
+    connection: Connection, rule: str, actions: Collection[str], undo: str, ids: Collection[int]
+) -> list[int]:
+    """Newest first: those of `ids` that are done and not undone, or with none given, the last such batch."""
+    undoing = _table.alias()
+    undone = select(undoing.c.id).where(
+        undoing.c.target_uid == cast(_table.c.id, Text), undoing.c.rule == rule, undoing.c.action == undo
+    )
+    undone = undone.where(undoing.c.state != State.INTENDED)
+    standing = (_table.c.rule == rule, _table.c.action.in_(actions), _table.c.state == State.DONE, ~undone.exists())
+    last = None if ids else connection.scalar(select(func.max(_table.c.at)).where(*standing))
+    chosen = _table.c.id.in_(ids) if ids else _table.c.at == last
+    return list(connection.scalars(select(_table.c.id).where(*standing, chosen).order_by(_table.c.id.desc())))
 
 
 def acted_on(connection: Connection, workflow_uids: Collection[str]) -> list[Action]:
@@ -136,11 +186,14 @@ def newest(
     workflow_uid: str | None = None,
     since: float | None = None,
     limit: int | None = None,
+    rule: str | None = None,
 ) -> list[Action]:
     """The last `limit` rows, oldest first."""
     conditions: list[Any] = [_table.c.namespace.in_(namespaces)] if namespaces else []
     if workflow_uid:
         conditions.append(_table.c.workflow_uid == workflow_uid)
+    if rule:
+        conditions.append(_table.c.rule == rule)
     if since:
         conditions.append(_table.c.at >= since)
     return _read(connection, *conditions, limit=limit)

@@ -59,6 +59,12 @@ def attempt(connection: Connection, uid: str) -> Attempt | None:
     return next(iter(fetch(connection, Attempt, _attempts, _attempts.c.uid == uid)), None)
 
 
+def attempts_that_failed(connection: Connection, workflow_uid: str) -> list[Attempt]:
+    return fetch(
+        connection, Attempt, _attempts, _attempts.c.workflow_uid == workflow_uid, _attempts.c.failure.is_not(None)
+    )
+
+
 def failed_and_present(connection: Connection) -> list[Attempt]:
     """Pods that failed to start and still exist, in workflows that have not ended."""
     running = select(_workflows.c.uid).where(

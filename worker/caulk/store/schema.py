@@ -107,15 +107,17 @@ attempts = Table(
     metadata,
     *_key("uid"),
     *_required(_TEXT, "namespace", "name", "workflow_uid", "node_id", "node_name", "created_at", "phase"),
-    *_optional(_TEXT, "host", "main_ended_at"),
+    *_optional(_TEXT, "host", "main_ended_at", "cache_key", "cache_hit", "cached_from"),
     *_optional(BigInteger, "version", "exit_code", "failure_version"),
-    *_required(Double, "gpus"),
+    *_required(Double, "gpus", "gpu_seconds"),
     *_required(Boolean, "init_finished", "main_started", "gap", "deleted"),
     *_optional(_TEXT, "failure"),
     *_required(_TEXT, "body"),
     Index("attempts_by_node", "workflow_uid", "node_id"),
     _partial("attempts_live", "NOT deleted", "namespace"),
     _partial("attempts_pending", "phase = 'Pending' AND NOT deleted", "created_at"),
+    _partial("attempts_by_cache_key", "cache_key IS NOT NULL", "cache_key", "created_at"),
+    _partial("attempts_cached_by_age", "cache_key IS NOT NULL", "created_at"),
     _partial("attempts_failed", "failure IS NOT NULL AND NOT deleted", "workflow_uid"),
 )
 
@@ -162,6 +164,20 @@ ledger = Table(
     Index("ledger_by_host", "host", "intended_at", "namespace", "budget"),
     _partial("ledger_relapses", "relapse", "at"),
     sqlite_autoincrement=True,
+)
+
+#: The columns are explained in store/cache.py.
+cache_entries = Table(
+    "cache_entries",
+    metadata,
+    *_key("pod_uid"),
+    *_required(_TEXT, "namespace", "key", "fingerprint", "workflow_uid", "workflow", "task", "execution_id"),
+    *_required(BigInteger, "staleness"),
+    *_required(Double, "at"),
+    *_optional(_TEXT, "dropped"),
+    *_required(_TEXT, "outputs"),
+    Index("cache_entries_by_task", "namespace", "fingerprint", "at"),
+    Index("cache_entries_by_workflow", "workflow_uid"),
 )
 
 #: Intake's place in the stream, and for each scope the cursor up to which its events are stored.

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from caulk.core import names, pods
+from caulk.core import names, pods, times
+from caulk.core.cache import marks
 from caulk.core.derive.outputs import ANNOTATION, TASK_RESULT, says_something
 from caulk.core.derive.parts import Parts, digest
 from caulk.core.derive.rows import Attempt, Record, Report, Workflow, dump, load
@@ -212,11 +213,17 @@ class Fold:
         self.history.append(Record(event.at, event.kind, how.value, *identity, workflow_uid, whole, base, body))
 
 
+def _seconds(ending: Obj) -> float:
+    """A container that could not start has the epoch as its start."""
+    start, end = times.to_seconds(ending.get("startedAt")), times.to_seconds(ending.get("finishedAt"))
+    return max(end - start, 0) if start and end else 0
+
+
 def _attempt(pod: Obj, workflow_uid: str, version: int | None, body: str) -> Attempt:
     meta = pod["metadata"]
     node_id, node_name = names.node_of(pod)
     endings = [pods.ending(status) for status in pods.mains(pod)]
-    ended = bool(endings) and all(endings)
+    ended, gpus = bool(endings) and all(endings), float(pods.gpus(pod))
     return Attempt(
         uid=meta["uid"],
         namespace=meta["namespace"],
@@ -228,8 +235,12 @@ def _attempt(pod: Obj, workflow_uid: str, version: int | None, body: str) -> Att
         version=version,
         phase=pods.phase(pod),
         host=pods.host(pod),
-        gpus=float(pods.gpus(pod)),
+        gpus=gpus,
         exit_code=pods.ending(pods.status_of(pod, argo.MAIN)).get("exitCode"),
         main_ended_at=max(ending.get("finishedAt") or "" for ending in endings) if ended else None,
+        gpu_seconds=gpus * _seconds(pods.ending(pods.status_of(pod, argo.MAIN))) if gpus else 0.0,
+        cache_key=marks.key(pod),
+        cache_hit=marks.hit(pod),
+        cached_from=marks.annotation(pod, marks.SOURCE),
         body=body,
     )

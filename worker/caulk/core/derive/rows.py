@@ -59,6 +59,11 @@ class Attempt(msgspec.Struct, frozen=True):
     exit_code: int | None
     #: When the last of the user's containers ended; empty if they have, at an unknown time.
     main_ended_at: str | None
+    gpu_seconds: float
+    #: For KFP's v1 cache: the key, whether the pod was a `hit` or a `poisoned` one, and whose outputs it got.
+    cache_key: str | None
+    cache_hit: str | None
+    cached_from: str | None
     #: JSON: the newest version of the pod.
     body: str
     init_finished: bool = False

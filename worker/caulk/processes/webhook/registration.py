@@ -4,12 +4,13 @@ import base64
 from typing import NamedTuple
 
 from caulk.core import plan
+from caulk.core.cache import marks
 from caulk.errors import InputError
 from caulk.settings import Settings
 from caulk_events import argo
 from caulk_events.models import Obj
 
-HOLD, PLACE = "hold", "place"
+HOLD, PLACE, CACHE = "hold", "place", "cache"
 TIMEOUT_SECONDS = 3
 
 # Kubernetes 1.28 has no optional types in these expressions, hence `has`.
@@ -56,6 +57,9 @@ def objects(settings: Settings, endpoint: Endpoint) -> list[Obj]:
         hold = _webhook(settings, endpoint, HOLD, "UPDATE", "pods/status") | {"matchConditions": conditions}
         found.append(_configuration("Validating", [hold]))
     mutating = [_webhook(settings, endpoint, PLACE, "CREATE", "pods")] if settings.avoid_bad_hosts else []
+    if settings.cache_serve:
+        mutating.insert(0, cache := _webhook(settings, endpoint, CACHE, "CREATE", "pods"))
+        cache["objectSelector"]["matchLabels"] = {marks.ENABLED: "true"}
     return [*found, _configuration("Mutating", mutating)] if mutating else found
 
 

@@ -8,12 +8,13 @@ import structlog
 import uvicorn
 from redis import RedisError
 
-from caulk.errors import CaulkError, InputError
+from caulk.errors import CaulkError, InputError, StoreUnavailableError
 from caulk.holds import Holds
 from caulk.processes import signals
 from caulk.processes.webhook import app, registration
 from caulk.processes.webhook.certificates import Certificate
 from caulk.services import hold, placement
+from caulk.services.cache import serve
 from caulk.settings import Settings, host_and_port
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
@@ -58,6 +59,7 @@ def main(wiring: Wiring) -> int:
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listen(settings.webhook_address)],), daemon=True)
     tasks.ping(Lane.RESCUE)  # connects now, rather than during the first hold
+    _warm_up(wiring)
     thread.start()
     log.info("the webhook is listening", address=settings.webhook_address)
     while thread.is_alive() and not stop.wait(0.5):
@@ -69,10 +71,22 @@ def main(wiring: Wiring) -> int:
     return 0 if stop.is_set() else 1
 
 
+def _warm_up(wiring: Wiring) -> None:
+    """A first review would otherwise spend its time on imports and connections."""
+    if wiring.settings.cache_serve:
+        _ = wiring.cluster
+    if wiring.settings.cache_serve or wiring.settings.avoid_bad_hosts:
+        with suppress(StoreUnavailableError):
+            _ = wiring.database
+
+
 def _webhooks(wiring: Wiring, tasks: Tasks) -> dict[str, app.Webhook]:
     settings = wiring.settings
     holding = hold.Hold(settings, wiring.stream, wiring.queue, Holds(wiring.redis), tasks.send)
     return {
         registration.HOLD: app.Webhook(holding, hold.SECONDS),
         registration.PLACE: app.Webhook(placement.Placement(settings, lambda: wiring.database), placement.SECONDS),
+        registration.CACHE: app.Webhook(
+            serve.Serve(settings, lambda: wiring.database, lambda: wiring.cluster), serve.SECONDS
+        ),
     }

@@ -20,10 +20,14 @@ def upgrade() -> None:
         sa.Column("phase", sa.Text(), nullable=False),
         sa.Column("host", sa.Text(), nullable=True),
         sa.Column("main_ended_at", sa.Text(), nullable=True),
+        sa.Column("cache_key", sa.Text(), nullable=True),
+        sa.Column("cache_hit", sa.Text(), nullable=True),
+        sa.Column("cached_from", sa.Text(), nullable=True),
         sa.Column("version", sa.BigInteger(), nullable=True),
         sa.Column("exit_code", sa.BigInteger(), nullable=True),
         sa.Column("failure_version", sa.BigInteger(), nullable=True),
         sa.Column("gpus", sa.Double(), nullable=False),
+        sa.Column("gpu_seconds", sa.Double(), nullable=False),
         sa.Column("init_finished", sa.Boolean(), nullable=False),
         sa.Column("main_started", sa.Boolean(), nullable=False),
         sa.Column("gap", sa.Boolean(), nullable=False),
@@ -32,7 +36,21 @@ def upgrade() -> None:
         sa.Column("body", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("uid"),
     )
+    op.create_index(
+        "attempts_by_cache_key",
+        "attempts",
+        ["cache_key", "created_at"],
+        sqlite_where=sa.text("cache_key IS NOT NULL"),
+        postgresql_where=sa.text("cache_key IS NOT NULL"),
+    )
     op.create_index("attempts_by_node", "attempts", ["workflow_uid", "node_id"])
+    op.create_index(
+        "attempts_cached_by_age",
+        "attempts",
+        ["created_at"],
+        sqlite_where=sa.text("cache_key IS NOT NULL"),
+        postgresql_where=sa.text("cache_key IS NOT NULL"),
+    )
     op.create_index(
         "attempts_failed",
         "attempts",
@@ -54,6 +72,24 @@ def upgrade() -> None:
         sqlite_where=sa.text("phase = 'Pending' AND NOT deleted"),
         postgresql_where=sa.text("phase = 'Pending' AND NOT deleted"),
     )
+    op.create_table(
+        "cache_entries",
+        sa.Column("pod_uid", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("workflow_uid", sa.Text(), nullable=False),
+        sa.Column("workflow", sa.Text(), nullable=False),
+        sa.Column("task", sa.Text(), nullable=False),
+        sa.Column("execution_id", sa.Text(), nullable=False),
+        sa.Column("staleness", sa.BigInteger(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("dropped", sa.Text(), nullable=True),
+        sa.Column("outputs", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("pod_uid"),
+    )
+    op.create_index("cache_entries_by_task", "cache_entries", ["namespace", "fingerprint", "at"])
+    op.create_index("cache_entries_by_workflow", "cache_entries", ["workflow_uid"])
     op.create_table(
         "cursors",
         sa.Column("name", sa.Text(), nullable=False),

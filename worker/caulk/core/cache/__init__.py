@@ -1,0 +1,1 @@
+"""The KFP v1 cache: its keys, its rows, and what may be served."""

@@ -1,0 +1,99 @@
+"""What a task produced, if it is sure enough to hand to another run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from caulk.core import names
+from caulk.core.derive import outputs as kinds
+from caulk.core.derive.rows import Attempt, Output, load
+from caulk_events import argo
+from caulk_events.models import Obj
+
+#: With any of these an artifact has a store of its own, whose credentials caulk does not keep.
+_OWN_STORE = ("endpoint", "bucket", "container", "addresses", "url", "repo")
+
+
+@dataclass(frozen=True)
+class Product:
+    attempt: Attempt
+    #: Argo's Outputs, without the exit code.
+    outputs: Obj
+
+
+@dataclass(frozen=True)
+class NoProduct:
+    why: str
+    #: More events may yet make one.
+    wait: bool = False
+
+
+def product(attempt: Attempt, node: Obj, template: Obj | None, rows: Sequence[Output]) -> Product | NoProduct:
+    """`node` is empty if it is not stored, and `rows` are the attempt's own."""
+    phase = node.get("phase")
+    if attempt.cache_hit:
+        return NoProduct("It was itself a hit.")
+    if attempt.phase == "Failed" or (phase in argo.FINISHED_PHASES and phase != "Succeeded"):
+        return NoProduct("The task did not succeed.")
+    # The pod ends up to 10 s before Argo says so, and the next run may start the moment that it does.
+    settled = phase == "Succeeded" and all(row.latest for row in rows)
+    reported = [row for row in rows if row.kind != kinds.EXIT_CODE]
+    if not settled and (attempt.phase != "Succeeded" or template is None or not reported):
+        return NoProduct("The task has not finished.", wait=True)
+    if any(row.provisional for row in reported):
+        return NoProduct("The outputs may be those of a deleted pod, or unfinished.", wait=True)
+    if masked := next((row.name for row in reported if row.masked), None):
+        return NoProduct(f"The output {masked} is masked.")
+    declared = (template or {}).get("outputs", {})
+    outputs = _assemble(reported, declared, node.get("outputs", {}))
+    if missing := _missing(outputs, declared):
+        return NoProduct(f"The output {missing} is missing.", wait=not settled)
+    for artifact in outputs.get("artifacts", ()):
+        if any(isinstance(place, dict) and not place.keys().isdisjoint(_OWN_STORE) for place in artifact.values()):
+            return NoProduct(f"The artifact {artifact['name']} is outside the workflow's artifact repository.")
+    return Product(attempt, outputs)
+
+
+def _assemble(rows: Sequence[Output], declared: Obj, final: Obj) -> Obj:
+    """The believed values, with what else Argo needs of each output, such as its path or global name."""
+    details = {
+        field: {each["name"]: each for source in (declared, final) for each in source.get(field, ())}
+        for field in ("parameters", "artifacts")
+    }
+    parameters, outputs = [], {}
+    artifacts = {name: each for name, each in details["artifacts"].items() if each.get("optional")}
+    for row in sorted(rows, key=lambda row: row.name):
+        if row.kind == kinds.PARAMETER:
+            parameters.append(details["parameters"].get(row.name, {}) | {"name": row.name, "value": row.value})
+        elif row.kind == kinds.ARTIFACT:
+            artifacts[row.name] = details["artifacts"].get(row.name, {}) | {"name": row.name} | load(row.value)
+        else:
+            outputs["result"] = row.value
+    lists = {"parameters": parameters, "artifacts": [artifacts[name] for name in sorted(artifacts)]}
+    return {field: items for field, items in lists.items() if items} | outputs
+
+
+def _missing(outputs: Obj, declared: Obj) -> str | None:
+    for field in ("parameters", "artifacts"):
+        present = {each["name"] for each in outputs.get(field, ())}
+        for each in declared.get(field, ()):
+            if each["name"] not in present:
+                return str(each["name"])
+    return None
+
+
+def template_of(node: Obj, specs: Obj) -> Obj | None:
+    """A node's template among a Workflow's stored specs. None if it is not sure which that is."""
+    spec = specs.get("storedWorkflowTemplateSpec") or specs.get("spec", {})
+    local = "templateRef" not in node and node.get("templateScope", "local/").startswith("local/")
+    candidates = spec.get("templates", ()) if local else specs.get("storedTemplates", {}).values()
+    found = [template for template in candidates if template.get("name") == names.template_of(node)]
+    return found[0] if len(found) == 1 else None
+
+
+def holds_artifact(outputs: Obj, key: str | None) -> bool:
+    """Whether the outputs point at this key, or with None at anything but a log."""
+    for artifact in outputs.get("artifacts", ()):
+        keys = {place.get("key") or place.get("blob") for place in artifact.values() if isinstance(place, dict)}
+        if key in keys - {None} or (key is None and not artifact["name"].endswith("-logs")):
+            return True
+    return False

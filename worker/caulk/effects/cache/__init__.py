@@ -1,0 +1,1 @@
+"""The cache rule: repair beside KFP's cache server, or serve in its place."""

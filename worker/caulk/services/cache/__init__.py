@@ -1,0 +1,1 @@
+"""The cache rule's jobs, and what its commands read."""

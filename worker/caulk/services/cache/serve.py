@@ -1,0 +1,76 @@
+"""Answer a new pod from the cache. Any doubt or fault is a miss."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from caulk.core import plan, pods
+from caulk.core.cache import marks, serving
+from caulk.core.derive.rows import load
+from caulk.effects.cluster import Cluster
+from caulk.services.admission import Answer, Review
+from caulk.settings import Settings
+from caulk.store import cache, pauses
+from caulk.store.database import Database
+from caulk_events import argo
+from caulk_events.models import Obj
+
+SECONDS = 2.0
+#: A task result is not made with less time left, lest it arrive after the pod has gone through unchanged.
+_MARGIN_SECONDS = 0.5
+
+
+class Serve:
+    def __init__(self, settings: Settings, database: Callable[[], Database], cluster: Callable[[], Cluster]) -> None:
+        self._settings, self._database, self._cluster = settings, database, cluster
+
+    def __call__(self, review: Review) -> Answer:
+        if review.operation != "CREATE" or not (self._settings.cache_serve and self._settings.acts(plan.CACHE)):
+            return Answer()
+        pod: Obj = msgspec.json.decode(review.object)
+        pod["metadata"]["namespace"] = review.namespace
+        task = serving.identify(pod)
+        if not task or not self._settings.covers(pod) or not self._cluster().may_act(plan.CACHE, review.namespace):
+            return Answer()
+        with self._database().read() as connection:
+            paused = pauses.covering(connection, plan.CACHE, review.namespace)
+            found = [] if paused or review.dry_run else cache.matching(connection, review.namespace, task.fingerprint)
+        limits = (marks.staleness(pod), self._settings.cache_max_age_seconds or marks.UNLIMITED)
+        entry = next((each for each in found if serving.is_fresh(time.time() - each.at, each.staleness, *limits)), None)
+        patch = entry and serving.hit(pod, task, entry.pod_uid, entry.outputs, entry.execution_id)
+        if task.by_result and not review.dry_run:
+            if not self._prepare_result(pod, load(entry.outputs) if entry and patch else None, review):
+                patch = None
+        return Answer("hit", patch) if patch else Answer("miss", () if paused else serving.miss(task))
+
+    def _prepare_result(self, pod: Obj, outputs: Obj | None, review: Review) -> bool:
+        """Make a hit's task result, or on a miss remove one left by a hit whose pod was then rejected."""
+        cluster, meta = self._cluster(), pod["metadata"]
+        namespace, node_id = meta["namespace"], meta["annotations"][argo.NODE_ID]
+        old = cluster.read(argo.TASK_RESULT, namespace, node_id)
+        ours = old is not None and marks.label(old, serving.RESULT_LABEL) == "true"
+        if outputs is None and not ours:
+            return False
+        # Argo repeats the creation of a pod that exists, and that pod's result is not to be touched.
+        if (
+            (old and not ours)
+            or not pods.owner_uid(pod, argo.WORKFLOW)
+            or cluster.client.get(argo.POD, namespace, meta["name"])
+        ):
+            return False
+        if old:
+            cluster.client.delete(old)
+        if outputs is None or review.seconds_left() < _MARGIN_SECONDS:
+            return False
+        labels = {
+            name: value for name, value in meta["labels"].items() if name in (argo.WORKFLOW_LABEL, argo.INSTANCE_LABEL)
+        }
+        labels |= {argo.RESULT_COMPLETE_LABEL: "true", serving.RESULT_LABEL: "true"}
+        owner = next(each for each in meta["ownerReferences"] if each["kind"] == argo.WORKFLOW)
+        owners = [{name: owner[name] for name in ("apiVersion", "kind", "name", "uid")}]
+        result = {"apiVersion": argo.API_VERSION, "kind": argo.TASK_RESULT, "outputs": outputs}
+        return cluster.client.create(
+            result
+            | {"metadata": {"name": node_id, "namespace": namespace, "labels": labels, "ownerReferences": owners}}
+        )

@@ -1,0 +1,56 @@
+"""What intake and the sweep do for the cache rule."""
+
+import time
+from collections.abc import Collection, Iterable
+
+import structlog
+from sqlalchemy import Connection
+
+from caulk.core import plan, times
+from caulk.core.cache import marks
+from caulk.core.plan import State
+from caulk.core.reasons import Reason
+from caulk.effects.cache.follow import about
+from caulk.effects.cache.rows import Table
+from caulk.settings import Settings
+from caulk.store import cache, ledger, pauses, runs
+from caulk.store.database import Database, chunks
+from caulk.workqueue import Key
+from caulk_events import argo
+from caulk_events.models import Event
+
+log = structlog.get_logger()
+
+BATCH = 200
+_RECENT_SECONDS = 3600
+
+
+def dirty(connection: Connection, workflow_uids: Collection[str]) -> set[Key]:
+    return {Key(*each) for each in cache.workflows_among(connection, workflow_uids)}
+
+
+def unfinished(connection: Connection) -> set[Key]:
+    return dirty(connection, cache.recent_workflows(connection, times.to_text(time.time() - _RECENT_SECONDS)))
+
+
+def record_hits(connection: Connection, events: Iterable[Event]) -> None:
+    """Write the ledger rows of the hits that pods show they were served."""
+    pods = (event.object for event in events if event.kind == argo.POD)
+    for uid in {pod["metadata"]["uid"] for pod in pods if marks.annotation(pod, marks.SOURCE)}:
+        if (attempt := runs.attempt(connection, uid)) and attempt.cached_from:
+            source = runs.attempt(connection, attempt.cached_from)
+            origin = source.name if source and source.namespace == attempt.namespace else attempt.cached_from
+            message = f"The task did not run: it got the outputs of pod {origin}."
+            ledger.conclude(connection, about(attempt, "serve", State.DONE, Reason.CACHE_HIT, message))
+
+
+def sweep_table(table: Table, database: Database, settings: Settings) -> None:
+    table.settle_abandoned()
+    at, changed = time.time(), 0
+    if table.is_harmful():
+        log.warning("this Argo ignores the outputs of KFP's cache hits, so the table is kept empty; use cache_serve")
+    for changes in chunks(table.repairs(table.client.rows()), BATCH):
+        with database.read() as connection:
+            acting = settings.acts(plan.CACHE) and not pauses.covering(connection, plan.CACHE, "")
+        changed += table.apply(changes, at, acting=acting).count(State.DONE)
+    log.info("swept KFP's cache", changed=changed)

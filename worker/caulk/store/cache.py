@@ -1,0 +1,160 @@
+"""The entries that caulk serves, and what the derived rows say about caching."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, func, select, text
+
+from caulk.core.cache import marks, products
+from caulk.core.cache.products import NoProduct, Product
+from caulk.core.derive.rows import Attempt, Node, Output, load
+from caulk.store import derived, schema
+from caulk.store.database import chunks, fetch, fetch_in, upsert
+
+_entries, _attempts = schema.cache_entries, schema.attempts
+_SOURCES = 5
+
+
+class Entry(msgspec.Struct, frozen=True):
+    #: The attempt that produced it.
+    pod_uid: str
+    namespace: str
+    key: str
+    fingerprint: str
+    workflow_uid: str
+    workflow: str
+    task: str
+    #: JSON of Argo's Outputs.
+    outputs: str
+    execution_id: str
+    staleness: int
+    #: When the task ended.
+    at: float
+    #: Why it is no longer served. The row stays, so that the task's events do not bring it back.
+    dropped: str | None = None
+
+
+def add(connection: Connection, entry: Entry) -> None:
+    upsert(connection, _entries, [entry], keep=True)
+
+
+def entries(connection: Connection, *conditions: Any, limit: int | None = None) -> list[Entry]:
+    """Newest first."""
+    query = select(*(_entries.c[name] for name in Entry.__struct_fields__)).where(*conditions)
+    return [Entry(*values) for values in connection.execute(query.order_by(_entries.c.at.desc()).limit(limit))]
+
+
+def served(
+    connection: Connection,
+    namespaces: Sequence[str] = (),
+    *,
+    key: str = "",
+    pod_uids: Collection[str] | None = None,
+    before: float | None = None,
+    limit: int | None = None,
+) -> list[Entry]:
+    """`key` may be the start of one."""
+    conditions: list[Any] = [_entries.c.dropped.is_(None), _entries.c.key.startswith(key, autoescape=True)]
+    conditions += [_entries.c.namespace.in_(namespaces)] if namespaces else []
+    conditions += [_entries.c.at < before] if before is not None else []
+    if pod_uids is None:
+        return entries(connection, *conditions, limit=limit)
+    return [
+        each for chunk in chunks(pod_uids) for each in entries(connection, _entries.c.pod_uid.in_(chunk), *conditions)
+    ]
+
+
+def matching(connection: Connection, namespace: str, fingerprint: str) -> list[Entry]:
+    same = (_entries.c.namespace == namespace, _entries.c.fingerprint == fingerprint)
+    return entries(connection, *same, _entries.c.dropped.is_(None), limit=10)
+
+
+def drop(connection: Connection, pod_uid: str, why: str | None) -> bool:
+    """With None, serve it again."""
+    as_expected = _entries.c.dropped.is_(None) if why else _entries.c.dropped.is_not(None)
+    change = _entries.update().where(_entries.c.pod_uid == pod_uid, as_expected).values(dropped=why)
+    return connection.execute(change).rowcount == 1
+
+
+def of_workflow(connection: Connection, workflow_uid: str) -> list[Attempt]:
+    concerned = _attempts.c.cache_key.is_not(None) | _attempts.c.cache_hit.is_not(None)
+    return fetch(connection, Attempt, _attempts, _attempts.c.workflow_uid == workflow_uid, concerned)
+
+
+def workflows_among(connection: Connection, uids: Collection[str]) -> list[tuple[str, str, str]]:
+    """The namespace, name and UID of those that have a pod with a cache key."""
+    table = schema.workflows
+    keyed = select(_attempts.c.uid).where(_attempts.c.workflow_uid == table.c.uid, _attempts.c.cache_key.is_not(None))
+    query = select(table.c.namespace, table.c.name, table.c.uid).where(keyed.exists())
+    return [
+        (n, name, uid)
+        for chunk in chunks(uids)
+        for n, name, uid in connection.execute(query.where(table.c.uid.in_(chunk)))
+    ]
+
+
+def recent_workflows(connection: Connection, since: str) -> list[str]:
+    """Those with a cached pod that exists, or is new, and on which the ledger has no last word."""
+    ledger = schema.ledger
+    settled = select(ledger.c.id).where(
+        ledger.c.target_uid == _attempts.c.uid, ledger.c.rule == "cache", ledger.c.action != "claim"
+    )
+    lately = text("cache_key IS NOT NULL"), ~_attempts.c.deleted | (_attempts.c.created_at >= since)
+    unhit = _attempts.c.cache_hit.is_(None) | (_attempts.c.cache_hit == marks.POISONED)
+    return list(
+        connection.scalars(select(_attempts.c.workflow_uid).where(*lately, unhit, ~settled.exists()).distinct())
+    )
+
+
+def products_of(connection: Connection, attempts: Sequence[Attempt]) -> Iterator[Product | NoProduct]:
+    nodes = derived.of_nodes(connection, Node, {(attempt.workflow_uid, attempt.node_id) for attempt in attempts})
+    specs: dict[str, Any] = {}
+    for attempt in attempts:
+        uid = attempt.workflow_uid
+        if uid not in specs:
+            specs[uid] = load(connection.scalar(select(schema.specs.c.body).where(schema.specs.c.workflow_uid == uid)))
+        node = next((load(each.body) for each in nodes[uid, attempt.node_id]), {})
+        c = schema.outputs.c
+        own = (c.workflow_uid == uid, c.node_id == attempt.node_id, c.pod_uid == attempt.uid)
+        rows = fetch(connection, Output, schema.outputs, *own)
+        yield products.product(attempt, node, products.template_of(node, specs[uid]), rows)
+
+
+def makers(connection: Connection, key: str) -> list[Attempt]:
+    """The newest attempts that ran the task with this key."""
+    query = select(_attempts.c.uid).where(_attempts.c.cache_key == key, _attempts.c.cache_hit.is_(None))
+    uids = connection.scalars(query.order_by(_attempts.c.created_at.desc()).limit(_SOURCES))
+    return sorted(fetch_in(connection, Attempt, _attempts.c.uid, uids), key=lambda each: each.age_order, reverse=True)
+
+
+def argo_version(connection: Connection) -> str | None:
+    """As the newest cached task's pod shows it."""
+    query = select(_attempts.c.body).where(text("cache_key IS NOT NULL"), _attempts.c.cache_hit.is_(None))
+    body = connection.scalar(query.order_by(_attempts.c.created_at.desc()).limit(1))
+    return marks.argo_version(load(body)) if body else None
+
+
+def statistics(connection: Connection, namespaces: Sequence[str], since: str) -> dict[str, Any]:
+    """A hit saves the GPU time of the pod that it came from, or else of the last one that ran its task."""
+    hit, maker = _attempts, _attempts.alias("maker")
+    within = [hit.c.created_at >= since, *([hit.c.namespace.in_(namespaces)] if namespaces else [])]
+    exact = select(maker.c.gpu_seconds).where(maker.c.uid == hit.c.cached_from, maker.c.namespace == hit.c.namespace)
+    ran = (maker.c.cache_key == hit.c.cache_key, maker.c.cache_hit.is_(None), maker.c.phase == "Succeeded")
+    likely = select(maker.c.gpu_seconds).where(*ran, maker.c.created_at <= hit.c.created_at)
+    saved = func.coalesce(
+        exact.scalar_subquery(), likely.order_by(maker.c.created_at.desc()).limit(1).scalar_subquery()
+    )
+    concerned = hit.c.cache_key.is_not(None) | hit.c.cache_hit.is_not(None)
+    by_kind = select(hit.c.cache_hit, func.count()).where(concerned, *within).group_by(hit.c.cache_hit)
+    counts: dict[str | None, int] = dict(connection.execute(by_kind).all())
+    seconds = connection.scalar(select(func.sum(saved)).select_from(hit).where(hit.c.cache_hit == marks.HIT, *within))
+    o = schema.outputs.c
+    decided = select(func.count()).select_from(schema.outputs.join(hit, o.pod_uid == hit.c.uid))
+    return {
+        "hits": counts.get(marks.HIT, 0),
+        "misses": counts.get(None, 0),
+        "poisoned_hits": counts.get(marks.POISONED, 0),
+        "gpu_seconds_saved": seconds or 0,
+        "kfp_v2_hits": connection.scalar(decided.where(o.name == "cached-decision", o.value == "true", *within)),
+    }
