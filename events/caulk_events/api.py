@@ -45,6 +45,11 @@ class Api:
         with self._reaching():
             return self._open(method, path, query, body, content_type, timeout).data
 
+    def probe(self, path: str, query: Query, timeout: float = 10) -> None:
+        """Raise what a GET would raise, without waiting for its body."""
+        with self._reaching():
+            self._open("GET", path, query, None, "application/json", timeout).close()
+
     def lines(self, path: str, query: Query, timeout: float) -> Generator[bytes]:
         """Each complete line of a streamed answer as it arrives. Silence for `timeout` is an error."""
         with self._reaching():
@@ -76,12 +81,14 @@ class Api:
         verb, url, headers, *_ = request
         timeouts = (min(CONNECT_SECONDS, timeout), timeout)
         response: urllib3.HTTPResponse = client.call_api(verb, url, headers, body, None, timeouts).response
-        if response.status == 401:
+        if response.status < 300:
+            return response
+        refusal = _refusal(response)
+        if refusal.status == 401:
             with self._credentials:
-                self._client = self._connect()
-        if response.status >= 300:
-            raise _refusal(response)
-        return response
+                if self._client is client:
+                    self._client = self._connect()
+        raise refusal
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -90,6 +97,8 @@ class Api:
         except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
             cause = error.reason if isinstance(error, ApiException) else error.__cause__ or error
             raise ApiUnreachableError(f"cannot reach the API server at {self.host}: {cause}") from error
+        except config.ConfigException as error:
+            raise KubeconfigError(f"cannot renew the credentials: {error}") from error
 
     def _connect(self) -> ApiClient:
         settings = Configuration()
@@ -116,5 +125,8 @@ def _refusal(response: urllib3.HTTPResponse) -> ApiError:
         message = msgspec.json.decode(response.data, type=dict[str, Any])["message"]
     except (ValueError, KeyError):
         message = response.reason
+    if response.status == 403 and '"system:anonymous"' in str(message):
+        # When an exec plugin fails, the client logs that and goes on without credentials.
+        return ApiError(401, "the request had no credentials")
     wait = response.headers.get("Retry-After", "")
     return ApiError(response.status, str(message), int(wait) if wait.isdecimal() else None)

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import structlog
 
-from caulk_events import argo
+from caulk_events import argo, shallow
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
 from caulk_events.models import LISTING, Event, EventType, UnreadableError
 from caulk_events.trim import Trimmer
@@ -68,15 +68,17 @@ class _Identified(msgspec.Struct):
 
 
 class _Page(_Identified):
-    items: list[msgspec.Raw] = []
+    items: list[msgspec.Raw] | None = None
 
 
 class _Line(msgspec.Struct):
-    type: str
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
     object: msgspec.Raw
 
 
 _LINE = msgspec.json.Decoder(_Line)
+_PAGE = msgspec.json.Decoder(_Page)
+_IDENTIFIED = msgspec.json.Decoder(_Identified)
 
 #: Takes an event, a cursor from which the watch can resume after it, or both.
 Emit = Callable[[Scope, Event | None, str | None], None]
@@ -86,6 +88,7 @@ class Source:
     def __init__(self, api: "Api", scope: Scope, trim: Trimmer, timing: Timing, emit: Emit) -> None:
         self._api, self._scope, self._trim, self._timing, self._emit = api, scope, trim, timing, emit
         self._cursor: str | None = None
+        self._complaint = ""
         self._log = log.bind(scope=str(scope))
         #: Set once everything from now on will be seen, or the kind turned out not to be installed.
         self.settled = threading.Event()
@@ -94,7 +97,7 @@ class Source:
         self._cursor = cursor
         gap = "restart" if cursor else "start"
         relist_at = time.monotonic() + self._timing.relist_seconds
-        failures, complaint = 0, ""
+        failures = 0
         while not stop.is_set():
             try:
                 if self._cursor and self._is_ahead_of_server():
@@ -105,10 +108,8 @@ class Source:
                     self._list(None, stop)
                     relist_at = time.monotonic() + self._timing.relist_seconds
                 self.settled.set()
-                if complaint:
-                    self._log.info("the watch is open")
-                complaint = ""
                 self._watch(stop)
+                self._recovered()
                 failures = 0
                 stop.wait(0.1)
                 continue
@@ -116,18 +117,27 @@ class Source:
                 problem = str(error)
                 if error.status == 410:
                     self._cursor, gap = None, "expired" if self._cursor else gap
+                    self._complaint = ""
                     problem = "the server no longer has the events since the cursor; listing again"
                 elif error.status == 404:
                     self._cursor = None
                     self.settled.set()
                     problem = f"waiting for the CRD of {self._scope.kind}, which is not installed"
                 stop.wait(min(error.retry_after or 0, MAX_BACKOFF))
-            except (ApiUnreachableError, KubeconfigError, msgspec.DecodeError) as error:
+            except (ApiUnreachableError, KubeconfigError) as error:
                 problem = str(error)
-            if problem != complaint:
-                self._log.warning(complaint := problem)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                problem = f"cannot read the API server's answer: {error}"
+            if problem != self._complaint and not stop.is_set():
+                self._complaint = problem
+                self._log.warning(problem)
             failures += 1
             stop.wait(min(0.05 * 2 ** min(failures, 10), MAX_BACKOFF) * random.uniform(0.5, 1))
+
+    def _recovered(self) -> None:
+        if self._complaint:
+            self._complaint = ""
+            self._log.info("the watch works again")
 
     def _is_ahead_of_server(self) -> bool:
         """After a restore of etcd, a watch from a version in the future is silent and gives no error."""
@@ -136,7 +146,7 @@ class Source:
         return latest.isdecimal() and cursor.isdecimal() and int(latest) < int(cursor)
 
     def _page(self, query: dict[str, str | int]) -> _Page:
-        return msgspec.json.decode(self._api.request("GET", self._scope.path, query, timeout=60), type=_Page)
+        return shallow.decode(_PAGE, self._api.request("GET", self._scope.path, query, timeout=60))
 
     def _list(self, gap: str | None, stop: threading.Event) -> None:
         """Without a gap the cursor stays, so that the watch still brings every step since it."""
@@ -145,7 +155,7 @@ class Source:
         query: dict[str, str | int] = {"limit": PAGE[scope.kind], "labelSelector": scope.selector}
         while not stop.is_set():
             page = self._page(query)
-            for item in page.items:
+            for item in page.items or ():
                 event = self._event(how, item)
                 uids.append(event.object["metadata"]["uid"])
                 self._emit(scope, event, None)
@@ -170,18 +180,19 @@ class Source:
         if stop.is_set():
             return
         with closing(self._api.lines(self._scope.path, query, seconds + min(seconds, 5))) as lines:
-            for data in lines:
+            for data in filter(bytes.strip, lines):
                 if stop.is_set():
                     return
-                line = _LINE.decode(data)
+                line = shallow.decode(_LINE, data)
                 if line.type == "ERROR":
                     status = msgspec.json.decode(line.object, type=dict[str, Any])
                     raise ApiError(status.get("code", 500), status.get("message", "the watch failed"))
+                self._recovered()
                 if line.type == "BOOKMARK":
                     event, self._cursor = None, _identity(line.object).resource_version
                 else:
                     event = self._event(EventType(line.type), line.object)
-                    self._cursor = event.object["metadata"]["resourceVersion"]
+                    self._cursor = event.object["metadata"].get("resourceVersion") or self._cursor
                 self._emit(self._scope, event, self._cursor)
 
     def _event(self, how: EventType, data: msgspec.Raw) -> Event:
@@ -197,4 +208,4 @@ class Source:
 
 
 def _identity(data: msgspec.Raw) -> _Meta:
-    return msgspec.json.decode(data, type=_Identified).metadata
+    return shallow.decode(_IDENTIFIED, data).metadata

@@ -42,6 +42,9 @@ if holder and holder ~= ARGV[1] then return 0 end
 if ARGV[2] == '0' then redis.call('DEL', KEYS[1]) else redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
 return 1
 """
+_RENEW = """#!lua flags=allow-oom
+return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('PEXPIRE', KEYS[1], ARGV[2])
+"""
 _EPOCH = """#!lua flags=allow-oom
 redis.call('SET', KEYS[1], ARGV[1], 'NX')
 return redis.call('GET', KEYS[1])
@@ -79,11 +82,16 @@ class Stream:
         self._redis = redis
         self._append = redis.register_script(_APPEND)
         self._lead = redis.register_script(_LEAD)
+        self._renew = redis.register_script(_RENEW)
         self._epoch = redis.register_script(_EPOCH)
 
     def lead(self, token: str, seconds: float) -> bool:
         """Take or renew the right to append with cursors. Zero seconds gives it up."""
         return bool(self._lead([FENCE], [token, int(seconds * 1000)]))
+
+    def keep_lead(self, token: str, seconds: float) -> bool:
+        """Renew the right only if it was held throughout, which it was not if Redis was wiped."""
+        return bool(self._renew([FENCE], [token, int(seconds * 1000)]))
 
     def cursors(self) -> dict[str, str]:
         stored = cast(dict[bytes, bytes], self._redis.hgetall(CURSORS))
@@ -122,9 +130,9 @@ class Stream:
         found = cast(list[tuple[bytes, dict[bytes, bytes]]], self._redis.xrange(EVENTS, f"({start}", "+", count))
         batch = Batch(Position(epoch, found[-1][0].decode()) if found else after, len(found))
         for entry_id, fields in found:
-            if b"cursors" in fields:
+            try:
                 batch.cursors |= msgspec.json.decode(fields[b"cursors"], type=dict[str, str])
-            else:
+            except (KeyError, ValueError):
                 event = fields.get(b"event") or repr(fields).encode()
                 marks = fields.get(b"marks", b"").decode(errors="replace").split()
                 batch.entries.append((entry_id.decode(), Entry(event, marks)))

@@ -38,7 +38,7 @@ class Hooks:
     #: The marks to set with an event, and the key to wake if it shows a suspect pod.
     inspect: Callable[[Event], tuple[Sequence[str], str | None]]
     wake: Callable[[str], None]
-    #: The cursors to resume from when Redis has none.
+    #: The cursors up to which events are stored. Raises ConnectionError while the store is down.
     committed_cursors: Callable[[], Mapping[str, str]]
     #: Called about once a second while every source is settled.
     beat: Callable[[], None]
@@ -107,6 +107,8 @@ class Watcher:
         while not stop.is_set():
             try:
                 if self._stream.lead(self._token, LEAD_SECONDS):
+                    if said:
+                        log.info("leading")
                     said = ""
                     self._term(stop)
                     continue
@@ -123,12 +125,14 @@ class Watcher:
 
     def _term(self, stop: threading.Event) -> None:
         appended = self._stream.cursors()
-        known = all(str(scope) in appended for scope in self._scopes)
-        starts = {**({} if known else self._hooks.committed_cursors()), **appended}
+        starts = self._starts(appended)
+        # SQL may have taken longer to answer than the lead lasts.
+        if not self._stream.lead(self._token, LEAD_SECONDS):
+            raise FencedError
         buffer = _Buffer(over=threading.Event())
 
         def emit(scope: Scope, event: Event | None, cursor: str | None) -> None:
-            marks, suspect = self._hooks.inspect(event) if event else ((), None)
+            marks, suspect = self._inspect(event) if event else ((), None)
             buffer.put(_Item(str(scope), Entry(event.encode(), marks) if event else None, cursor, suspect))
 
         sources, threads = [], []
@@ -141,7 +145,7 @@ class Watcher:
             renew_at = 0.0
             while not stop.is_set():
                 if time.monotonic() >= renew_at:
-                    self._renew()
+                    self._renew(appended)
                     if not all(thread.is_alive() for thread in threads):
                         raise RuntimeError("a watch ended on an unexpected error")
                     if settled := all(source.settled.is_set() for source in sources):
@@ -152,8 +156,28 @@ class Watcher:
         finally:
             buffer.over.set()
 
-    def _renew(self) -> None:
-        if not self._stream.lead(self._token, LEAD_SECONDS):
+    def _starts(self, appended: Mapping[str, str]) -> Mapping[str, str]:
+        """With nothing waiting in the stream, SQL knows best: it may be new, or restored from a backup."""
+        drained = not self._stream.backlog()
+        try:
+            committed = self._hooks.committed_cursors()
+        except ConnectionError:
+            if all(str(scope) in appended for scope in self._scopes):
+                return appended
+            raise
+        return committed if drained else {**committed, **appended}
+
+    def _inspect(self, event: Event) -> tuple[Sequence[str], str | None]:
+        try:
+            return self._hooks.inspect(event)
+        except Exception:
+            # The watch would come back to this event for ever. Intake makes a dead letter of it if need be.
+            log.exception("cannot inspect an event; publishing it as it is", kind=event.kind)
+            return (), None
+
+    def _renew(self, appended: Mapping[str, str]) -> None:
+        """Also notices lost data while no event comes, before the server forgets what was lost."""
+        if not self._stream.keep_lead(self._token, LEAD_SECONDS) or self._stream.cursors() != appended:
             raise FencedError
 
     def _publish(self, batch: list[_Item], appended: dict[str, str], stop: threading.Event) -> None:
@@ -167,7 +191,7 @@ class Watcher:
                 paused = True
             if stop.wait(0.2):
                 return
-            self._renew()
+            self._renew(appended)
         if paused:
             log.info("Redis has room again")
         appended |= cursors

@@ -115,7 +115,7 @@ class ApiServer(Daemon):
 
     def send(self, method, path, body=None, content_type="application/json"):
         headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": content_type}
-        data = None if body is None else json.dumps(body).encode()
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
         return self._pool.request(method, self.url + path, body=data, headers=headers)
 
     def write_kubeconfig(self, user):
