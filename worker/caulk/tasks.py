@@ -1,14 +1,20 @@
 """The Celery app. A message names a key and may be lost or doubled; the work queue holds the truth."""
 
+import time
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 import structlog
 from celery import Celery, signals
+from celery.exceptions import SecurityWarning
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
 from kombu.exceptions import KombuError
-from redis import RedisError
+from redis import Redis, RedisError
 
-from caulk.clients.redis import TIMEOUT
+from caulk.clients.redis import KEEPALIVE, TIMEOUT, answers
 from caulk.services.passes import Handler, Passes
 from caulk.wiring import Wiring
 from caulk.workqueue import Lane
@@ -18,6 +24,7 @@ log = structlog.get_logger()
 _PREFIX = "caulk:celery:"
 #: The key of a message that only asks whether the lane answers.
 _PING = ""
+_RECONNECT_SECONDS = 0.1
 
 
 class Tasks:
@@ -34,6 +41,9 @@ class Tasks:
                 "global_keyprefix": _PREFIX,
                 "socket_timeout": TIMEOUT,
                 "socket_connect_timeout": TIMEOUT,
+                # The consumer's blocking read has no timeout, so only the kernel can notice a dead peer.
+                "socket_keepalive": True,
+                "socket_keepalive_options": KEEPALIVE,
                 "max_retries": 0,
             },
             broker_use_ssl={"ssl_cert_reqs": "required"} if url.startswith("rediss:") else False,
@@ -77,10 +87,13 @@ class Tasks:
 
         # A receiver of this signal keeps Celery from setting up logs of its own.
         signals.setup_logging.connect(lambda **_: None, weak=False)
+        # Its advice to root is several lines of plain text, about an option that caulk does not have.
+        warnings.filterwarnings("ignore", category=SecurityWarning)
         signals.worker_ready.connect(lambda **_: on_ready(), weak=False)
         worker = self._app.Worker(
             queues=[lane.value],
             pool_cls="threads",
+            consumer_cls=_prompt_consumer(self._wiring.redis),
             concurrency=slots,
             without_gossip=True,
             without_mingle=True,
@@ -90,6 +103,22 @@ class Tasks:
         )
         worker.start()
         return int(worker.exitcode or 0)
+
+
+def _prompt_consumer(redis: Redis) -> type[Consumer]:
+    """Celery's own waits between reconnections grow to 30 s and cannot be set, which is too late for a rescue."""
+
+    class PromptConsumer(Consumer):
+        def ensure_connected(self, conn: Any) -> Any:
+            if not answers(redis):
+                log.warning("waiting for Redis")
+                while not answers(redis):
+                    maybe_shutdown()
+                    time.sleep(_RECONNECT_SECONDS)
+                log.info("Redis is back")
+            return super().ensure_connected(conn)
+
+    return PromptConsumer
 
 
 def _broker(url: str) -> str:

@@ -28,10 +28,12 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 _MARK = """
 local changed = {}
 for i = 2, #ARGV do
-  local due = redis.call('ZSCORE', KEYS[1], ARGV[i])
-  if not due or tonumber(due) > now + ARGV[1] then
+  local due = tonumber(redis.call('ZSCORE', KEYS[1], ARGV[i]))
+  if not due or due > now + ARGV[1] then
     redis.call('ZADD', KEYS[1], now + ARGV[1], ARGV[i])
     changed[#changed + 1] = ARGV[i]
+  elseif due % 1 ~= 0 then
+    redis.call('ZADD', KEYS[1], math.floor(due), ARGV[i])
   end
 end
 return changed
@@ -59,6 +61,8 @@ redis.call('DEL', KEYS[2])
 if ARGV[4] == '0' then redis.call('HDEL', KEYS[3], ARGV[1]) else redis.call('HSET', KEYS[3], ARGV[1], ARGV[4]) end
 if ARGV[3] ~= '' and (not dirty or ARGV[4] ~= '0') then
   redis.call('ZADD', KEYS[1], now + ARGV[3], ARGV[1])
+elseif ARGV[3] ~= '' then
+  redis.call('ZADD', KEYS[1], 'LT', now + ARGV[3], ARGV[1])
 elseif not dirty then
   redis.call('ZREM', KEYS[1], ARGV[1])
 end

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 import structlog
 from redis import RedisError
 
+from caulk.clients.kubernetes import is_brief
 from caulk.errors import StoreUnavailableError
 from caulk.store import dead_letters
 from caulk.store.database import Database
 from caulk.workqueue import Lane, Lease, WorkQueue
-from caulk_events.faults import ApiUnreachableError, KubeconfigError
+from caulk_events.faults import KubeconfigError
 
 log = structlog.get_logger()
 
@@ -22,7 +23,10 @@ Handler = Callable[[str], float | None]
 MAX_FAILURES = 8
 FIRST_BACKOFF = 0.2
 OUTAGE_SECONDS = 1.0
-_OUTAGES = (StoreUnavailableError, RedisError, ApiUnreachableError, KubeconfigError)
+
+
+def _is_outage(error: BaseException) -> bool:
+    return isinstance(error, StoreUnavailableError | RedisError | KubeconfigError) or is_brief(error)
 
 
 class Passes:
@@ -39,23 +43,23 @@ class Passes:
             try:
                 again, failures = self._attempt(lease, handler)
                 self._outage = ""
-            except _OUTAGES as error:
+            except BaseException as error:
+                if not _is_outage(error):
+                    self._queue.release(lease, OUTAGE_SECONDS, lease.failures)
+                    raise
                 # An outage is no fault of this key, so it never makes a dead letter.
                 if str(error) != self._outage:
                     log.warning("waiting out an outage", cause=(cause := str(error)))
                     self._outage = cause
                 again, failures = OUTAGE_SECONDS, lease.failures
-            except BaseException:
-                self._queue.release(lease, OUTAGE_SECONDS, lease.failures)
-                raise
             return self._queue.release(lease, again, failures)
 
     def _attempt(self, lease: Lease, handler: Handler) -> tuple[float | None, int]:
         try:
             again = handler(lease.key)
-        except _OUTAGES:
-            raise
         except Exception as error:
+            if _is_outage(error):
+                raise
             return self._failed(lease, f"{type(error).__name__}: {error}")
         with self._database.read() as connection:
             mended = dead_letters.has(connection, lease.lane, lease.key)

@@ -11,7 +11,8 @@ _CAUSE_LENGTH = 1000
 
 
 def add(connection: Connection, lane: str, key: str, cause: str, body: bytes | None = None) -> None:
-    row = {"lane": lane, "key": key, "cause": cause[:_CAUSE_LENGTH], "body": body, "at": time.time()}
+    cause = cause[:_CAUSE_LENGTH].encode(errors="backslashreplace").decode()
+    row = {"lane": lane, "key": key, "cause": cause, "body": body, "at": time.time()}
     upsert(connection, table, [row], ("lane", "key"))
 
 

@@ -15,7 +15,7 @@ _cursors = schema.cursors
 
 def cursors(connection: Connection) -> dict[str, str]:
     query = select(_cursors.c.name, _cursors.c.value).where(_cursors.c.name != _INTAKE)
-    return dict(connection.execute(query).tuples().all())
+    return dict(connection.execute(query).all())
 
 
 def position(connection: Connection) -> Position:
@@ -24,11 +24,14 @@ def position(connection: Connection) -> Position:
 
 
 def advance(connection: Connection, to: Position, watched: Mapping[str, str]) -> None:
-    now = time.time()
-    values = {**watched, _INTAKE: " ".join(to)}
+    """A cursor keeps the time at which it last moved, since that is where a gap in its scope begins."""
+    now, stored = time.time(), cursors(connection)
+    values = {scope: cursor for scope, cursor in watched.items() if stored.get(scope) != cursor}
+    values[_INTAKE] = " ".join(to)
     upsert(connection, _cursors, [{"name": name, "value": value, "at": now} for name, value in values.items()])
 
 
 def record_gap(connection: Connection, scope: str, cause: str, until: float) -> None:
     since = connection.scalar(select(_cursors.c.at).where(_cursors.c.name == scope))
+    since = since and min(since, until)
     connection.execute(schema.gaps.insert().values(scope=scope, cause=cause, since=since, until=until))
