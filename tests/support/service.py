@@ -42,6 +42,20 @@ class Process:
             self.left_children = self._kill_group()
         return self.popen.returncode
 
+    def children(self):
+        """The command lines of the other live processes in its group, by process ID."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                pid = int(folder.name)
+                if pid != self.pid and os.getpgid(pid) == self.pid and (line := (folder / "cmdline").read_text()):
+                    found[pid] = line.replace("\0", " ").strip()
+        return found
+
+    def child(self, word):
+        """Wait for the child with `word` in its command line, and return its process ID."""
+        return eventually(lambda: [pid for pid, line in self.children().items() if word in line], 60, what=word)[0]
+
     def wait(self, timeout=30):
         eventually(lambda: self.poll() is not None, timeout, what=f"`{shlex.join(self.command)}` to exit")
         return self.popen.returncode

@@ -1,7 +1,8 @@
 """Find a wrong setting or a missing right at start, and name it."""
 
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import structlog
 from redis import RedisError
@@ -11,6 +12,7 @@ from caulk.clients import redis
 from caulk.clients.kubernetes import is_brief
 from caulk.errors import CaulkError, InputError
 from caulk.wiring import Wiring
+from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
 
 log = structlog.get_logger()
@@ -44,21 +46,27 @@ def check_redis(wiring: Wiring) -> None:
     except RedisError as error:
         kind = CaulkError if isinstance(error, AuthenticationError | ResponseError) else UnreachableError
         cause = str(error).rstrip(".")
-        raise kind(f"cannot use Redis at {wiring.redis_url}: {cause}. Check it, or set --redis-url.") from error
+        raise kind(
+            f"cannot use Redis at {redis.address(wiring.redis_url)}: {cause}. Check it, or set --redis-url."
+        ) from error
 
 
 def check_cluster(wiring: Wiring) -> None:
     for scope in wiring.scopes:
         advice = f"Grant get, list and watch on {scope.kind.lower()}s, or choose namespaces with -n."
-        _list(wiring, scope.path, {}, advice)
+        with _explained(advice, may_be_missing=scope.kind != argo.POD):
+            wiring.api.request("GET", scope.path, {"limit": 1})
+            wiring.api.probe(scope.path, {"watch": "true", "timeoutSeconds": 1, "fieldSelector": "metadata.name=-"})
     if selector := wiring.settings.act_namespace_selector:
         advice = "Check --act-namespace-selector, which needs the right to list namespaces."
-        _list(wiring, "/api/v1/namespaces", {"labelSelector": selector}, advice)
+        with _explained(advice):
+            wiring.api.request("GET", "/api/v1/namespaces", {"limit": 1, "labelSelector": selector})
 
 
-def _list(wiring: Wiring, path: str, query: dict[str, str], advice: str) -> None:
+@contextmanager
+def _explained(advice: str, *, may_be_missing: bool = False) -> Iterator[None]:
     try:
-        wiring.api.request("GET", path, {"limit": "1", **query})
+        yield
     except ApiUnreachableError as error:
         raise UnreachableError(f"{error}. Check that `kubectl get pods` works, or set --context.") from error
     except KubeconfigError as error:
@@ -67,6 +75,8 @@ def _list(wiring: Wiring, path: str, query: dict[str, str], advice: str) -> None
         if error.status == 401:
             raise CaulkError(f"{error}. Log in again, or check the kubeconfig's credentials.") from error
         if is_brief(error):
-            raise UnreachableError(str(error)) from error
-        if error.status != 404:  # the watcher waits for a missing CRD
+            raise UnreachableError(f"{error}. Try again when it has recovered.") from error
+        if error.status != 404:
             raise (InputError if error.status == 400 else CaulkError)(f"{error}. {advice}") from error
+        if not may_be_missing:  # the watcher waits for a missing CRD
+            raise CaulkError(f"{error}. Check that the kubeconfig's `server` is a Kubernetes API server.") from error

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from redis import RedisError
 
-from caulk.clients.redis import connect
-from caulk.errors import CaulkError
+from caulk.clients.redis import answers, connect
+from caulk.errors import CaulkError, InputError
 from caulk.processes.supervisor import Child, stop_all
 from caulk.wiring import private_folder
 
 MAX_MEMORY = "256mb"
+_SOCKET = "redis.sock"
 _START_SECONDS = 60
 
 
@@ -39,7 +40,7 @@ def running() -> Iterator[tuple[Child, str]]:
             raise CaulkError(message) from None
         _stop_orphan()
         # A socket's path may be only about 100 bytes long, which the state folder can exceed.
-        socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="caulk-"))) / "redis.sock"
+        socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="caulk-"))) / _SOCKET
         options = {
             "port": "0",
             "unixsocket": socket,
@@ -68,12 +69,17 @@ def running() -> Iterator[tuple[Child, str]]:
 
 
 def _answers(url: str) -> bool:
-    with suppress(RedisError), connect(url) as redis:
-        return bool(redis.ping())
-    return False
+    with connect(url) as redis:
+        return answers(redis)
 
 
 def _stop_orphan() -> None:
     """A `caulk run` that was killed leaves its Redis running, on the files that the new one needs."""
-    with suppress(FileNotFoundError, RedisError), connect(url_file().read_text()) as redis:
-        redis.shutdown()
+    with suppress(OSError, InputError):
+        url = url_file().read_text()
+        with suppress(RedisError), connect(url) as redis:
+            redis.shutdown()
+        socket = Path(url.removeprefix("unix://"))
+        if socket.name == _SOCKET:
+            socket.unlink(missing_ok=True)
+            socket.parent.rmdir()
