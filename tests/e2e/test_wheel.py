@@ -3,10 +3,11 @@
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
-from importlib.metadata import Distribution
+from importlib.metadata import Distribution, distribution
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from caulk.store.database import Database
 from tests.support import live, recordings
@@ -16,18 +17,29 @@ from tests.support.service import READY, Caulk, eventually
 ROOT = Path(__file__).parents[2]
 
 
+def link_requirements(needy, site, extras=()):
+    """Borrow only what is declared, since the development tools would hide a missing requirement."""
+    for wanted in map(Requirement, needy.requires or ()):
+        if not wanted.marker or any(wanted.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            found = distribution(wanted.name)
+            for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                if not (site / top).exists():
+                    (site / top).symlink_to(found.locate_file(top))
+            link_requirements(found, site, wanted.extras)
+
+
 def install(folder):
-    """Dependencies are borrowed by path, which leaves out the editable install's own `.pth` file."""
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
     venv.create(folder / "venv", symlinks=True)
     (site,) = folder.glob("venv/lib/python*/site-packages")
     # The development environment may have no pip, and a pure wheel only needs unpacking and its script.
     shutil.unpack_archive(next(folder.glob("*.whl")), site, "zip")
-    (command,) = Distribution.at(next(site.glob("caulk-*.dist-info"))).entry_points.select(group="console_scripts")
+    wheel = Distribution.at(next(site.glob("caulk-*.dist-info")))
+    (command,) = wheel.entry_points.select(group="console_scripts")
     script = folder / "venv/bin" / command.name
     script.write_text(f"#!{folder}/venv/bin/python\nimport {command.module}\n{command.module}.{command.attr}()\n")
     script.chmod(0o755)
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    link_requirements(wheel, site)
     return folder / "venv/bin"
 
 
@@ -37,6 +49,7 @@ def test_an_installed_wheel_stores_outputs_and_resubmits(cluster, namespace, tmp
     monkeypatch.delenv("PYTHONPATH", raising=False)
     where = "import caulk, caulk_events; print(caulk.__file__, caulk_events.__file__)"
     assert subprocess.check_output([programs / "python", "-c", where], text=True).count(str(tmp_path)) == 2
+    subprocess.run([programs / "python", "-c", "import kombu.transport.redis"], check=True)
 
     with Caulk(cluster.kubeconfig, executable=programs / "caulk") as caulk:
         service = caulk.start("run", "--act", "all", "-n", namespace).wait_for_log(READY, 120)
