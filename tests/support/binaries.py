@@ -10,8 +10,10 @@ from pathlib import Path
 
 # A pinned conda-forge package, and the programs that the tests take from it.
 PACKAGES = {
+    "argo-cli==4.0.4": ["argo"],
     "etcd==3.4.16": ["etcd"],
     "kubernetes-server==1.34.3": ["kube-apiserver"],
+    "mysql-server==9.6.0": ["mysqld"],
     "postgresql==18.6": ["initdb", "postgres"],
     "redis-server==8.8.0": ["redis-server"],
 }
@@ -73,7 +75,7 @@ def _install():
         with (cache() / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not _installed():
-                print(f"Installing {', '.join(PACKAGES)} into {prefix()} (about 200 MB)", file=sys.stderr)
+                print(f"Installing {', '.join(PACKAGES)} into {prefix()} (about 300 MB)", file=sys.stderr)
                 shutil.rmtree(prefix(), ignore_errors=True)
                 asyncio.run(_download())
                 (prefix() / "complete").touch()

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -25,11 +26,13 @@ _PREFIX = "caulk:celery:"
 #: The key of a message that only asks whether the lane answers.
 _PING = ""
 _RECONNECT_SECONDS = 0.1
+_AT_ONCE_PER_SECOND = 15
 
 
 class Tasks:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
+        self._sent: tuple[int, Counter[str]] = (0, Counter())
         url = wiring.redis_url
         self._app = Celery("caulk", set_as_current=False)
         self._app.conf.update(
@@ -58,7 +61,15 @@ class Tasks:
 
     def wake(self, lane: Lane, keys: Iterable[str]) -> None:
         """Mark first and publish second: the mark is enough, and the message only saves a tick."""
-        self.send(lane, self._wiring.queue.mark(lane, keys))
+        self.send(lane, filter(self._may_go_first, self._wiring.queue.mark(lane, keys)))
+
+    def _may_go_first(self, key: str) -> bool:
+        """A namespace's flood is left to the timers, which feed it in small parts, so that others overtake it."""
+        second, sent = self._sent
+        if second != (now := int(time.monotonic())):
+            self._sent = _, sent = now, Counter()
+        sent[namespace := key.partition("/")[0]] += 1
+        return sent[namespace] <= _AT_ONCE_PER_SECOND
 
     def send(self, lane: Lane, keys: Iterable[str]) -> None:
         try:

@@ -17,8 +17,8 @@ from caulk_events.models import Obj
 
 LEASE_SECONDS = 4
 ALIVE_SECONDS = 3
-#: The name under which the watcher beats. Workers beat under their lanes.
-WATCH = "watch"
+#: The names under which the other processes beat. Workers beat under their lanes.
+WATCH, WEBHOOK = "watch", "webhook"
 
 # A full Redis must still hand out leases, or no worker could drain it.
 _PRELUDE = """#!lua flags=allow-oom

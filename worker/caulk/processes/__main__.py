@@ -14,7 +14,7 @@ from caulk.processes import watch, work
 from caulk.processes.supervisor import STOP_SECONDS
 from caulk.settings import Settings
 from caulk.wiring import Wiring
-from caulk.workqueue import WATCH, Lane
+from caulk.workqueue import WATCH, WEBHOOK, Lane
 
 
 def _follow_parent() -> None:
@@ -29,6 +29,10 @@ def main(name: str) -> int:
     telemetry.configure_logs(wiring.settings.log_level, name)
     threading.Thread(target=_follow_parent, daemon=True).start()
     try:
+        if name == WEBHOOK:
+            from caulk.processes.webhook import server
+
+            return server.main(wiring)
         return watch.main(wiring) if name == WATCH else work.main(wiring, Lane(name))
     except CaulkError as error:
         structlog.get_logger("caulk").error(str(error))

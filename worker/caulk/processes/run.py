@@ -12,7 +12,7 @@ from caulk.core import plan
 from caulk.processes import preflight, private_redis, signals
 from caulk.processes.supervisor import Child, stop_all
 from caulk.wiring import Wiring
-from caulk.workqueue import WATCH, Lane
+from caulk.workqueue import WATCH, WEBHOOK, Lane
 
 log = structlog.get_logger()
 
@@ -21,6 +21,12 @@ _DRAIN_SECONDS = 3
 
 def everything(wiring: Wiring) -> int:
     stop = signals.stop_event()
+    fronts = [WATCH]
+    if wiring.settings.webhook_cert_file or wiring.settings.webhook_key_file:
+        from caulk.processes.webhook import server
+
+        server.check(wiring.settings)
+        fronts.append(WEBHOOK)
     preflight.check_cluster(wiring)
     database, host = wiring.database, wiring.api.host
     with ExitStack() as stack:
@@ -31,12 +37,12 @@ def everything(wiring: Wiring) -> int:
             wiring = Wiring(wiring.settings.model_copy(update={"redis_url": url}))
         preflight.check_redis(wiring)
         workers = [Child.of_caulk(lane, wiring.settings) for lane in Lane]
-        watcher = Child.of_caulk(WATCH, wiring.settings)
+        publishers = [Child.of_caulk(name, wiring.settings) for name in fronts]
         stack.callback(stop_all, workers)
         stack.callback(_drain, wiring)
-        stack.callback(stop_all, [watcher])
+        stack.callback(stop_all, publishers)
         log.info("starting", cluster=host, store=str(database.url.set(query={})))
-        _tend(wiring, [*children, *workers, watcher], [*Lane, WATCH], stop)
+        _tend(wiring, [*children, *workers, *publishers], [*Lane, *fronts], stop)
     log.info("stopped")
     return 0
 

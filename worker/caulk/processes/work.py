@@ -1,5 +1,7 @@
 """A worker process: one lane's Celery worker, and the loop that fires its timers."""
 
+import os
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -35,7 +37,8 @@ TICK_SECONDS = {Lane.INTAKE: 0.25, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
 
 
 def main(wiring: Wiring, lane: Lane) -> int:
-    if not preflight.wait(wiring, signals.stop_event(), cluster=lane != Lane.INTAKE):
+    stop = signals.stop_event()
+    if not preflight.wait(wiring, stop, cluster=lane != Lane.INTAKE):
         return 0
     tasks, queue, settings = Tasks(wiring), wiring.queue, wiring.settings
 
@@ -58,6 +61,8 @@ def main(wiring: Wiring, lane: Lane) -> int:
             sweep(wiring.database, settings, tasks.wake)
 
     def on_ready() -> None:
+        if stop.is_set():  # the signal came before Celery had taken over the handlers
+            os.kill(os.getpid(), signal.SIGTERM)
         _repeat(stay_alive, 1)
         _repeat(fire_timers, TICK_SECONDS[lane])
         if lane == Lane.RECONCILE:

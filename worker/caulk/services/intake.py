@@ -3,18 +3,18 @@
 import itertools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import structlog
 from sqlalchemy import Connection
 
-from caulk.core import plan
 from caulk.core.derive.rows import load
+from caulk.services import triggers
 from caulk.services.passes import Wake
 from caulk.settings import Settings
-from caulk.store import dead_letters, derived, ledger, progress, runs
+from caulk.store import dead_letters, derived, progress, runs
 from caulk.store.database import Database, chunks, is_outage
-from caulk.workqueue import Key, Lane
+from caulk.workqueue import Lane
 from caulk_events import argo
 from caulk_events.models import LISTING, Event, EventType, UnreadableError
 from caulk_events.source import Scope
@@ -47,12 +47,6 @@ class _Item:
             self.cause = f"the watcher could not read a {self.event.kind}: {self.event.object.get('cause')}"
 
 
-@dataclass
-class _Effects:
-    touched: set[derived.NodeKey] = field(default_factory=set)
-    suspects: set[Key] = field(default_factory=set)
-
-
 class Intake:
     def __init__(self, database: Database, stream: Stream, settings: Settings, wake: Wake) -> None:
         self._database, self._stream, self._settings, self._wake = database, stream, settings, wake
@@ -78,34 +72,35 @@ class Intake:
         with self._database.write(derived.LOCK) as connection:
             if progress.position(connection) != start:
                 return True  # the lease ran out, and another worker has stored this
-            effects = _Effects()
+            work: triggers.Work = set()
             readable = (item for item in items if not item.cause)
             for _, run in itertools.groupby(readable, lambda item: item.event and item.event.kind == LISTING):
-                self._store(connection, list(run), effects)
+                self._store(connection, list(run), work)
             for item in items:
                 if item.cause:
                     dead_letters.add(connection, Lane.INTAKE, item.id, item.cause, item.entry.event)
                     log.error("an event is now a dead letter", id=item.id, cause=item.cause)
             progress.advance(connection, batch.end, batch.cursors)
-            wakes = self._wakes(connection, effects)
         self._stream.trim(batch.end, (mark for item in items if not item.cause for mark in item.entry.marks))
-        for lane, keys in wakes.items():
-            self._wake(lane, map(str, keys))
+        for lane in (Lane.RESCUE, Lane.RECONCILE):
+            self._wake(lane, [str(key) for its_lane, key in work if its_lane == lane])
         return batch.size == count
 
     def _resize(self, batch: Batch) -> None:
         largest = max((len(entry.event) for _, entry in batch.entries), default=1)
         self._count = max(2, min(BATCH, 4 * self._count, BATCH_BYTES // largest))
 
-    def _store(self, connection: Connection, items: Sequence[_Item], effects: _Effects) -> None:
+    def _store(self, connection: Connection, items: Sequence[_Item], work: triggers.Work) -> None:
         """If the events cannot be stored together, halve them until the one at fault stands alone."""
         try:
             with connection.begin_nested():
                 events = [item.event for item in items if item.event]
                 if events[0].kind == LISTING:
                     events = [gone for listing in events for gone in _close_list(connection, listing)]
-                touched = [derived.ingest(connection, chunk, live=True) for chunk in chunks(events)]
-                suspects = [Key.of(event.object) for event in events if self._is_suspect(event)]
+                found = [
+                    triggers.after(connection, self._settings, chunk, derived.ingest(connection, chunk, live=True))
+                    for chunk in chunks(events)
+                ]
         except Exception as error:
             if is_outage(error):
                 raise
@@ -113,27 +108,9 @@ class Intake:
                 items[0].cause = f"it could not be stored: {type(error).__name__}: {getattr(error, 'orig', error)}"
                 return
             for half in (items[: len(items) // 2], items[len(items) // 2 :]):
-                self._store(connection, half, effects)
+                self._store(connection, half, work)
         else:
-            effects.touched.update(*touched)
-            effects.suspects.update(suspects)
-
-    def _is_suspect(self, event: Event) -> bool:
-        return (
-            event.kind == argo.POD
-            and self._settings.enables(plan.RESUBMIT)
-            and self._settings.resubmit.suspects(event.object)
-        )
-
-    def _wakes(self, connection: Connection, effects: _Effects) -> dict[Lane, set[Key]]:
-        """A healthy workflow needs no pass. Suspects are woken again in case the watcher's word was lost."""
-        judged = ledger.states(connection, plan.RESUBMIT, [key.uid for key in effects.suspects])
-        acted = ledger.acted_on(connection, {uid for uid, _ in effects.touched})
-        followed = (row for row in acted if (row.workflow_uid, row.node_id) in effects.touched)
-        return {
-            Lane.RESCUE: {key for key in effects.suspects if key.uid not in judged},
-            Lane.RECONCILE: {Key(row.namespace, row.workflow, row.workflow_uid) for row in followed},
-        }
+            work.update(*found)
 
 
 def _close_list(connection: Connection, listing: Event) -> list[Event]:
@@ -142,12 +119,16 @@ def _close_list(connection: Connection, listing: Event) -> list[Event]:
     scope = Scope(found["kind"], found["namespace"], found["instance_id"])
     if found["gap"]:
         progress.record_gap(connection, str(scope), found["gap"], listing.at or time.time())
+    missing = (
+        load(body)["metadata"] for body in runs.missing_from(connection, scope.kind, scope.namespace, found["uids"])
+    )
     return [
         Event(
             kind=scope.kind,
             type=EventType.VANISHED,
             at=listing.at,
-            object={"kind": scope.kind, "metadata": load(body)["metadata"]},
+            object={"kind": scope.kind, "metadata": meta},
         )
-        for body in runs.missing_from(connection, scope.kind, scope.namespace, found["uids"])
+        for meta in missing
+        if scope.instance_id in (None, meta.get("labels", {}).get(argo.INSTANCE_LABEL))
     ]

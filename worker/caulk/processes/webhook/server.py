@@ -18,11 +18,9 @@ from caulk.services.cache import serve
 from caulk.settings import Settings, host_and_port
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
-from caulk.workqueue import Lane
+from caulk.workqueue import WEBHOOK, Lane
 
 log = structlog.get_logger()
-
-NAME = "webhook"
 
 
 def certificate(settings: Settings) -> Certificate:
@@ -39,6 +37,13 @@ def listen(address: str) -> socket.socket:
         )
     except OSError as error:
         raise CaulkError(f"cannot listen on {address}: {error.strerror}. Set another --webhook-address.") from error
+
+
+def check(settings: Settings) -> None:
+    """Fail as `main` would, before a parent starts it."""
+    certificate(settings)
+    registration.secret(settings)
+    listen(settings.webhook_address).close()
 
 
 def main(wiring: Wiring) -> int:
@@ -65,7 +70,7 @@ def main(wiring: Wiring) -> int:
     while thread.is_alive() and not stop.wait(0.5):
         served.refresh()
         with suppress(RedisError):
-            wiring.queue.beat(NAME)
+            wiring.queue.beat(WEBHOOK)
     server.should_exit = True
     thread.join()
     return 0 if stop.is_set() else 1
