@@ -85,6 +85,12 @@ class FileReader:
             return
         if not isinstance(obj, dict) or not isinstance(kind := obj.get("kind") or kind or _implied_kind(obj), str):
             raise UnreadableError(f"{place}: not a Kubernetes object, as it has no `kind`. {_HOW}")
+        if kind not in argo.KINDS and "v" in envelope:  # an export, with a kind that a later release added
+            try:
+                yield Event.decode(msgspec.json.encode(envelope))
+            except ValueError as error:
+                raise UnreadableError(f"{place}: {error}") from error
+            return
         if kind not in argo.KINDS:
             self.skipped[kind] += 1
             return

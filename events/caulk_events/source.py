@@ -92,6 +92,8 @@ class Source:
         self._log = log.bind(scope=str(scope))
         #: Set once everything from now on will be seen, or the kind turned out not to be installed.
         self.settled = threading.Event()
+        #: When it last heard from the server or gave up on it, on the monotonic clock.
+        self.stirred_at = time.monotonic()
 
     def run(self, cursor: str | None, stop: threading.Event) -> None:
         self._cursor = cursor
@@ -99,6 +101,7 @@ class Source:
         relist_at = time.monotonic() + self._timing.relist_seconds
         failures = 0
         while not stop.is_set():
+            self.stirred_at = time.monotonic()
             try:
                 if self._cursor and self._is_ahead_of_server():
                     self._cursor, gap = None, "restore"
@@ -155,6 +158,7 @@ class Source:
         query: dict[str, str | int] = {"limit": PAGE[scope.kind], "labelSelector": scope.selector}
         while not stop.is_set():
             page = self._page(query)
+            self.stirred_at = time.monotonic()
             for item in page.items or ():
                 event = self._event(how, item)
                 uids.append(event.object["metadata"]["uid"])
@@ -194,6 +198,7 @@ class Source:
                     event = self._event(EventType(line.type), line.object)
                     self._cursor = event.object["metadata"].get("resourceVersion") or self._cursor
                 self._emit(self._scope, event, self._cursor)
+                self.stirred_at = time.monotonic()
 
     def _event(self, how: EventType, data: msgspec.Raw) -> Event:
         kind = self._scope.kind

@@ -123,6 +123,14 @@ class Stream:
     def backlog(self) -> int:
         return self._redis.xlen(EVENTS)
 
+    def lag(self) -> float:
+        """Seconds since the oldest entry was appended, by Redis's own clock."""
+        oldest = cast(list[tuple[bytes, object]], self._redis.xrange(EVENTS, count=1))
+        if not oldest:
+            return 0
+        seconds, microseconds = self._redis.time()
+        return max(seconds + microseconds / 1e6 - int(oldest[0][0].partition(b"-")[0]) / 1000, 0)
+
     def read(self, after: Position, count: int) -> Batch:
         """The next entries. With none, the batch ends where it began."""
         epoch = self._epoch([EPOCH], [uuid.uuid4().hex]).decode()

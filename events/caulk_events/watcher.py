@@ -101,10 +101,18 @@ class Watcher:
         self._api, self._stream, self._scopes = api, stream, scopes
         self._trim, self._timing, self._hooks = trim, timing, hooks
         self._token = uuid.uuid4().hex
+        self._sources: Sequence[Source] = ()
+        self._stirred_at, self._paused_at = time.monotonic(), 0.0
+
+    def wedged_seconds(self) -> float:
+        """How long the writer or a watch has stood still. Waiting for Redis, or for room in it, is not that."""
+        watches = (max(source.stirred_at, self._paused_at) for source in self._sources)
+        return time.monotonic() - min([self._stirred_at, *watches])
 
     def run(self, stop: threading.Event) -> None:
         said = ""
         while not stop.is_set():
+            self._sources, self._stirred_at = (), time.monotonic()
             try:
                 if self._stream.lead(self._token, LEAD_SECONDS):
                     if said:
@@ -141,6 +149,7 @@ class Watcher:
             arguments = (starts.get(str(scope)), buffer.over)
             threads.append(threading.Thread(target=source.run, args=arguments, name=str(scope), daemon=True))
             threads[-1].start()
+        self._sources = sources
         try:
             renew_at = 0.0
             while not stop.is_set():
@@ -177,6 +186,7 @@ class Watcher:
 
     def _renew(self, appended: Mapping[str, str]) -> None:
         """Also notices lost data while no event comes, before the server forgets what was lost."""
+        self._stirred_at = time.monotonic()
         if not self._stream.keep_lead(self._token, LEAD_SECONDS) or self._stream.cursors() != appended:
             raise FencedError
 
@@ -189,6 +199,7 @@ class Watcher:
             if not paused:
                 log.warning("Redis is nearly full; pausing until the workers have drained it")
                 paused = True
+            self._paused_at = time.monotonic()
             if stop.wait(0.2):
                 return
             self._renew(appended)

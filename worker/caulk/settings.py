@@ -68,6 +68,14 @@ _Limit = Annotated[int, Field(ge=0, le=1000)]
 _Seconds = Annotated[int, Field(ge=1, le=7 * 86400)]
 
 
+_Days = Annotated[float, Field(gt=0, le=36500)]
+
+
+class Retention(BaseModel, frozen=True, extra="forbid"):
+    history_days: _Days | None = None
+    result_days: _Days | None = None
+
+
 class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True):
     database_url: _DatabaseUrl | None = None
     """`sqlite:///PATH` or `postgresql://…`. Unset: `caulk.db` in `$XDG_STATE_HOME/caulk`."""
@@ -153,6 +161,16 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     """The secret in the registered path, by which the webhook knows the API server."""
     metrics_address: _Address | None = None
     """Where to serve `/metrics` and `/healthz`, such as `:9090`. Unset: nowhere."""
+    liveness_seconds: _Seconds = 180
+    """`/healthz` fails once a watch has been wedged for this long. Keep it well above `watch_seconds`."""
+    history_days: _Days = 30
+    """How long an ended workflow's events are kept after the last of them."""
+    result_days: _Days = 180
+    """How long its tasks, outputs and ledger are kept."""
+    retention_by_namespace: dict[_Namespace, Retention] = {}
+    """Other `history_days` or `result_days` for some namespaces. In the file only."""
+    dead_letter_limit: Annotated[int, Field(ge=1)] = 100
+    """With this many dead events, intake stops at a batch that is mostly more of them."""
     watch_seconds: _Seconds = 30
     """How long each watch stays open. A connection that is silent for 5 s more is replaced."""
     relist_seconds: _Seconds = 6 * 3600
@@ -178,6 +196,11 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
 
     def acts(self, rule: str) -> bool:
         return self.enables(rule) and (rule in self.act or ("all" in self.act and rule != plan.RETRY))
+
+    def retention(self, namespace: str | None) -> tuple[float, float]:
+        """The days of history, and of results."""
+        own = self.retention_by_namespace.get(namespace or "", Retention())
+        return own.history_days or self.history_days, own.result_days or self.result_days
 
     def covers(self, obj: Obj) -> bool:
         """Whether the watcher would see this object."""
@@ -239,7 +262,9 @@ def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
             raise InputError(problem) from error
         if fault["type"] == "extra_forbidden":
             known = (
-                [*Settings.model_fields] if len(path) == 1 else [*policy.Entry.model_fields, *policy.Match.model_fields]
+                [*Settings.model_fields]
+                if len(path) == 1
+                else [*policy.Entry.model_fields, *policy.Match.model_fields, *Retention.model_fields]
             )
             close = difflib.get_close_matches(str(path[-1]), known, 1)
             problem = "no such setting" + (f"; did you mean {close[0]}?" if close else "; see docs/settings.md")

@@ -2,7 +2,20 @@
 
 import click
 
-from caulk.cli import actions, cache, explain, importing, pausing, processes, reading
+from caulk.cli import (
+    actions,
+    cache,
+    dead_letters,
+    events,
+    explain,
+    importing,
+    pausing,
+    processes,
+    purge,
+    reading,
+    replay,
+    status,
+)
 from caulk.cli.options import Root, shared
 
 
@@ -31,9 +44,14 @@ for _command in (
     reading.tasks,
     reading.outputs,
     actions.actions,
+    events.events,
     explain.explain,
     importing.import_,
+    replay.replay,
+    dead_letters.dead_letters,
+    purge.purge,
     cache.cache,
+    status.status,
     pausing.pause,
     pausing.resume,
 ):

@@ -34,7 +34,7 @@ def read_events(files: Sequence[str], settings: "Settings") -> list["Event"]:
     if reader.skipped:
         printing.note("Passed over " + ", ".join(f"{count} {kind}" for kind, count in reader.skipped.items()) + ".")
     wanted = settings.namespaces
-    kept = [event for event in events if not wanted or event.object["metadata"]["namespace"] in wanted]
+    kept = [event for event in events if not wanted or event.object.get("metadata", {}).get("namespace") in wanted]
     if len(kept) < len(events):
         printing.note(f"Passed over {len(events) - len(kept)} events outside {', '.join(wanted)}.")
     return kept

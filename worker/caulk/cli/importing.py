@@ -50,7 +50,10 @@ def import_(names: tuple[str, ...], more: tuple[str, ...]) -> None:
     except (DBAPIError, OverflowError) as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
         raise InputError(f"the store refused a value, so nothing was imported: {cause}") from error
-    objects = Counter(kind for kind, _ in {(event.kind, event.object["metadata"]["uid"]) for event in events})
+    objects = Counter(
+        kind
+        for kind, _ in {(event.kind, event.object["metadata"]["uid"]) for event in events if event.kind in argo.KINDS}
+    )
     counts = {
         "workflows": objects[argo.WORKFLOW],
         "pods": objects[argo.POD],

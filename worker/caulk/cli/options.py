@@ -61,10 +61,11 @@ namespaces = setting(
 )
 output = setting("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"]), help="Default: table.")
 store = combined(config, setting("--database-url", metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME."))
+redis = setting("--redis-url", metavar="URL", help="redis://HOST:PORT/DB.")
 cluster = combined(
     setting("--kubeconfig", metavar="FILE", help="As for kubectl."),
     setting("--context", metavar="NAME", help="As for kubectl."),
-    setting("--redis-url", metavar="URL", help="redis://HOST:PORT/DB."),
+    redis,
 )
 masks = setting("--mask-outputs", metavar="NAMES", multiple=True, help="Never store these outputs' values.")
 rules = combined(
@@ -129,6 +130,13 @@ def settings() -> "Settings":
     return load(flags(), flags().get("config") or os.environ.get("CAULK_CONFIG"))
 
 
+def usual_settings() -> "Settings":
+    """As they are without this command's flags and --config."""
+    from caulk.settings import load
+
+    return load({}, os.environ.get("CAULK_CONFIG"))
+
+
 def wiring() -> "Wiring":
     from caulk.wiring import Wiring
 
@@ -142,14 +150,24 @@ def queries() -> "Queries":
     return Queries(wired.database, wired.settings.namespaces)
 
 
-def moment(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
-    """A callback that reads `2h`, `1h30m` or a timestamp as a Unix time."""
-    from caulk.core import times
+class _Moment(click.ParamType[float]):
+    """Reads `2h`, `1h30m` or a timestamp as a Unix time."""
 
-    if text is None:
-        return None
-    if re.fullmatch(r"(\d{1,6}[smhdw])+", text):
-        return time.time() - sum(int(count) * _UNITS[unit] for count, unit in re.findall(r"(\d+)(\w)", text))
-    if (seconds := times.to_seconds(text)) is None:
-        raise click.BadParameter("give a duration such as 90m, 2h or 7d, or a time such as 2026-01-31T08:00:00Z")
-    return seconds
+    name = "when"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from caulk.core import times
+
+        if re.fullmatch(r"(\d{1,6}[smhdw]){1,5}", value):
+            ago = sum(int(count) * _UNITS[unit] for count, unit in re.findall(r"(\d+)(\w)", value))
+            return max(time.time() - ago, 1)
+        if (seconds := times.to_seconds(value)) is None:
+            self.fail("give a duration such as 90m, 2h or 7d, or a time such as 2026-01-31T08:00:00Z")
+        return max(seconds, 1)
+
+
+MOMENT = _Moment()
+
+
+def moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    return None if text is None else MOMENT.convert(text, parameter, ctx)

@@ -9,11 +9,19 @@ import shutil
 import socket
 import tempfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import TYPE_CHECKING
 
 from caulk.errors import CaulkError
 from caulk.settings import host_and_port
 from caulk.wiring import Wiring
+
+if TYPE_CHECKING:
+    from caulk.workqueue import WorkQueue
+    from caulk_events.stream import Stream
+
+_PROGRESS = "caulk_watch_progress_timestamp_seconds"
 
 
 def start(wiring: Wiring, *, with_store: bool) -> None:
@@ -26,12 +34,23 @@ def start(wiring: Wiring, *, with_store: bool) -> None:
     from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
     from prometheus_client.multiprocess import MultiProcessCollector
 
-    from caulk.services.gauges import StoreGauges
+    from caulk.processes import private_redis
+    from caulk.services.gauges import SharedGauges
+
+    def service() -> "tuple[Stream, WorkQueue] | None":
+        found = private_redis.of_service(wiring)
+        return (found.stream, found.queue) if found else None
 
     registry = CollectorRegistry()
-    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    counted = MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     if with_store:
-        registry.register(StoreGauges(lambda: wiring.database, wiring.settings))
+        registry.register(SharedGauges(wiring.settings, lambda: wiring.database, service))
+
+    def is_wedged() -> bool:
+        """Only a restart mends a wedged watch. It mends no quiet cluster, and no dependency that is down."""
+        families = counted.collect()  # type: ignore[no-untyped-call]
+        stamps = (sample.value for family in families if family.name == _PROGRESS for sample in family.samples)
+        return any(0 < stamp < time.time() - wiring.settings.liveness_seconds for stamp in stamps)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -40,6 +59,8 @@ def start(wiring: Wiring, *, with_store: bool) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
                 self._answer(200, generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4)
+            elif path == "/healthz" and is_wedged():
+                self._answer(503, b"a watch is wedged\n")
             elif path == "/healthz":
                 self._answer(200, b"ok\n")
             else:

@@ -13,7 +13,7 @@ from redis import RedisError
 from caulk.clients.redis import answers, connect
 from caulk.errors import CaulkError, InputError
 from caulk.processes.supervisor import Child, stop_all
-from caulk.wiring import private_folder
+from caulk.wiring import Wiring, private_folder
 
 MAX_MEMORY = "256mb"
 _SOCKET = "redis.sock"
@@ -23,6 +23,16 @@ _START_SECONDS = 60
 def url_file() -> Path:
     """Holds the URL while `caulk run` has a private Redis."""
     return Path(private_folder()) / "redis.url"
+
+
+def of_service(wiring: Wiring) -> Wiring | None:
+    """Wiring with the Redis that the settings name, or else with that of a `caulk run` on this machine."""
+    if wiring.settings.redis_url:
+        return wiring
+    with suppress(FileNotFoundError):
+        if _answers(url := url_file().read_text()):
+            return Wiring(wiring.settings.model_copy(update={"redis_url": url}))
+    return None
 
 
 @contextmanager

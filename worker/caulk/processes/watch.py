@@ -1,10 +1,13 @@
 """The watcher process."""
 
+import time
 from collections.abc import Sequence
 
+from caulk import metrics
 from caulk.core import plan
 from caulk.core.snapshot import Seen
 from caulk.processes import preflight, signals
+from caulk.processes.periodic import repeat
 from caulk.store import progress
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
@@ -24,6 +27,7 @@ def main(wiring: Wiring) -> int:
     config = settings.resubmit if settings.enables(plan.RESUBMIT) else None
 
     def inspect(event: Event) -> tuple[Sequence[str], str | None]:
+        metrics.EVENTS_SEEN.labels(metrics.kind_label(event.kind)).inc()
         if event.kind != argo.POD:
             return (), None
         pod = event.object
@@ -42,5 +46,7 @@ def main(wiring: Wiring) -> int:
         beat=lambda: wiring.queue.beat(WATCH),
     )
     timing = Timing(settings.watch_seconds, settings.relist_seconds)
-    Watcher(wiring.api, wiring.stream, wiring.scopes, Trimmer(settings.masks), timing, hooks).run(stop)
+    watcher = Watcher(wiring.api, wiring.stream, wiring.scopes, Trimmer(settings.masks), timing, hooks)
+    repeat(lambda: metrics.WATCH_PROGRESS.set(time.time() - watcher.wedged_seconds()), 1)
+    watcher.run(stop)
     return 0

@@ -2,29 +2,17 @@
 
 import os
 import signal
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 
 import structlog
-from redis import RedisError
 
 from caulk.clients.kfp_cache import CacheUnavailableError
 from caulk.core import plan
-from caulk.effects.aftercare import Aftercare
-from caulk.effects.cache.follow import Follower
 from caulk.effects.cache.rows import Table
-from caulk.effects.resubmit import Resubmitter
-from caulk.effects.retry import Retrier
-from caulk.errors import StoreUnavailableError
-from caulk.holds import Holds
-from caulk.processes import preflight, signals
-from caulk.services import intake
+from caulk.processes import handlers, preflight, signals
+from caulk.processes.periodic import repeat
+from caulk.services import intake, retention
 from caulk.services.cache import upkeep
-from caulk.services.passes import Handler
-from caulk.services.reconcile import Reconcile, Step
-from caulk.services.rescue import Rescue
 from caulk.services.sweep import sweep
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
@@ -60,18 +48,23 @@ def main(wiring: Wiring, lane: Lane) -> int:
         if queue.take_turn("sweep", settings.sweep_seconds):
             sweep(wiring.database, settings, tasks.wake)
 
+    def prune_in_turn() -> None:
+        if queue.take_turn("prune", retention.EVERY_SECONDS):
+            retention.prune(wiring.database, settings, time.time())
+
     def on_ready() -> None:
         if stop.is_set():  # the signal came before Celery had taken over the handlers
             os.kill(os.getpid(), signal.SIGTERM)
-        _repeat(stay_alive, 1)
-        _repeat(fire_timers, TICK_SECONDS[lane])
+        repeat(stay_alive, 1)
+        repeat(fire_timers, TICK_SECONDS[lane])
         if lane == Lane.RECONCILE:
-            _repeat(sweep_in_turn, 1)
+            repeat(sweep_in_turn, 1)
+            repeat(prune_in_turn, 60)
             if settings.enables(plan.CACHE) and wiring.cache_table:
-                _repeat(_CacheSweeper(wiring, wiring.cache_table).sweep_in_turn, 5)
+                repeat(_CacheSweeper(wiring, wiring.cache_table).sweep_in_turn, 5)
         log.info("working", lane=lane.value)
 
-    return tasks.work(lane, _handler(wiring, lane, tasks), SLOTS[lane], on_ready)
+    return tasks.work(lane, handlers.of_lane(wiring, lane, tasks.wake), SLOTS[lane], on_ready)
 
 
 class _CacheSweeper:
@@ -91,32 +84,3 @@ class _CacheSweeper:
                 if str(error) != self._complaint:
                     self._complaint = str(error)
                     log.warning("the cache rule is waiting", cause=self._complaint)
-
-
-def _handler(wiring: Wiring, lane: Lane, tasks: Tasks) -> Handler:
-    database, settings = wiring.database, wiring.settings
-    if lane == Lane.INTAKE:
-        return intake.Intake(database, wiring.stream, settings, tasks.wake)
-    cluster = wiring.cluster
-    resubmitter = Resubmitter(cluster, database, wiring.stream, settings)
-    if lane == Lane.RESCUE:
-        return Rescue(database, cluster, resubmitter, Holds(wiring.redis), settings, tasks.wake)
-    steps: list[Step] = [Aftercare(cluster, database)]
-    if settings.enables(plan.CACHE):
-        steps.append(Follower(cluster, database, wiring.cache_table))
-    if settings.enables(plan.RETRY):
-        steps.append(Retrier(cluster, database, resubmitter, settings))
-    return Reconcile(steps)
-
-
-def _repeat(job: Callable[[], None], seconds: float) -> None:
-    def loop() -> None:
-        while True:
-            try:
-                with suppress(RedisError, StoreUnavailableError):  # the passes report outages
-                    job()
-            except Exception:
-                log.exception("a periodic job failed", job=job.__name__)
-            time.sleep(seconds)
-
-    threading.Thread(target=loop, name=job.__name__, daemon=True).start()

@@ -26,7 +26,7 @@ def from_events(events: Sequence[Event], settings: Settings) -> Listing:
     results: dict[tuple[str, str], str] = {}
     strangers = {}
     for event in events:
-        meta = event.object["metadata"]
+        meta = event.object.get("metadata", {})
         if event.kind == argo.TASK_RESULT:
             key = meta["namespace"], meta["name"]
             results[key] = max(results.get(key, ""), written_at(event.object))

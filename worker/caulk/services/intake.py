@@ -2,14 +2,16 @@
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 from sqlalchemy import Connection
 
+from caulk import metrics
 from caulk.core.derive.rows import load
-from caulk.services import triggers
+from caulk.services import completeness, triggers
 from caulk.services.passes import Wake
 from caulk.settings import Settings
 from caulk.store import dead_letters, derived, progress, runs
@@ -28,6 +30,11 @@ KEY = "stream"
 BATCH = 250
 BATCH_BYTES = 8 << 20
 PASS_SECONDS = 2
+FLOOD_SECONDS = 2
+
+
+class FloodError(Exception):
+    """The batch stays in the stream, where a mended release finds it."""
 
 
 @dataclass
@@ -47,16 +54,30 @@ class _Item:
             self.cause = f"the watcher could not read a {self.event.kind}: {self.event.object.get('cause')}"
 
 
+@dataclass
+class _Stored:
+    events: list[Event] = field(default_factory=list)
+    work: triggers.Work = field(default_factory=set)
+    #: For each workflow that ended, whether outputs are missing.
+    ended: list[bool] = field(default_factory=list)
+
+
 class Intake:
     def __init__(self, database: Database, stream: Stream, settings: Settings, wake: Wake) -> None:
         self._database, self._stream, self._settings, self._wake = database, stream, settings, wake
-        self._count = 10
+        self._count, self._quiet_until = 10, 0.0
 
     def __call__(self, _key: str = KEY) -> float | None:
         until = time.monotonic() + PASS_SECONDS
-        while self.step():
-            if time.monotonic() > until:
-                return 0
+        try:
+            while self.step():
+                if time.monotonic() > until:
+                    return 0
+        except FloodError as error:
+            if time.monotonic() >= self._quiet_until:
+                log.error("intake has stopped at a flood of dead letters; see `caulk dead-letters`", cause=str(error))
+                self._quiet_until = time.monotonic() + 60
+            time.sleep(FLOOD_SECONDS)  # the timers would otherwise start the same batch again at once
         return None
 
     def step(self) -> bool:
@@ -72,35 +93,47 @@ class Intake:
         with self._database.write(derived.LOCK) as connection:
             if progress.position(connection) != start:
                 return True  # the lease ran out, and another worker has stored this
-            work: triggers.Work = set()
+            stored = _Stored()
             readable = (item for item in items if not item.cause)
             for _, run in itertools.groupby(readable, lambda item: item.event and item.event.kind == LISTING):
-                self._store(connection, list(run), work)
-            for item in items:
-                if item.cause:
-                    dead_letters.add(connection, Lane.INTAKE, item.id, item.cause, item.entry.event)
-                    log.error("an event is now a dead letter", id=item.id, cause=item.cause)
+                self._store(connection, list(run), stored)
+            self._bury(connection, items)
             progress.advance(connection, batch.end, batch.cursors)
         self._stream.trim(batch.end, (mark for item in items if not item.cause for mark in item.entry.marks))
         for lane in (Lane.RESCUE, Lane.RECONCILE):
-            self._wake(lane, [str(key) for its_lane, key in work if its_lane == lane])
+            self._wake(lane, [str(key) for its_lane, key in stored.work if its_lane == lane])
+        _count(stored.events)
+        for lacking in stored.ended:
+            metrics.WORKFLOWS_ENDED.labels("missing" if lacking else "complete").inc()
         return batch.size == count
+
+    def _bury(self, connection: Connection, items: Sequence[_Item]) -> None:
+        """A few bad events among good ones never stop intake, however many they add up to."""
+        dead = [item for item in items if item.cause]
+        if dead and 2 * len(dead) > len(items):
+            if dead_letters.counts(connection).get(Lane.INTAKE, 0) >= self._settings.dead_letter_limit:
+                raise FloodError(dead[0].cause)
+        for item in dead:
+            dead_letters.add(connection, Lane.INTAKE, item.id, item.cause or "", item.entry.event)
+            log.error("an event is now a dead letter", id=item.id, cause=item.cause)
 
     def _resize(self, batch: Batch) -> None:
         largest = max((len(entry.event) for _, entry in batch.entries), default=1)
         self._count = max(2, min(BATCH, 4 * self._count, BATCH_BYTES // largest))
 
-    def _store(self, connection: Connection, items: Sequence[_Item], work: triggers.Work) -> None:
+    def _store(self, connection: Connection, items: Sequence[_Item], stored: _Stored) -> None:
         """If the events cannot be stored together, halve them until the one at fault stands alone."""
         try:
             with connection.begin_nested():
                 events = [item.event for item in items if item.event]
                 if events[0].kind == LISTING:
                     events = [gone for listing in events for gone in _close_list(connection, listing)]
+                ended = completeness.just_ended(connection, events) if self._settings.metrics_address else []
                 found = [
                     triggers.after(connection, self._settings, chunk, derived.ingest(connection, chunk, live=True))
                     for chunk in chunks(events)
                 ]
+                lacking = [completeness.lacks_outputs(connection, workflow) for workflow in ended]
         except Exception as error:
             if is_outage(error):
                 raise
@@ -108,9 +141,19 @@ class Intake:
                 items[0].cause = f"it could not be stored: {type(error).__name__}: {getattr(error, 'orig', error)}"
                 return
             for half in (items[: len(items) // 2], items[len(items) // 2 :]):
-                self._store(connection, half, work)
+                self._store(connection, half, stored)
         else:
-            work.update(*found)
+            stored.work.update(*found)
+            stored.events += events
+            stored.ended += lacking
+
+
+def _count(events: Sequence[Event]) -> None:
+    now = time.time()
+    for kind, count in Counter(event.kind for event in events).items():
+        metrics.EVENTS_STORED.labels(metrics.kind_label(kind)).inc(count)
+    for event in events:
+        metrics.STORED_SECONDS.observe(max(now - (event.at or now), 0))
 
 
 def _close_list(connection: Connection, listing: Event) -> list[Event]:

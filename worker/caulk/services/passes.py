@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 import structlog
 from redis import RedisError
 
+from caulk import metrics
 from caulk.clients.kubernetes import is_brief
 from caulk.errors import StoreUnavailableError
 from caulk.store import dead_letters
@@ -43,6 +44,7 @@ class Passes:
             try:
                 again, failures = self._attempt(lease, handler)
                 self._outage = ""
+                outcome = "failed" if failures else "done" if again is None else "again"
             except BaseException as error:
                 if not _is_outage(error):
                     self._queue.release(lease, OUTAGE_SECONDS, lease.failures)
@@ -51,7 +53,8 @@ class Passes:
                 if str(error) != self._outage:
                     log.warning("waiting out an outage", cause=(cause := str(error)))
                     self._outage = cause
-                again, failures = OUTAGE_SECONDS, lease.failures
+                again, failures, outcome = OUTAGE_SECONDS, lease.failures, "outage"
+            metrics.PASSES.labels(lane.value, outcome).inc()
             return self._queue.release(lease, again, failures)
 
     def _attempt(self, lease: Lease, handler: Handler) -> tuple[float | None, int]:

@@ -11,8 +11,9 @@ from caulk.core.plan import State
 from caulk.core.rules.retry import ending_of
 from caulk.services.cache import upkeep
 from caulk.services.passes import Wake
+from caulk.services.replay.job import PREFIX
 from caulk.settings import Settings
-from caulk.store import candidates, dead_letters, ledger, runs
+from caulk.store import candidates, dead_letters, jobs, ledger, runs
 from caulk.store.database import Database
 from caulk.workqueue import Key, Lane
 
@@ -30,6 +31,8 @@ def sweep(database: Database, settings: Settings, wake: Wake) -> None:
         if settings.enables(plan.CACHE):
             work.update((Lane.RECONCILE, key) for key in upkeep.unfinished(connection))
         given_up = {lane: dead_letters.keys(connection, lane) for lane in (Lane.RESCUE, Lane.RECONCILE)}
+        replays = {f"{PREFIX}{job.id}" for job in jobs.every(connection, jobs.RUNNING)}
+    wake(Lane.RECONCILE, replays - given_up[Lane.RECONCILE])
     covered = [(lane, key) for lane, key in work if not settings.namespaces or key.namespace in settings.namespaces]
     for lane, dead in given_up.items():
         wake(lane, {str(key) for its_lane, key in covered if its_lane == lane} - dead)

@@ -64,6 +64,12 @@ class Database:
                 connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"caulk:{lock}".encode()))))
             yield connection
 
+    def forget_deleted(self) -> None:
+        """SQLite zeroes deleted rows, but its log keeps the old pages until it is emptied."""
+        if self._sqlite:
+            with self.read() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def migrate(self) -> None:
         with self.read() as connection:
             if _revision(connection) >= REVISION:
@@ -128,6 +134,7 @@ def _sqlite_engine(url: URL) -> Engine:
     )
     def configure(connection: sqlite3.Connection, _record: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA secure_delete=ON")
 
     return engine
 

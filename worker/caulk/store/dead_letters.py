@@ -1,19 +1,41 @@
 """Events that cannot be read, and passes that keep failing."""
 
 import time
+from collections.abc import Collection
 
-from sqlalchemy import Connection, select
+import msgspec
+from sqlalchemy import Connection, func, select
 
-from caulk.store.database import upsert
+from caulk.store.database import chunks, fetch, upsert
 from caulk.store.schema import dead_letters as table
 
 _CAUSE_LENGTH = 1000
 
 
+class Letter(msgspec.Struct, frozen=True):
+    id: int
+    lane: str
+    key: str
+    cause: str
+    body: bytes | None
+    at: float
+
+
 def add(connection: Connection, lane: str, key: str, cause: str, body: bytes | None = None) -> None:
     cause = cause[:_CAUSE_LENGTH].encode(errors="backslashreplace").decode()
-    row = {"lane": lane, "key": key, "cause": cause, "body": body, "at": time.time()}
+    row = {"lane": lane, "key": key, "cause": cause, "body": body, "at": time.time(), "discarded": False}
     upsert(connection, table, [row], ("lane", "key"))
+
+
+def every(connection: Connection, *, discarded: bool = False) -> list[Letter]:
+    found = fetch(connection, Letter, table, *([] if discarded else [~table.c.discarded]))
+    return sorted(found, key=lambda letter: letter.id)
+
+
+def counts(connection: Connection) -> dict[str, int]:
+    return dict(
+        connection.execute(select(table.c.lane, func.count()).where(~table.c.discarded).group_by(table.c.lane)).all()
+    )
 
 
 def keys(connection: Connection, lane: str) -> set[str]:
@@ -26,3 +48,15 @@ def has(connection: Connection, lane: str, key: str) -> bool:
 
 def remove(connection: Connection, lane: str, key: str) -> None:
     connection.execute(table.delete().where(table.c.lane == lane, table.c.key == key))
+
+
+def delete(connection: Connection, ids: Collection[int]) -> None:
+    for chunk in chunks(ids):
+        connection.execute(table.delete().where(table.c.id.in_(chunk)))
+
+
+def discard(connection: Connection, ids: Collection[int]) -> None:
+    """An event goes. A pass keeps a hidden row, without which the sweep would take it up again."""
+    for chunk in chunks(ids):
+        connection.execute(table.delete().where(table.c.id.in_(chunk), table.c.body.is_not(None)))
+        connection.execute(table.update().where(table.c.id.in_(chunk)).values(discarded=True))

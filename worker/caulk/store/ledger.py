@@ -197,3 +197,8 @@ def newest(
     if since:
         conditions.append(_table.c.at >= since)
     return _read(connection, *conditions, limit=limit)
+
+
+def count_states(connection: Connection, since: float) -> dict[str, int]:
+    query = select(_table.c.state, func.count()).where(_table.c.at >= since).group_by(_table.c.state)
+    return dict(connection.execute(query).all())

@@ -35,3 +35,12 @@ def record_gap(connection: Connection, scope: str, cause: str, until: float) -> 
     since = connection.scalar(select(_cursors.c.at).where(_cursors.c.name == scope))
     since = since and min(since, until)
     connection.execute(schema.gaps.insert().values(scope=scope, cause=cause, since=since, until=until))
+
+
+def gaps(connection: Connection, ended_since: float) -> list[tuple[str, str, float, float]]:
+    """Scope, cause, start and end, latest first. The time before a scope was first watched is no gap."""
+    c = schema.gaps.c
+    query = select(c.scope, c.cause, c.since, c.until).where(c.until >= ended_since, c.since.is_not(None))
+    return [
+        (scope, cause, since, until) for scope, cause, since, until in connection.execute(query.order_by(c.id.desc()))
+    ]

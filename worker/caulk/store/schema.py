@@ -193,6 +193,28 @@ gaps = Table(
     *_required(Double, "until"),
 )
 
+#: Workflows whose history has been pruned, with the span that it had. A replay leaves their rows alone.
+pruned = Table(
+    "pruned",
+    metadata,
+    *_key("workflow_uid"),
+    *_required(_TEXT, "namespace"),
+    *_required(Double, "first_at", "last_at"),
+    *_required(BigInteger, "first_id", "last_id"),
+)
+
+#: The columns are explained in store/jobs.py.
+replays = Table(
+    "replays",
+    metadata,
+    _id(),
+    *_required(_TEXT, "who", "reason", "request", "state"),
+    *_required(Double, "at", "updated_at"),
+    *_optional(_TEXT, "position"),
+    *_required(BigInteger, "total", "workflows", "events", "changed", "skipped"),
+    sqlite_autoincrement=True,
+)
+
 #: An empty rule or namespace stands for all of them.
 pauses = Table(
     "pauses", metadata, *_key("rule", "namespace"), *_required(_TEXT, "who", "why"), *_required(Double, "at")
@@ -205,6 +227,7 @@ dead_letters = Table(
     _id(),
     *_required(_TEXT, "lane", "key", "cause"),
     *_optional(LargeBinary, "body"),
+    *_required(Boolean, "discarded"),
     *_required(Double, "at"),
     Index("dead_letters_once", "lane", "key", unique=True),
     sqlite_autoincrement=True,

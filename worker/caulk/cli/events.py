@@ -1,0 +1,135 @@
+"""`events`."""
+
+import json
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from caulk.cli import options, printing, selecting
+from caulk.errors import CaulkError
+
+if TYPE_CHECKING:
+    from caulk.store.history import Stored
+
+_COLUMNS = {name.upper(): name for name in ("id", "at", "kind", "type", "namespace", "name", "phase")}
+_FOLLOWED = 10
+
+
+@click.group(invoke_without_command=True)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new events. With -o json, one object a line.")
+@options.limit
+@selecting.flags
+def events(follow: bool, limit: int | None) -> None:
+    """List the stored events, oldest first.
+
+    \b
+    Examples:
+      caulk events --since 2h --workflow train-x7k2p
+      caulk events --kind pod -n team-a --follow
+      caulk events show 4711
+      caulk events export --since 7d | gzip > week.jsonl.gz
+    """
+    if click.get_current_context().invoked_subcommand:
+        return
+    from caulk.store import history
+
+    queries = options.queries()
+    database, selection = queries.database, selecting.selection(queries)
+    if limit is None and not selecting.is_given():
+        limit = _FOLLOWED if follow else options.row_limit(None)
+    with database.read() as connection:
+        after = history.start_of_last(connection, selection, limit) if limit else 0
+    if not follow:
+        rows = map(_row, history.records(database, selection, after))
+        printing.stream(rows, _COLUMNS, wide={"UID": "uid"}, empty="No stored event matches.")
+        if after:
+            printing.note(f"Showing the newest {limit}; --all shows everything.")
+        selecting.note_pruned(queries, selection, "")
+        return
+    if options.is_table():
+        click.echo(_line({name: name.upper() for name in _COLUMNS.values()}))
+    try:
+        while True:
+            for stored in history.records(database, selection, after):
+                after = stored[0]
+                _print_one(_row(stored))
+            time.sleep(0.5)
+    except KeyboardInterrupt:
+        return
+
+
+def _row(stored: "Stored") -> printing.Row:
+    from caulk.core import times
+    from caulk.core.derive.rows import load
+
+    identifier, record = stored
+    body = load(record.body)
+    status = (body if record.base is None else body["header"]).get("status")
+    return {
+        "id": identifier,
+        "at": times.to_text(record.at or 0),
+        **{name: getattr(record, name) for name in ("kind", "type", "namespace", "name", "uid")},
+        "workflow_uid": record.workflow_uid or None,
+        "phase": status.get("phase") if isinstance(status, dict) else None,
+    }
+
+
+def _line(row: printing.Row) -> str:
+    return printing.plain(
+        "{id:<9} {at:<21} {kind:<19} {type:<9} {namespace:<16} {name} ".format_map(row) + (row["phase"] or "")
+    )
+
+
+def _print_one(row: printing.Row) -> None:
+    if options.is_table():
+        click.echo(_line(row))
+    elif options.flags()["output"] == "json":
+        click.echo(json.dumps(row))
+    else:
+        printing.data([row])
+
+
+@events.command()
+@click.argument("identifier", metavar="ID", type=click.IntRange(1, 2**62))
+@options.reading
+def show(identifier: int) -> None:
+    """Show one event with its whole object.
+
+    \b
+    Example:
+      caulk events show 4711 -o yaml
+    """
+    from caulk.store import history
+
+    queries = options.queries()
+    selection = history.Selection(namespaces=tuple(queries.namespaces), first_id=identifier, last_id=identifier)
+    for _, record in history.records(queries.database, selection):
+        printing.data({"id": identifier, **json.loads(history.Events(queries.database).of(record).encode())})
+        return
+    raise CaulkError(f"no event {identifier} is stored; it may have been pruned. `caulk events` lists those that are.")
+
+
+@events.command()
+@selecting.flags
+def export() -> None:
+    """Write events to stdout as JSON Lines, which `caulk import` reads back to the same rows.
+
+    \b
+    Example:
+      caulk events export --workflow train-x7k2p > train.jsonl
+    """
+    from caulk.store import history
+
+    queries = options.queries()
+    selection, reader = selecting.selection(queries), history.Events(queries.database)
+    out = sys.stdout.buffer
+    with printing.progress("Exporting") as advance:
+        for _, record in history.records(queries.database, selection):
+            line = reader.of(record).encode()
+            # JSON may hold C1 control codes raw, which a terminal would obey.
+            out.write((json.dumps(json.loads(line)).encode() if out.isatty() else line) + b"\n")
+            advance(1)
+    out.flush()
+    selecting.note_pruned(queries, selection, "")

@@ -1,0 +1,50 @@
+"""`purge`."""
+
+import click
+
+from caulk.cli import options, printing, selecting
+
+
+@click.command()
+@click.argument("workflow", required=False)
+@options.yes
+@options.namespaces
+@options.store
+def purge(workflow: str | None, yes: bool) -> None:
+    """Erase all that caulk holds of a workflow or, with only -n, of a namespace.
+
+    That is its events, rows, ledger, cache entries and dead letters. It cannot be undone, and changes nothing in
+    the cluster: what still exists there is stored again at its next event or list.
+
+    \b
+    Examples:
+      caulk purge train-x7k2p --yes
+      caulk purge -n team-a --yes
+    """
+    from caulk.services import retention
+    from caulk.store import pruning, runs
+
+    if workflow is None and "namespaces" not in options.flags():
+        raise click.UsageError("name a WORKFLOW, or a namespace with -n.")
+    queries = options.queries()
+    database = queries.database
+    targets: dict[str | None, list[str]]
+    if workflow is None:
+        targets = {namespace: list(pruning.workflows_in(database, namespace)) for namespace in queries.namespaces}
+        what = ", ".join(f"namespace {namespace} ({len(uids)} workflows)" for namespace, uids in targets.items())
+    else:
+        targets = {None: [uid := selecting.workflow_uid(queries, workflow)]}
+        with database.read() as connection:
+            named = runs.newest(connection, queries.namespaces, None, named=workflow)
+        what = f"workflow {named[0].namespace}/{named[0].name} ({uid})" if named else f"workflow {uid}"
+        if len(named) > 1:
+            printing.note(
+                f"This is the newest of {len(named)} that match. `caulk workflows -o wide` gives the others' UIDs."
+            )
+    if not yes:
+        printing.note(f"This would erase {what} for good. Nothing was changed; add --yes.")
+        return
+    with printing.progress("Erasing", sum(map(len, targets.values()))) as advance:
+        for namespace, uids in targets.items():
+            retention.purge(database, uids, namespace, advance)
+    printing.note(f"Erased {what}.")

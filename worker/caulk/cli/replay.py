@@ -1,0 +1,201 @@
+"""`replay`."""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from caulk.cli import options, printing, selecting
+from caulk.errors import CaulkError
+
+if TYPE_CHECKING:
+    from caulk.services.queries import Queries
+    from caulk.store.jobs import Job
+    from caulk.wiring import Wiring
+
+_ID = click.IntRange(1, 2**62)
+_LEFT_ALONE = "Their rows are left alone."
+_VALUE_LENGTH = 200
+
+
+@click.command()
+@click.option("--apply", is_flag=True, help="Rebuild the rows, rather than only show what would change.")
+@click.option("--reason", metavar="TEXT", help="Why. Recorded with the job.")
+@click.option(
+    "--rate", type=click.IntRange(1, 10**9), default=5000, metavar="N", help="Events a second. Default: 5000."
+)
+@click.option("--detach", is_flag=True, help="Leave the job to the running service, and return at once.")
+@click.option("--jobs", "list_jobs", is_flag=True, help="List the replay jobs.")
+@click.option("--resume", type=_ID, metavar="JOB", help="Go on with a job that was interrupted.")
+@click.option("--cancel", type=_ID, metavar="JOB", help="Stop a job. What it has rebuilt stays.")
+@options.setting(
+    "--act", metavar="RULES", multiple=True, help="Let these rules act where live state still calls for it."
+)
+@options.rules
+@options.masks
+@options.kfp_cache
+@options.cluster
+@selecting.flags
+def replay(
+    apply: bool, reason: str | None, rate: int, detach: bool, list_jobs: bool, resume: int | None, cancel: int | None
+) -> None:
+    """Run stored events again: preview what would change, or rebuild the rows.
+
+    Each workflow with a selected event is rebuilt from its whole history, so no row rolls back.
+
+    \b
+    Examples:
+      caulk replay --since 2h
+      caulk replay --since 7d --config new-policy.yaml
+      caulk replay --all --apply --reason "rebuild after the upgrade"
+      caulk replay --workflow train-x7k2p --apply --reason "missed" --act resubmit
+    """
+    if sum((apply, list_jobs, bool(resume), bool(cancel))) > 1:
+        raise click.UsageError("give only one of --apply, --jobs, --resume and --cancel.")
+    if not (list_jobs or resume or cancel or selecting.is_given()):
+        raise click.UsageError("select events with --since, --workflow, --from-id or the like, or give --all.")
+    if apply and not (reason or "").strip():
+        raise click.UsageError("--apply needs --reason, which is recorded with the job.")
+    from caulk.services.queries import Queries
+
+    wiring = options.wiring()
+    queries = Queries(wiring.database, wiring.settings.namespaces)
+    if list_jobs:
+        _list(queries)
+    elif cancel:
+        _cancel(queries, cancel)
+    elif resume:
+        _follow(wiring, _job(queries, resume), detach)
+    elif apply:
+        _apply(wiring, queries, reason or "", rate, detach)
+    else:
+        _preview(wiring, queries)
+
+
+def _preview(wiring: "Wiring", queries: "Queries") -> None:
+    from caulk.services.replay.preview import Preview
+    from caulk.store import history
+
+    selection, preview = (
+        selecting.selection(queries),
+        Preview(queries.database, wiring.settings, options.usual_settings()),
+    )
+    with queries.database.read() as connection:
+        total = history.count_workflows(connection, selection)
+    with printing.progress("Replaying workflows", total) as advance:
+        changes = preview.changes(selection, advance)
+        if options.is_table():
+            for change in changes:
+                _diff(change)
+        else:
+            printing.stream(changes, {})
+    counts = preview.counts
+    printing.note(
+        f"Replayed {counts['events']} events of {counts['workflows']} workflows. Rows that would change: "
+        f"{counts['rows']}. Verdicts that would differ: {counts['verdicts']}. Nothing was written."
+    )
+    if counts["skipped"]:
+        printing.note(f"The history of {counts['skipped']} workflows has holes. {_LEFT_ALONE}")
+    selecting.note_pruned(queries, selection, _LEFT_ALONE)
+
+
+def _diff(change: printing.Row) -> None:
+    key = " ".join(part for part in change["key"] if part and part != change["workflow_uid"])
+    what = "verdict" if change["change"] == "verdict" else change["table"]
+    click.secho(printing.plain(f"@@ {change['namespace']}/{change['workflow']}: {what} {key}".rstrip()), fg="cyan")
+    for sign, side, colour in (("-", "before", "red"), ("+", "after", "green")):
+        for name, value in (change[side] or {}).items():
+            text = json.dumps(value, ensure_ascii=False)
+            if len(text) > _VALUE_LENGTH and options.flags().get("output") != "wide":
+                text = text[:_VALUE_LENGTH] + "..."
+            if value is not None or change["change"] == "changed":
+                click.secho(printing.plain(f"{sign} {name}: {text}"), fg=colour)
+
+
+def _apply(wiring: "Wiring", queries: "Queries", reason: str, rate: int, detach: bool) -> None:
+    from caulk.core import plan
+    from caulk.services.replay import job
+
+    settings, selection = wiring.settings, selecting.selection(queries)
+    # Only the flag lets a replay act. What the service may do is no reason to.
+    act = tuple(rule for rule in plan.RULES if "act" in options.flags() and settings.acts(rule))
+    request = job.Request(selection, tuple(sorted(settings.masks)), act, rate)
+    found, resumed = job.submit(queries.database, request, options.whoami(), reason)
+    printing.note(
+        f"{'Resuming' if resumed else 'Started'} job {found.id}. `caulk replay --cancel {found.id}` stops it."
+    )
+    selecting.note_pruned(queries, selection, _LEFT_ALONE)
+    _follow(wiring, found, detach)
+
+
+def _follow(wiring: "Wiring", job: "Job", detach: bool) -> None:
+    from caulk import telemetry
+    from caulk.processes import replaying
+    from caulk.store import jobs
+
+    telemetry.configure_logs("warning", "replay")
+    if detach and replaying.hand_over(wiring, job):
+        printing.note("The service runs it. `caulk replay --jobs` shows how far it is.")
+    else:
+        try:
+            with printing.progress("Replaying workflows", job.total) as advance:
+                done = 0
+                for job in replaying.follow(wiring, job):  # noqa: B020
+                    advance(job.workflows - done)
+                    done = job.workflows
+        except KeyboardInterrupt:
+            raise CaulkError(
+                f"interrupted. A running service goes on with it, as does `caulk replay --resume {job.id}`."
+            ) from None
+        skipped = f" Left alone, with their history pruned: {job.skipped} workflows." if job.skipped else ""
+        printing.note(
+            f"Job {job.id} is {job.state}: {job.events} events of {job.workflows} workflows. "
+            f"Rows changed: {job.changed}.{skipped}"
+        )
+    if not options.is_table():
+        printing.data(_row(job))
+    if job.state == jobs.CANCELLED:
+        click.get_current_context().exit(1)
+
+
+def _row(job: "Job") -> printing.Row:
+    from caulk.core import times
+
+    same = ("id", "state", "who", "reason", "total", "workflows", "events", "changed", "skipped")
+    return {name: getattr(job, name) for name in same} | {
+        "at": times.to_text(job.at),
+        "request": json.loads(job.request),
+    }
+
+
+def _job(queries: "Queries", identifier: int) -> "Job":
+    from caulk.store import jobs
+
+    with queries.database.read() as connection:
+        if job := jobs.find(connection, identifier):
+            return job
+    raise CaulkError(f"there is no replay job {identifier}. `caulk replay --jobs` lists them.")
+
+
+def _list(queries: "Queries") -> None:
+    from caulk.store import jobs
+
+    with queries.database.read() as connection:
+        found = jobs.every(connection)
+    columns: printing.Columns = {
+        **{name.upper(): name for name in ("id", "at", "who", "state")},
+        "WORKFLOWS": lambda row: f"{row['workflows']}/{row['total']}",
+        "CHANGED": "changed",
+        "ACT": lambda row: ",".join(row["request"]["act"]) or None,
+        "REASON": "reason",
+    }
+    printing.stream(map(_row, found), columns, empty="No replay has been applied.")
+
+
+def _cancel(queries: "Queries", identifier: int) -> None:
+    from caulk.store import jobs
+
+    with queries.database.write() as connection:
+        cancelled = jobs.cancel(connection, identifier)
+    job = _job(queries, identifier)
+    printing.note(f"Cancelled job {job.id}." if cancelled else f"Job {job.id} is already {job.state}.")

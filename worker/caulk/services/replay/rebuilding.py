@@ -1,0 +1,41 @@
+"""Fold one workflow's history again."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from caulk.core.derive.fold import Fold
+from caulk.core.derive.rows import dump
+from caulk.store.history import Events, Selection, Stored
+from caulk_events import argo
+from caulk_events.models import Event, EventType
+from caulk_events.trim import DEFAULT_MASKS, Trimmer
+
+
+class Rebuilding:
+    def __init__(
+        self, uid: str, events: Events, masks: set[str], seen: Callable[[Event, Fold], None] | None = None
+    ) -> None:
+        self.uid, self.fold, self.selection = uid, Fold(), Selection(workflow_uid=uid)
+        self.count = self.last_id = self.changed = 0
+        self._events, self._seen = events, seen
+        self._trim = None if masks <= {*DEFAULT_MASKS} else Trimmer(masks)
+
+    def add(self, records: Iterable[Stored]) -> None:
+        fold = self.fold
+        for identifier, record in records:
+            event = self._events.of(record)
+            if self._trim and event.kind in argo.KINDS and event.type != EventType.VANISHED:
+                event = event.model_copy(update={"object": self._trim(event.kind, dump(event.object))})
+            # A pod without an owner stays with the workflow that the history filed it under.
+            labels = event.object.get("metadata", {}).get("labels", {})
+            fold.named[record.namespace, labels.get(argo.WORKFLOW_LABEL, "")] = self.uid
+            fold.add([event])
+            again = fold.history.pop() if fold.history else None
+            workflow = fold.workflows.get(self.uid)
+            if again and workflow and workflow.digest == again.digest != record.digest:
+                # New masks made it differ from the history, so the next version must be stored whole.
+                fold.workflows[self.uid] = replace(workflow, digest=None)
+            self.count, self.last_id = self.count + 1, identifier
+            if self._seen:
+                self._seen(event, fold)

@@ -1,0 +1,58 @@
+"""Replay jobs: who asked, why, and how far each has got."""
+
+import time
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from caulk.store.database import fetch
+from caulk.store.schema import replays as table
+
+RUNNING, DONE, CANCELLED = "running", "done", "cancelled"
+
+
+class Job(msgspec.Struct, frozen=True):
+    id: int
+    who: str
+    reason: str
+    at: float
+    #: JSON of what was asked for.
+    request: str
+    state: str
+    updated_at: float
+    #: The UID of the last workflow that is finished.
+    position: str | None
+    total: int
+    workflows: int
+    events: int
+    changed: int
+    #: Workflows left alone, since their history is no longer whole.
+    skipped: int
+
+
+def add(connection: Connection, who: str, reason: str, request: str, total: int) -> Job:
+    now = time.time()
+    values = {"who": who, "reason": reason, "at": now, "request": request, "state": RUNNING, "updated_at": now}
+    counts = {"total": total, "workflows": 0, "events": 0, "changed": 0, "skipped": 0}
+    identifier = connection.scalar(table.insert().values(values | counts).returning(table.c.id))
+    return fetch(connection, Job, table, table.c.id == identifier)[0]
+
+
+def find(connection: Connection, identifier: int) -> Job | None:
+    return next(iter(fetch(connection, Job, table, table.c.id == identifier)), None)
+
+
+def every(connection: Connection, state: str | None = None) -> list[Job]:
+    return sorted(fetch(connection, Job, table, *([table.c.state == state] if state else [])), key=lambda job: job.id)
+
+
+def change(connection: Connection, job: Job, **values: Any) -> bool:
+    """False if the job was cancelled, or another worker has moved it on."""
+    same = (table.c.id == job.id, table.c.state == RUNNING, table.c.workflows == job.workflows)
+    return connection.execute(table.update().where(*same).values(updated_at=time.time(), **values)).rowcount == 1
+
+
+def cancel(connection: Connection, identifier: int) -> bool:
+    running = table.update().where(table.c.id == identifier, table.c.state == RUNNING)
+    return connection.execute(running.values(state=CANCELLED, updated_at=time.time())).rowcount == 1

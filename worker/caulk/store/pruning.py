@@ -1,0 +1,165 @@
+"""Remove rows, a few in each transaction, so that intake and rescue never wait long."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Table, func, select, tuple_
+
+from caulk.core import plan
+from caulk.store import derived, schema
+from caulk.store.database import Database, upsert
+from caulk.store.history import Selection
+from caulk_events import argo
+
+BATCH = 500
+_history, _pruned, _workflows, _attempts = schema.history, schema.pruned, schema.workflows, schema.attempts
+#: The workflow's own row goes last, so that an erasure that was cut short is found again.
+_OF_A_WORKFLOW = (
+    schema.outputs,
+    schema.reports,
+    schema.nodes,
+    _attempts,
+    schema.specs,
+    schema.cache_entries,
+    schema.ledger,
+)
+
+
+def delete(database: Database, table: Table, *conditions: Any) -> int:
+    key, total = list(table.primary_key), 0
+    some = tuple_(*key).in_(select(*key).where(*conditions).limit(BATCH))
+    while True:
+        with database.write(derived.LOCK) as connection:
+            began = time.monotonic()
+            count = connection.execute(table.delete().where(some)).rowcount
+        total += count
+        time.sleep(time.monotonic() - began)
+        if count < BATCH:
+            return total
+
+
+def _each(database: Database, column: Any, *conditions: Any) -> Iterator[str]:
+    after = ""
+    while True:
+        with database.read() as connection:
+            query = select(column).where(*conditions, column > after).distinct().order_by(column).limit(BATCH)
+            found = list(connection.scalars(query))
+        yield from found
+        if len(found) < BATCH:
+            return
+        after = found[-1]
+
+
+def within(table: Table, namespace: str | None, others: Sequence[str] = ()) -> Any:
+    """One namespace, or with None every namespace but `others`."""
+    return table.c.namespace.not_in(others) if namespace is None else table.c.namespace == namespace
+
+
+def _is_live(connection: Connection, uid: str) -> bool:
+    c = _workflows.c
+    row = connection.execute(select(c.phase, c.deleted).where(c.uid == uid)).first()
+    if row is None:
+        return True  # its rows await a replay, so nothing is known of it
+    if row.phase is None and not row.deleted:  # only its pods were seen
+        going = (_attempts.c.workflow_uid == uid, ~_attempts.c.deleted, _attempts.c.phase.in_(("Pending", "Running")))
+        return bool(connection.scalar(select(select(_attempts.c.uid).where(*going).exists())))
+    return not row.deleted and row.phase not in argo.FINISHED_PHASES
+
+
+def _is_needed(connection: Connection, uid: str) -> bool:
+    entries, ledger = schema.cache_entries.c, schema.ledger.c
+    served = select(entries.pod_uid).where(entries.workflow_uid == uid, entries.dropped.is_(None))
+    pending = select(ledger.id).where(ledger.workflow_uid == uid, ledger.state.in_(plan.OPEN))
+    return bool(connection.scalar(select(served.exists() | pending.exists())))
+
+
+def prune_history(database: Database, scope: Any, before: float) -> int:
+    """Of ended workflows whose last event is older. Returns the number of events removed."""
+    c = _history.c
+    removed = delete(database, _history, c.workflow_uid == "", scope, c.at < before)
+    for uid in _each(database, c.workflow_uid, scope, c.at < before):
+        with database.write(derived.LOCK) as connection:
+            span = (func.min(c.namespace), func.min(c.at), func.max(c.at), func.min(c.id), func.max(c.id))
+            namespace, first_at, last_at, first_id, last_id = connection.execute(
+                select(*span).where(c.workflow_uid == uid)
+            ).one()
+            if last_at is None or last_at >= before or _is_live(connection, uid):
+                continue
+            _mark(connection, uid, namespace, (first_at, last_at), (first_id, last_id))
+        removed += delete(database, _history, c.workflow_uid == uid, c.id <= last_id)
+    return removed
+
+
+def _mark(connection: Connection, uid: str, namespace: str, times: Sequence[float], ids: Sequence[int]) -> None:
+    old = connection.execute(
+        select(_pruned.c.first_at, _pruned.c.first_id).where(_pruned.c.workflow_uid == uid)
+    ).first()
+    first_at, first_id = old or (times[0], ids[0])
+    row = {"first_at": first_at, "last_at": times[1], "first_id": first_id, "last_id": ids[1]}
+    upsert(connection, _pruned, [{"workflow_uid": uid, "namespace": namespace, **row}])
+    # A later event must not be stored as a difference from one that is gone.
+    connection.execute(_workflows.update().where(_workflows.c.uid == uid).values(digest=None))
+
+
+def prune_results(database: Database, namespace: str | None, others: Sequence[str], before: float) -> int:
+    """Of workflows whose history has gone, and whose last event is older. Returns the number of workflows."""
+    count = 0
+    for uid in _each(database, _pruned.c.workflow_uid, within(_pruned, namespace, others), _pruned.c.last_at < before):
+        with database.read() as connection:
+            revived = connection.scalar(select(_history.c.id).where(_history.c.workflow_uid == uid).limit(1))
+            if revived or _is_needed(connection, uid):
+                continue
+        erase(database, uid)
+        count += 1
+    ledger, reports = schema.ledger, schema.reports
+    known = select(_workflows.c.uid).where(_workflows.c.uid == ledger.c.workflow_uid).exists()
+    closed = ledger.c.state.not_in(plan.OPEN)
+    delete(database, ledger, within(ledger, namespace, others), ledger.c.at < before, closed, ~known)
+    recorded = select(_history.c.id).where(_history.c.workflow_uid == "", _history.c.uid == reports.c.uid).exists()
+    delete(database, reports, reports.c.workflow_uid == "", within(reports, namespace, others), ~recorded)
+    return count
+
+
+def erase(database: Database, uid: str) -> None:
+    """Everything of one workflow."""
+    with database.write(derived.LOCK) as connection:
+        connection.execute(_workflows.update().where(_workflows.c.uid == uid).values(digest=None))
+    for table in (_history, *_OF_A_WORKFLOW):
+        delete(database, table, table.c.workflow_uid == uid)
+    with database.write(derived.LOCK) as connection:
+        # With it, whatever intake has stored meanwhile.
+        for table in (_history, *_OF_A_WORKFLOW, _pruned):
+            connection.execute(table.delete().where(table.c.workflow_uid == uid))
+        connection.execute(_workflows.delete().where(_workflows.c.uid == uid))
+
+
+def workflows_in(database: Database, namespace: str) -> Iterator[str]:
+    return _each(database, _workflows.c.uid, _workflows.c.namespace == namespace)
+
+
+def erase_rest(database: Database, namespace: str) -> None:
+    """What a namespace has that belongs to no stored workflow."""
+    for uid in _each(database, _history.c.workflow_uid, _history.c.namespace == namespace):
+        erase(database, uid)
+    for table in (_history, schema.reports, schema.ledger, schema.cache_entries, _pruned):
+        delete(database, table, table.c.namespace == namespace)
+
+
+def is_pruned(connection: Connection, uid: str) -> bool:
+    return connection.scalar(select(_pruned.c.last_id).where(_pruned.c.workflow_uid == uid)) is not None
+
+
+def count_pruned(connection: Connection, selection: Selection) -> int:
+    """How many workflows had events in the selection that are gone."""
+    c = _pruned.c
+    parts = (
+        selection.since is not None and c.last_at >= selection.since,
+        selection.until is not None and c.first_at <= selection.until,
+        selection.first_id is not None and c.last_id >= selection.first_id,
+        selection.last_id is not None and c.first_id <= selection.last_id,
+        bool(selection.namespaces) and c.namespace.in_(selection.namespaces),
+        selection.workflow_uid is not None and c.workflow_uid == selection.workflow_uid,
+    )
+    overlapping = [part for part in parts if not isinstance(part, bool)]
+    return connection.scalar(select(func.count()).select_from(_pruned).where(*overlapping)) or 0
