@@ -18,7 +18,7 @@ _REFUSED = re.compile(
 )
 _GPU = re.compile(
     r"gpu|^nvidia\.com/(?!hostdev|mlnx|rdma|sriov|roce)|^amd\.com/|^habana\.ai/|^hygon\.com/dcu"
-    r"|^google\.com/tpu|^aws\.amazon\.com/neuron|^huawei\.com/ascend",
+    r"|^google\.com/tpu|^aws\.amazon\.com/neuron|^huawei\.com/ascend|^cambricon\.com/mlu",
     re.IGNORECASE,
 )
 #: How `main` ends in Argo's init-less layout when the supervisor could not prepare it.
@@ -169,6 +169,12 @@ def failed_init(pod: Obj) -> Obj | None:
     sidecars = _sidecars(pod)
     inits = pod.get("status", {}).get("initContainerStatuses", ())
     return next((s for s in inits if s["name"] not in sidecars and ending(s).get("exitCode")), None)
+
+
+def init_ran_again(pod: Obj) -> bool:
+    """A kubelet runs init again when it has lost the pod's sandbox, and then reports only on the new one."""
+    inits = pod.get("status", {}).get("initContainerStatuses", ())
+    return any(s.get("restartCount") and not _restarts(pod, s["name"]) for s in inits)
 
 
 def is_initless(pod: Obj) -> bool:

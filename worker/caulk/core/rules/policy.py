@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, field_validator
 
 from caulk.core.pods import Failure
+from caulk.core.reasons import Reason
 
 _OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
@@ -22,6 +23,14 @@ class Match(BaseModel, frozen=True, extra="forbid"):
     message: Annotated[tuple[re.Pattern[str], ...], _OneOrMore] | None = None
     refused: bool | None = None
     stuck: bool | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _has_a_value(cls, value: Any) -> Any:
+        """A field left blank would match every failure."""
+        if value in (None, "", []):
+            raise ValueError("give it a value, or remove it")
+        return value
 
     def __call__(self, failure: Failure, namespace: str) -> bool:
         exact: Iterable[tuple[Sequence[object] | None, object]] = (
@@ -45,6 +54,14 @@ class Entry(BaseModel, frozen=True, extra="forbid"):
     verdict: Literal["resubmit", "leave"]
     limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     hint: str = ""
+
+    @field_validator("name")
+    @classmethod
+    def _is_free(cls, name: str) -> str:
+        """The name becomes a ledger row's reason, and some of caulk's own reasons steer what happens next."""
+        if name in set(Reason):
+            raise ValueError(f"{name} is one of caulk's own reasons; choose another name")
+        return name
 
 
 def combine(built_in: Sequence[Entry], own: Sequence[Entry]) -> tuple[Entry, ...]:

@@ -39,27 +39,38 @@
   verdict: leave
   hint: The image needs a newer driver or another GPU. Change the image or the node pool.
 
+- name: RuntimeMissing
+  match:
+    reason: [StartError, ContainerCannotRun, CreateContainerError, FailedCreatePodSandBox]
+    message:
+      - 'exec: \\?"[^"]*\b(nvidia-container-[\w.-]+|nvidia-ctk|nvidia-cdi-hook|containerd-shim[\w-]*)\\?"'
+      - fork/exec \S+ (no such file or directory|text file busy)
+  verdict: resubmit
+  hint: A program of the host's container runtime is missing, as it is while the GPU toolkit is installed.
+
 - name: BadContainerSpec
   match:
     reason: [StartError, ContainerCannotRun, CreateContainerError, FailedCreatePodSandBox]
     message:
       - RuntimeClass .* not found|no runtime for .* is configured|no command specified|sethostname|/proc/sys/
       - 'exec: \\?"'
-      - '\bexec [^\s:]+: '
+      - '(?<!fork/)\bexec [^\s:]+: '
       - exec user process caused
       - executable file .*not found
       - exec format error
       - argument list too long
       - chdir to cwd
       - unable to (find|setup) (user|group)
-      - no matching entries in (passwd|group) file
+      - no matching entries in (passwd|group) file|no (users|groups) found
       - invalid environment variable|setenv
       - OOM-killed|memory limit too low|unable to set memory limit
       - 'cpu\.(cfs_quota_us|max).*invalid argument'
       - mount.*(not a directory|read-only file system)
+      - 'mount error: file creation failed: .*file exists'
+      - failed to mkdir .*read-only file system
       - unsupported capabilities|invalid capability
   verdict: leave
-  hint: The command, user, mounts or limits are wrong, and would be on any host.
+  hint: The image, command, user, mounts or limits are wrong, and would be on any host.
 
 - name: GPURuntimeFault
   match:

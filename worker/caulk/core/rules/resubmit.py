@@ -114,8 +114,10 @@ def opts_out(obj: Obj) -> bool:
 
 def statuses_erased(pod: Obj) -> bool:
     """Whether no status is of a container that ran first time. A pod that never had any looks the same."""
-    statuses = list(pods.statuses(pod))
-    return not any(map(pods.has_record, statuses)) or bool((pods.failed_init(pod) or {}).get("restartCount"))
+    # In a Failed pod, `running` is left over from an earlier report.
+    stale = pods.phase(pod) == "Failed"
+    records = [s for s in pods.statuses(pod) if pods.has_record(s) and not (stale and pods.is_running(s))]
+    return not records or pods.init_ran_again(pod) or bool((pods.failed_init(pod) or {}).get("restartCount"))
 
 
 def _initless(pod: Obj) -> _Objection | None:
@@ -153,6 +155,8 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> _Objection |
 
 def _doubt_after_init(pod: Obj, failure: Failure) -> _Objection | None:
     """Once init is done `waiting` proves nothing, so the runtime itself must vouch that nothing ran."""
+    if pods.init_ran_again(pod):
+        return _doubt("Init ran again in a new sandbox, and the statuses say nothing of the old one.")
     if all(map(pods.could_not_start, pods.mains(pod))):
         return None
     if pods.phase(pod) != "Failed":
@@ -161,7 +165,8 @@ def _doubt_after_init(pod: Obj, failure: Failure) -> _Objection | None:
         return _doubt("A restarted kubelet refused the pod after init had finished.")
     if any(map(pods.is_running, pods.statuses(pod))):
         return _doubt("The container statuses are older than the failure.")
-    stopped_by_kubelet = failure.condition or pod["status"].get("reason")
+    # Any other disruption comes from the control plane, and can strike a host that is cut off.
+    stopped_by_kubelet = failure.condition == "TerminationByKubelet" or pod["status"].get("reason")
     if not stopped_by_kubelet and not pods.has_record(pods.status_of(pod, argo.WAIT)):
         return _doubt("Init had finished, and the runtime has no record of what came after.")
     return None

@@ -38,6 +38,8 @@ def failure(snapshot: Snapshot, seconds: int) -> Failure | None:
     waiting = (status["state"]["waiting"]["reason"] for status in pods.statuses(snapshot.pod))
     # Each try to create a container pulls its image again, so there a pull is no sign of waiting for one.
     in_container = _CREATE_ERROR in waiting
+    if not in_container and pods.condition(snapshot.pod, "PodReadyToStartContainers"):
+        return None  # the sandbox is up, although the kubelet may have dropped the Events that would say so
     kinds = ("Failed",) if in_container else _SANDBOX_FAULTS
     faults = [
         e for e in snapshot.events if e.get("reason") in kinds and not _NOT_THE_RUNTIME.search(e.get("message", ""))
