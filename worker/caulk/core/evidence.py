@@ -1,6 +1,8 @@
 """What may be kept of a failed container's log."""
 
+import json
 import re
+from collections.abc import Iterator
 
 from caulk_events.models import Obj
 
@@ -8,6 +10,8 @@ LINES = 50
 BYTES = 64 << 10
 _LINE_LENGTH = 1000
 _SHORTEST_SECRET = 6
+#: What Argo sets to name the task. Others with its prefix, such as ARGO_TOKEN, can be secrets.
+_HARMLESS = ("ARGO_CONTAINER_NAME", "ARGO_NODE_ID", "ARGO_POD_NAME", "ARGO_WORKFLOW_NAME")
 # Argo's executor logs its whole template, with commands and environment, when it starts.
 _TEMPLATE = re.compile(r'(?i)\btemplate\\?"?\s*[=:]\s*\\?"?[{&].*|\\?"(env|command|args|source)\\?"\s*:.*')
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\w)\?\S*=[^\s\"]*")
@@ -15,14 +19,20 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\w)\?\S*=[^\s\"]*")
 
 def clean(log: str, pod: Obj) -> str:
     """Remove from a log what trimming removes from `pod`, which is the untrimmed object."""
-    spec = pod.get("spec", {})
-    secrets = {
-        text
-        for container in (*spec.get("initContainers", ()), *spec.get("containers", ()))
-        for variable in container.get("env", ())
-        if not variable["name"].startswith("ARGO_") and len(text := variable.get("value", "")) >= _SHORTEST_SECRET
-    }
+    secrets = {text for text in _environment(pod) if len(text) >= _SHORTEST_SECRET}
     for secret in sorted(secrets, key=len, reverse=True):
         log = log.replace(secret, "<omitted>")
-    lines = (_URL_SECRETS.sub("", _TEMPLATE.sub("<template omitted>", line)) for line in log.splitlines())
-    return "\n".join(line[:_LINE_LENGTH] for line in lines)
+    # The patterns take quadratic time on a line without spaces, so they never get a whole one.
+    lines = (_TEMPLATE.sub("<template omitted>", line[: 2 * _LINE_LENGTH]) for line in log.splitlines())
+    return "\n".join(_URL_SECRETS.sub("", line)[:_LINE_LENGTH] for line in lines)
+
+
+def _environment(pod: Obj) -> Iterator[str]:
+    """Each value as a log may show it: whole, quoted, or a line at a time."""
+    spec = pod.get("spec", {})
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        for variable in container.get("env", ()):
+            if variable["name"] not in _HARMLESS:
+                value = variable.get("value", "")
+                yield from (value, *(json.dumps(value, ensure_ascii=escape)[1:-1] for escape in (True, False)))
+                yield from map(str.strip, value.splitlines())
