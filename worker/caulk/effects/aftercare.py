@@ -7,7 +7,7 @@ import structlog
 from msgspec.structs import replace
 
 from caulk import metrics
-from caulk.clients.kubernetes import reference
+from caulk.clients.kubernetes import is_brief, reference
 from caulk.core import plan
 from caulk.core.derive.rows import Attempt, dump, load
 from caulk.core.plan import State
@@ -20,6 +20,7 @@ from caulk.store.database import Database
 from caulk.store.ledger import Action
 from caulk.workqueue import Key
 from caulk_events import argo
+from caulk_events.faults import ApiError
 from caulk_events.models import Obj
 
 log = structlog.get_logger()
@@ -95,7 +96,8 @@ class Aftercare:
         with self._database.read() as connection:
             earlier = ledger.find(connection, plan.RESUBMIT, plan.COMPLETE_RESULT, last.uid)
             paused = pauses.covering(connection, row.rule, row.namespace)
-        stuck = stuck and not paused and self._cluster.may_act(row.rule, row.namespace)
+        if stuck and (paused or not self._cluster.may_act(row.rule, row.namespace)):
+            return
         if not (earlier.state == State.INTENDED if earlier else stuck):
             return
         now = time.time()
@@ -120,8 +122,16 @@ class Aftercare:
         )
         with self._database.write(ledger.LOCK) as connection:
             ledger.record(connection, mend)
-        if stuck:
-            self._mark_complete(row, workflow, result)
+        try:
+            if stuck:
+                self._mark_complete(row, workflow, result)
+        except ApiError as error:
+            if is_brief(error):
+                raise
+            with self._database.write() as connection:
+                ledger.move(connection, mend, State.FAILED, message=f"It could not be completed, as {error}.")
+            log.error("cannot complete a task result; grant `patch` and `create` on them", cause=str(error))
+            return
         with self._database.write() as connection:
             ledger.move(connection, mend, State.DONE, acted_at=time.time())
         log.info("marked an abandoned task result complete", node=row.node_id)

@@ -31,6 +31,13 @@ class ChangedError(Exception):
     """The pod changed between the verdict and the act, and must be judged again."""
 
 
+class FinalizerKeptError(Exception):
+    """The pod is as it was read, so an admission policy must have refused the patch."""
+
+    def __str__(self) -> str:
+        return "the API server refused to remove Argo's finalizer"
+
+
 class Resubmitter:
     def __init__(self, cluster: Cluster, database: Database, stream: Stream, settings: Settings) -> None:
         self._cluster, self._database, self._stream, self._settings = cluster, database, stream, settings
@@ -98,14 +105,17 @@ class Resubmitter:
         """False if the pod had gone by itself. A pod that can still start must be `unchanged` since it was read."""
         client, meta = self._cluster.client, pod["metadata"]
         # Argo's own finalizer would keep the pod until Argo has seen it fail.
-        if argo.STATUS_FINALIZER in meta.get("finalizers", ()):
+        if finalized := argo.STATUS_FINALIZER in meta.get("finalizers", ()):
             if not (version := client.remove_finalizer(pod, argo.STATUS_FINALIZER, unchanged=unchanged)):
-                raise ChangedError
+                if not (live := self.live_pod(Key.of(pod))):
+                    return False
+                raise FinalizerKeptError if pods.version(live[0]) == pods.version(pod) else ChangedError
             pod = pod | {"metadata": meta | {"resourceVersion": version}}
         deleted = client.delete_pod(pod, unchanged=unchanged)
         if unchanged and not deleted and self.live_pod(Key.of(pod)):
             raise ChangedError
-        return deleted
+        # A pod that was already terminating goes with its last finalizer.
+        return deleted or finalized
 
 
 def _workflow_of(pod: Obj) -> Key:

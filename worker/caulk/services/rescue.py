@@ -18,12 +18,12 @@ from caulk.core.reasons import Reason
 from caulk.core.rules import resubmit
 from caulk.core.snapshot import Seen, Snapshot
 from caulk.effects.cluster import Cluster
-from caulk.effects.resubmit import ChangedError, Resubmitter
+from caulk.effects.resubmit import ChangedError, FinalizerKeptError, Resubmitter
 from caulk.holds import Holds
 from caulk.services.passes import Wake
 from caulk.services.verdicts import STORM, Recorded, Verdicts
 from caulk.settings import Settings
-from caulk.store import ledger, runs
+from caulk.store import ledger, pauses, runs
 from caulk.store.database import Database
 from caulk.store.ledger import Action
 from caulk.workqueue import Key, Lane
@@ -65,7 +65,7 @@ class Rescue:
 
         try:
             recorded = self._rescue(key, report, let_go)
-            if recorded and recorded.row.reason == Reason.NOT_WATCHED_YET:
+            if recorded and recorded.written and recorded.row.reason == Reason.NOT_WATCHED_YET:
                 held = False  # the hold goes on into the next pass
         except ChangedError:
             held = False
@@ -79,9 +79,12 @@ class Rescue:
     def _rescue(self, key: Key, report: Obj | None, let_go: Callable[[], None]) -> Recorded | None:
         with self._database.read() as connection:
             row = ledger.find(connection, plan.RESUBMIT, plan.DELETE, key.uid)
+            paused = pauses.covering(connection, plan.RESUBMIT, key.namespace)
         if row and (row.acted_at or not plan.NEXT[State(row.state)] or row.reason in STORM):
             return None
         acting = self._cluster.may_act(plan.RESUBMIT, key.namespace)
+        if paused or not acting:
+            let_go()
         if row and row.state == State.WOULD and not acting:
             return None
         if not (live := self._resubmitter.live_pod(key)):
@@ -92,7 +95,7 @@ class Rescue:
         alone = Snapshot(time.time(), pod, Seen.of(stored))
         if not (row or self._config.suspects(pod) or self._config.may_be_stuck(pod, alone.now)):
             return None
-        promising = acting and resubmit.decide(alone, self._config).act
+        promising = acting and not paused and resubmit.decide(alone, self._config).act
         if promising and not row and self._verdicts.in_a_storm(alone):
             if recorded := self._verdicts.record(alone, row, acting=True, stormy=True):
                 let_go()
@@ -131,7 +134,7 @@ class Rescue:
         row, failure = recorded.row, recorded.verdict.failure
         try:
             ours = self._resubmitter.delete(pod, unchanged=bool(failure and failure.stuck)) or repeat
-        except ApiError as error:
+        except (ApiError, FinalizerKeptError) as error:
             if is_brief(error):
                 raise
             self._end(row, State.FAILED, Reason.REFUSED, f"The pod could not be deleted, as {error}.")
@@ -141,11 +144,15 @@ class Rescue:
             self._end(row, State.LEFT, Reason.POD_GONE, "The pod had gone before caulk could delete it.")
             return
         self._acted(row)
-        if lines:
+        # A read that has not begun by now could only find the log of the new pod, which has the same name.
+        if lines and not lines.cancel():
             lines.add_done_callback(lambda read: self._keep_log(row, read.result()))
 
     def _end(self, row: Action, state: State, reason: Reason, why: str) -> None:
-        with self._database.write() as connection:
+        with self._database.write(ledger.LOCK) as connection:
+            stored = ledger.find(connection, row.rule, row.action, row.target_uid)
+            if stored and stored.acted_at:
+                return  # this worker's lease ran out, and another carried out its intent
             ledger.move(connection, row, state, reason=reason.value, message=f"{why} {row.message}")
         metrics.count_action(row.rule, state, reason)
 
@@ -155,7 +162,7 @@ class Rescue:
                 ledger.note(connection, row, log=lines)
 
     def _acted(self, row: Action) -> None:
-        with self._database.write() as connection:
+        with self._database.write(ledger.LOCK) as connection:
             ledger.note(connection, row, acted_at=time.time())
         self._wake(Lane.RECONCILE, [str(Key(row.namespace, row.workflow, row.workflow_uid))])
 

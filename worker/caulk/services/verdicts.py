@@ -48,10 +48,13 @@ class Verdicts:
             return not self._guarded(connection, found, Verdict(True, "", "")).act
 
     def record(self, found: Snapshot, earlier: Action | None, *, acting: bool, stormy: bool = False) -> Recorded | None:
-        """None if there is nothing to record, or if the snapshot was made for a storm that has since ended."""
+        """None if there is nothing to record, another worker has taken the pod, or the storm has since ended."""
         meta = found.pod["metadata"]
         resuming = earlier is not None and earlier.state == State.INTENDED
         with self._database.write(ledger.LOCK) as connection:
+            stored = ledger.find(connection, plan.RESUBMIT, plan.DELETE, meta["uid"])
+            if stored and (stored.acted_at or (stored.state == State.INTENDED and not resuming)):
+                return None
             found = replace(found, counts=ledger.counts(connection, budget(found.pod), meta["uid"]))
             verdict = resubmit.decide(found, self._config)
             if verdict.act and acting and (pause := pauses.covering(connection, plan.RESUBMIT, meta["namespace"])):

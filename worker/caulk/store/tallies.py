@@ -3,13 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, bindparam, func, select, text
 
 from caulk.core import plan
 from caulk.core.rules import guard
 from caulk.store.schema import ledger
 
 _c = ledger.c
+
+# These run under the ledger's lock, where building a statement would cost more than running it.
+_LATELY, _IN_NAMESPACE = _c.intended_at > bindparam("since"), _c.namespace == bindparam("namespace")
+_RATES = select(func.count(), func.count().filter(_IN_NAMESPACE)).where(_LATELY)
+_ON_HOST = select(func.count(_c.budget.distinct()), func.count().filter(_c.budget == bindparam("budget"))).where(
+    _c.host == bindparam("host"), _LATELY, _IN_NAMESPACE
+)
+_RELAPSES = select(func.count(), func.count(_c.host.distinct())).where(text("relapse"), _c.at > bindparam("since"))
+_TRIES = select(func.count()).where(_LATELY, ~_c.free)
 
 
 class HostTally(NamedTuple):
@@ -22,23 +31,18 @@ class HostTally(NamedTuple):
 def load(
     connection: Connection, now: float, limits: guard.Limits, namespace: str, host: str | None, budget: str
 ) -> guard.Load:
-    lately = _c.intended_at > now - guard.RATE_SECONDS
-    cluster, own = connection.execute(
-        select(func.count(), func.count().filter(_c.namespace == namespace)).where(lately)
-    ).one()
-    on_host = (_c.host == (host or ""), _c.intended_at > now - guard.HOST_SECONDS, _c.namespace == namespace)
-    tasks = set(connection.scalars(select(_c.budget).where(*on_host).distinct()))
-    return guard.Load(cluster, own, 0 if budget in tasks else len(tasks), relapses(connection, now, limits))
+    cluster, own = connection.execute(_RATES, {"since": now - guard.RATE_SECONDS, "namespace": namespace}).one()
+    on_host = {"since": now - guard.HOST_SECONDS, "namespace": namespace, "host": host or "", "budget": budget}
+    tasks, tries = connection.execute(_ON_HOST, on_host).one()
+    return guard.Load(cluster, own, 0 if tries else tasks, relapses(connection, now, limits))
 
 
 def relapses(connection: Connection, now: float, limits: guard.Limits) -> guard.Relapses:
-    since = now - limits.breaker_seconds
-    query = select(func.count(), func.count(_c.host.distinct())).where(text("relapse"), _c.at > since)
-    pods, hosts = connection.execute(query).one()
+    window = {"since": now - limits.breaker_seconds}
+    pods, hosts = connection.execute(_RELAPSES, window).one()
     if hosts < limits.breaker_hosts:
         return guard.Relapses(pods, hosts)
-    tries = connection.scalar(select(func.count()).where(_c.intended_at > since, ~_c.free))
-    return guard.Relapses(pods, hosts, tries or 0)
+    return guard.Relapses(pods, hosts, connection.scalar(_TRIES, window) or 0)
 
 
 def hosts(
