@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 import structlog
+from redis import RedisError
 
 from caulk.core import plan
 from caulk.core.rules import resubmit
@@ -13,7 +14,7 @@ from caulk.services.admission import Answer, Review
 from caulk.settings import Settings
 from caulk.workqueue import Key, Lane, WorkQueue
 from caulk_events import argo
-from caulk_events.models import Event, EventType
+from caulk_events.models import Event, EventType, Obj
 from caulk_events.stream import Entry, Stream
 from caulk_events.trim import Trimmer
 
@@ -47,7 +48,16 @@ class Hold:
         before = Seen.of(self._trim(argo.POD, review.old_object))
         if not settings.covers(pod) or not resubmit.decide(Snapshot(time.time(), pod, before), settings.resubmit).act:
             return Answer()
-        if time.monotonic() < self._resting_until or not self._queue.alive(Lane.RESCUE) or not self._stream.has_room():
+        if time.monotonic() < self._resting_until:
+            return Answer("unattended")
+        try:
+            return self._hold(pod, before, review)
+        except RedisError:
+            self._missed()
+            raise
+
+    def _hold(self, pod: Obj, before: Seen, review: Review) -> Answer:
+        if not self._queue.alive(Lane.RESCUE) or not self._stream.has_room():
             return Answer("unattended")
         key, event = Key.of(pod), Event(kind=argo.POD, type=EventType.REPORTED, at=time.time(), object=pod)
         self._stream.append([Entry(event.encode(), (before | Seen.of(pod)).marks(key.uid))])
@@ -58,7 +68,10 @@ class Hold:
             self._misses = 0
             return Answer("held")
         log.warning("no verdict came in time, so the report goes through", pod=key.name, namespace=key.namespace)
+        self._missed()
+        return Answer("timeout")
+
+    def _missed(self) -> None:
         self._misses += 1
         if self._misses >= _MISSES:
             self._resting_until = time.monotonic() + _REST_SECONDS
-        return Answer("timeout")

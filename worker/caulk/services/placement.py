@@ -42,7 +42,8 @@ class Placement:
                 return Answer()
             since = time.time() - settings.bad_host_seconds
             bad = tallies.hosts(connection, since, tasks=settings.bad_host_tasks, limit=placement.MAX_HOSTS)
-        patch = placement.patch(pod, own, [tally.host for tally in bad])
+        # Against the whole pod: adding a parent that only trimming had removed would replace it.
+        patch = placement.patch(msgspec.json.decode(review.object), own, [tally.host for tally in bad])
         return Answer("patched", patch) if patch else Answer()
 
 
