@@ -84,12 +84,14 @@ def test_the_recorded_pod_whose_main_ran_unreported_is_left_on_the_marks_alone(l
             event["object"]["spec"]["containers"][-1]["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
 
     def watch(*_):
-        for found in cluster.list("Pod", namespace):
-            lanes.publish(key := Key.of(found))
-            return key
+        keys = [Key.of(found) for found in cluster.list("Pod", namespace)]
+        for key in keys:
+            lanes.publish(key)
+        return keys
 
     play(cluster, events[: refusal + 1], namespace, before=watch)
-    lanes.rescue(pod := watch())
+    (pod,) = watch()
+    lanes.rescue(pod)
     assert lanes.verdict(pod) == ("left", "MainMayHaveStarted")
     assert "Init had finished" in lanes.row(pod).message
     assert lanes.live(pod)
