@@ -1,5 +1,6 @@
 """Argo Server's and KFP's HTTP APIs, which differ only in their paths."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,15 @@ import urllib3
 from caulk_events.models import Obj
 
 _TIMEOUT = urllib3.Timeout(connect=3, read=20)
-_BRIEF = (429, 502, 503, 504)
 _MESSAGE_LENGTH = 500
 
 
 class UnavailableError(Exception):
-    """No answer came, or one that says to try later. A write may have taken effect all the same."""
+    """No answer came, or a server error, or one that is not the API's. A write may have taken effect all the same."""
 
 
 class RefusedError(Exception):
-    pass
+    """The request was not carried out."""
 
 
 class Rest:
@@ -29,22 +29,32 @@ class Rest:
         self._pool = urllib3.PoolManager(ca_certs=ca_file, retries=False, timeout=_TIMEOUT)
 
     def call(self, method: str, path: str, body: Obj | None = None) -> Obj:
+        headers = self._headers()
         try:
-            response = self._pool.request(method, self._url + path, json=body, headers=self._headers())
+            response = self._pool.request(method, self._url + path, json=body, headers=headers, redirect=False)
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise UnavailableError(f"cannot reach {self.name}: {error}") from error
+            raise UnavailableError(f"no answer from {self.name}: {error}") from error
         try:
             answer = msgspec.json.decode(response.data, type=dict[str, Any])
-        except ValueError:
+        except (msgspec.DecodeError, ValueError):
+            if response.status < 300:
+                raise UnavailableError(f"{self.name} answered with a page that is not JSON; check its URL") from None
             answer = {}
         if response.status < 300:
             return answer
         message = str(answer.get("message") or answer.get("error") or response.reason)[:_MESSAGE_LENGTH]
-        kind = UnavailableError if response.status in _BRIEF else RefusedError
+        kind = UnavailableError if response.status >= 500 else RefusedError
         raise kind(f"{self.name} answered {response.status}: {message}")
 
     def _headers(self) -> dict[str, str]:
         """A projected token is rotated, so it is read for each call. `argo auth token` adds the scheme itself."""
         if not self._token_file:
             return {}
-        return {"Authorization": "Bearer " + Path(self._token_file).read_text().strip().removeprefix("Bearer ")}
+        try:
+            token = Path(self._token_file).read_text(errors="replace").strip().removeprefix("Bearer ")
+        except OSError as error:
+            raise RefusedError(f"cannot read {self.name}'s token in {self._token_file}: {error.strerror}") from error
+        # Python's own complaint about a bad header would quote the token.
+        if not re.fullmatch(r"[!-~]+", token):
+            raise RefusedError(f"{self._token_file} must hold {self.name}'s token and nothing else")
+        return {"Authorization": f"Bearer {token}"}

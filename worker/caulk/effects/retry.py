@@ -1,4 +1,8 @@
-"""The retry rule's reads, and the call to Argo Server or KFP."""
+"""The retry rule's reads, and the call to Argo Server or KFP.
+
+Neither call takes a precondition, and both delete pods by name. A second one could kill what the first has
+started, so each ending of a workflow gets one call at most, and only once the server has been seen to answer.
+"""
 
 import time
 from collections.abc import Sequence
@@ -6,10 +10,11 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import structlog
+from sqlalchemy import Connection
 
 from caulk import metrics
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
-from caulk.core import names, plan, pods, times
+from caulk.core import names, plan
 from caulk.core.derive.parts import digest
 from caulk.core.derive.rows import Attempt, dump, load
 from caulk.core.plan import State, Verdict
@@ -28,9 +33,8 @@ from caulk_events.models import Obj
 log = structlog.get_logger()
 
 LOOK_AGAIN_SECONDS = 5
-#: A call whose answer was lost has this long to show in the Workflow before it is made again.
-REPEAT_SECONDS = 30
-_CLOCK_SKEW = 5
+#: A call that got no clear answer has this long to show in the Workflow, before it counts as lost.
+LOST_SECONDS = 120
 
 
 class Retrier:
@@ -43,10 +47,9 @@ class Retrier:
     def __call__(self, key: Key) -> float | None:
         with self._database.read() as connection:
             rows = [row for row in ledger.newest(connection, (), key.uid) if row.rule == plan.RETRY]
-            stored = next(iter(runs.workflows(connection, [key.uid])), None)
-            has_failed = stored is not None and stored.phase in retry.FAILED
-            attempts = runs.attempts(connection, key.uid) if has_failed else []
-        pending = [row for row in rows if row.state in plan.OPEN]
+            pending = [row for row in rows if row.state in plan.OPEN]
+            has_failed = any(stored.phase in retry.FAILED for stored in runs.workflows(connection, [key.uid]))
+            attempts = runs.attempts(connection, key.uid) if has_failed or pending else []
         if not pending and not any(attempt.failure for attempt in attempts):
             return None
         workflow = self._cluster.read(argo.WORKFLOW, *key)
@@ -54,12 +57,12 @@ class Retrier:
         target = retry.ending_of(key.uid, status.get("finishedAt")) if status.get("phase") in retry.FAILED else None
         for row in pending:
             if row.target_uid != target:
-                self._overtaken(row)
+                self._overtaken(row, gone=workflow is None)
         earlier = next((row for row in rows if row.target_uid == target), None)
         if not workflow or not target or (earlier and not plan.NEXT[State(earlier.state)]):
             return None
-        if earlier and earlier.state == State.INTENDED and time.time() - earlier.updated_at < REPEAT_SECONDS:
-            return LOOK_AGAIN_SECONDS
+        if earlier and earlier.state == State.INTENDED:
+            return self._unanswered(earlier)
         return self._judge(workflow, target, attempts, earlier)
 
     def _judge(self, workflow: Obj, target: str, attempts: Sequence[Attempt], earlier: Action | None) -> float | None:
@@ -72,61 +75,77 @@ class Retrier:
         if verdict.act:
             route = self._route(workflow, attempts)
             verdict, path = (verdict, route) if isinstance(route, str) else (route, "")
-        resuming = earlier is not None and earlier.state == State.INTENDED
+        # The reads above can be slow, and the call goes by name alone.
+        if verdict.act and acting and self._cluster.read(argo.WORKFLOW, *key) != workflow:
+            return 0
+        if earlier and earlier.state == State.DEFERRED and verdict.reason == Reason.TOO_OLD:
+            verdict = replace(verdict, message=f"{verdict.message} Until then: {earlier.message}")
         with self._database.write(ledger.LOCK) as connection:
-            relapses = tallies.relapses(connection, ended.now, self._settings.guard)
-            if verdict.act and acting and (pause := pauses.covering(connection, plan.RETRY, key.namespace)):
-                verdict = Verdict(False, Reason.PAUSED, f"{pause}. Otherwise: {verdict.message}", wait=True)
-            elif verdict.act and acting and relapses.open_breaker(self._settings.guard):
-                verdict = Verdict(False, Reason.BREAKER, f"{relapses} Otherwise: {verdict.message}", wait=True)
+            if verdict.act and acting:
+                verdict = self._held_back(connection, verdict, key.namespace)
             state = verdict.state(acting=acting)
-            if resuming and state != State.INTENDED:
-                state = State.INTENDED if verdict.wait else State.FAILED
             row = _row(ended, target, tally, verdict, state)
-            written = ledger.record(connection, row)
-            if resuming and verdict.act:
-                ledger.note(connection, row, updated_at=ended.now)
+            written = _record(connection, row)
         if written and (not earlier or earlier.state != state):
             log.info("judged an ended workflow", state=row.state, reason=row.reason)
             metrics.count_action(row.rule, state, row.reason)
             if acting and state == State.LEFT:
                 self._cluster.tell(row, None, "NotRetried", row.message, warning=True)
-        if state == State.INTENDED and verdict.act and (written or resuming):
+        if written and state == State.INTENDED:
             return self._call(row, path, kfp=run is not None)
         return LOOK_AGAIN_SECONDS if verdict.wait else None
 
+    def _held_back(self, connection: Connection, verdict: Verdict, namespace: str) -> Verdict:
+        if pause := pauses.covering(connection, plan.RETRY, namespace):
+            return Verdict(False, Reason.PAUSED, f"{pause}. Otherwise: {verdict.message}", wait=True)
+        relapses = tallies.relapses(connection, time.time(), self._settings.guard)
+        if relapses.open_breaker(self._settings.guard):
+            return Verdict(False, Reason.BREAKER, f"{relapses} Otherwise: {verdict.message}", wait=True)
+        return verdict
+
     def _pods(self, workflow: Obj, attempts: Sequence[Attempt]) -> dict[str, Verdict]:
-        """The verdict on the last pod of each failed node, from its live state where it still exists."""
-        last, verdicts = {attempt.node_id: attempt for attempt in attempts}, {}
-        for node_id in retry.failed_pods(workflow):
-            attempt, node = last.get(node_id), workflow["status"]["nodes"][node_id]
-            began = (times.to_seconds(node.get("startedAt")) or 0) - _CLOCK_SKEW
-            # A pod that is older than its node belongs to the time before an earlier retry.
-            if attempt is None or (times.to_seconds(attempt.created_at) or 0) < began:
-                continue
-            live = self._cluster.read(argo.POD, attempt.namespace, attempt.name)
-            if live and live["metadata"]["uid"] != attempt.uid:
-                continue
-            # After a gap, a pod that is gone may have had a successor that ran unseen.
-            if not live and "exitCode" in node.get("outputs", {}) and attempt.exit_code is None:
-                continue
-            pod = live if live and (pods.failure(live) or not attempt.failure) else attempt.as_it_failed()
-            with self._database.read() as connection:
-                counts = ledger.counts(connection, budget(pod), attempt.uid)
-            found = replace(self._resubmitter.history(pod), workflow=workflow, counts=counts)
-            verdicts[node_id] = resubmit.deserves_another_try(found, self._settings.resubmit)
-        return verdicts
+        by_node: dict[str, list[Attempt]] = {}
+        for attempt in attempts:
+            by_node.setdefault(attempt.node_id, []).append(attempt)
+        failed = retry.failed_pods(workflow)
+        return {node_id: self._pod(workflow, node_id, by_node.get(node_id, ())) for node_id in failed}
+
+    def _pod(self, workflow: Obj, node_id: str, attempts: Sequence[Attempt]) -> Verdict:
+        """The verdict on a failed node's last pod, from its live state where it still exists."""
+        key, node = Key.of(workflow), workflow["status"]["nodes"][node_id]
+        name_format = workflow["metadata"].get("annotations", {}).get(argo.POD_NAME_FORMAT)
+        name = attempts[-1].name if attempts else names.pod_name(key.name, node_id, node, name_format)
+        live, own = self._cluster.read(argo.POD, key.namespace, name), retry.attempts_of(node, attempts)
+        if doubt := retry.doubt(node, own, live):
+            return doubt
+        pod = live or own[-1].as_it_failed()
+        with self._database.read() as connection:
+            counts = ledger.counts(connection, budget(pod), own[-1].uid)
+        found = replace(self._resubmitter.history(pod), workflow=workflow, counts=counts)
+        return resubmit.deserves_another_try(found, self._settings.resubmit)
 
     def _route(self, workflow: Obj, attempts: Sequence[Attempt]) -> str | Verdict:
-        key = Key.of(workflow)
-        if not (run := retry.run_id(workflow)):
-            return f"/api/v1/workflows/{key.namespace}/{key.name}/retry"
+        """The path to call, once its server has answered a harmless request."""
+        key, run = Key.of(workflow), retry.run_id(workflow)
         try:
-            version = self._settings.kfp_version or self._kfp.call("GET", "/apis/v1beta1/healthz").get("tag_name")
+            if not run:
+                self._argo.call("GET", "/api/v1/version")
+                return f"/api/v1/workflows/{key.namespace}/{key.name}/retry"
+            version = self._kfp_version()
         except (UnavailableError, RefusedError) as error:
-            return Verdict(False, Reason.NOT_SETTLED, f"KFP's version is unknown: {error}", wait=True)
+            return Verdict(False, Reason.NOT_SETTLED, f"The retry must wait: {error}", wait=True)
         v2 = any(names.is_kfp_v2(load(attempt.body)) for attempt in attempts)
-        return retry.kfp_route(str(version), quote(run, safe=""), v2=v2)
+        return retry.kfp_route(version, quote(run, safe=""), v2=v2)
+
+    def _kfp_version(self) -> str:
+        given = self._settings.kfp_version
+        try:
+            health = self._kfp.call("GET", "/apis/v1beta1/healthz")
+        except RefusedError:
+            if given:
+                return given
+            raise
+        return given or str(health.get("tag_name", ""))
 
     def _call(self, row: Action, path: str, *, kfp: bool) -> float | None:
         try:
@@ -135,26 +154,51 @@ class Retrier:
             else:
                 self._argo.call("PUT", path, {"namespace": row.namespace, "name": row.workflow})
         except UnavailableError as error:
-            log.warning("cannot retry yet", cause=str(error))
+            log.warning("the retry got no clear answer, and is not sent again", cause=str(error))
+            with self._database.write() as connection:
+                ledger.note(connection, row, message=f"{error}. {row.message}")
             return LOOK_AGAIN_SECONDS
         except RefusedError as error:
             log.error("the retry was refused", cause=str(error))
-            self._end(row, State.FAILED, reason=Reason.RETRY_REFUSED.value, message=f"{error}. {row.message}")
+            self._give_up(row, State.FAILED, Reason.RETRY_REFUSED, f"{error}.")
             return None
-        self._end(row, State.DONE, acted_at=time.time())
-        self._cluster.tell(row, None, "Retried", f"Retried by caulk; exit handlers run again. {row.message}")
+        self._done(row)
         return None
 
-    def _overtaken(self, row: Action) -> None:
-        if row.state == State.INTENDED:
-            self._end(row, State.DONE, acted_at=time.time())  # the call went through, but its answer was lost
-        else:
-            self._end(row, State.LEFT, reason=Reason.OVERTAKEN.value, message="Someone retried or deleted it first.")
+    def _unanswered(self, row: Action) -> float | None:
+        if time.time() - row.updated_at < LOST_SECONDS:
+            return LOOK_AGAIN_SECONDS
+        self._give_up(row, State.LOST, row.reason, "The call had no effect, and a second is not safe. Retry by hand.")
+        return None
 
-    def _end(self, row: Action, state: State, **values: object) -> None:
+    def _overtaken(self, row: Action, *, gone: bool) -> None:
+        if row.state != State.INTENDED:
+            self._end(row, State.LEFT, reason=Reason.OVERTAKEN.value, message="Someone retried or deleted it first.")
+        elif gone:
+            self._end(row, State.LOST, reason=Reason.WORKFLOW_GONE.value, message="The Workflow has been deleted.")
+        else:
+            self._done(row)  # the call went through, but its answer was lost
+
+    def _done(self, row: Action) -> None:
+        if self._end(row, State.DONE, acted_at=time.time()):
+            self._cluster.tell(row, None, "Retried", f"Retried by caulk; exit handlers run again. {row.message}")
+
+    def _give_up(self, row: Action, state: State, reason: str, why: str) -> None:
+        if self._end(row, state, reason=str(reason), message=(message := f"{why} {row.message}")):
+            self._cluster.tell(row, None, "NotRetried", message, warning=True)
+
+    def _end(self, row: Action, state: State, **values: object) -> bool:
         with self._database.write() as connection:
-            ledger.move(connection, row, state, **values)
-        metrics.count_action(row.rule, state, str(values.get("reason", row.reason)))
+            moved = ledger.move(connection, row, state, **values)
+        if moved:
+            metrics.count_action(row.rule, state, str(values.get("reason", row.reason)))
+        return moved
+
+
+def _record(connection: Connection, row: Action) -> bool:
+    """Another worker's intent must stay: taking it back would allow a second call."""
+    stored = ledger.find(connection, row.rule, row.action, row.target_uid)
+    return not (stored and stored.state == State.INTENDED) and ledger.record(connection, row)
 
 
 def _row(ended: retry.Ended, target: str, tally: str, verdict: Verdict, state: State) -> Action:

@@ -1,10 +1,11 @@
 """Whether to revive a workflow that ended only because starts failed. A retry runs every failed node again."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from caulk.core import names, times
+from caulk.core.derive.rows import Attempt, load
 from caulk.core.plan import Verdict
 from caulk.core.reasons import Reason
 from caulk.core.rules.resubmit import opts_out
@@ -17,7 +18,8 @@ SETTLE_SECONDS = 15
 COMPLETED = "workflows.argoproj.io/completed"
 PERSISTED = "pipeline/persistedFinalState"
 _GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry")
-_HOOK = re.compile(r"\.(onExit|hooks\.)")
+#: How much older than its node a pod may look, since their times come from two clocks.
+_CLOCK_SKEW = 5
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,44 @@ def failed_pods(workflow: Obj) -> list[str]:
     return sorted(key for key, node in nodes.items() if node.get("phase") in FAILED and node.get("type") == argo.POD)
 
 
+def attempts_of(node: Obj, attempts: Sequence[Attempt]) -> list[Attempt]:
+    """A pod that is older than its node belongs to the time before an earlier retry."""
+    began = (times.to_seconds(node.get("startedAt")) or 0) - _CLOCK_SKEW
+    return [a for a in attempts if a.node_id == node.get("id") and (times.to_seconds(a.created_at) or 0) >= began]
+
+
+def doubt(node: Obj, attempts: Sequence[Attempt], live: Obj | None) -> Verdict | None:
+    """Why the last of a node's stored pods cannot speak for the node. `live` is what now has the pod's name."""
+    last = attempts[-1] if attempts else None
+    if (live["metadata"]["uid"] if live else None) != (last.uid if last and not last.deleted else None):
+        return Verdict(False, Reason.NOT_WATCHED_YET, "The store has not caught up with its pod.", wait=True)
+    if last is None:
+        why = "Its pod was never seen."
+    elif any(attempt.main_started for attempt in attempts):
+        return Verdict(False, Reason.MAIN_STARTED, "The task's code started, and may have had effects.")
+    elif "exitCode" in node.get("outputs", {}) and last.exit_code is None:
+        why = "Argo has an exit code of main that the pod does not show."
+    elif not live and not _outlived(node, load(last.body)):
+        why = "The pod that was seen to fail has gone, and may have had a successor."
+    else:
+        return None
+    return Verdict(False, Reason.MAIN_MAY_HAVE_STARTED, why)
+
+
+def _outlived(node: Obj, pod: Obj) -> bool:
+    """Whether the pod still existed when its node ended. Argo makes no new pod after that."""
+    meta = pod["metadata"]
+    if meta.get("labels", {}).get(COMPLETED) == "true":
+        return True
+    ended, deleted = times.to_seconds(node.get("finishedAt")), times.to_seconds(meta.get("deletionTimestamp"))
+    same_host = node.get("hostNodeName") == pod.get("spec", {}).get("nodeName")
+    return bool(ended and deleted and same_host and ended < deleted - meta.get("deletionGracePeriodSeconds", 0))
+
+
 def decide(ended: Ended, config: Config) -> Verdict:
-    """For a workflow whose phase is Failed or Error."""
-    for reason, why in _objections(ended, config):
-        return Verdict(False, reason, why, wait=reason == Reason.NOT_SETTLED)
+    """For a workflow whose phase is Failed or Error. An objection that lasts comes before one that passes."""
+    if objection := min(_objections(ended, config), key=lambda found: found[0] == Reason.NOT_SETTLED, default=None):
+        return Verdict(False, *objection, wait=objection[0] == Reason.NOT_SETTLED)
     causes = "; ".join(sorted({str(verdict.failure) for verdict in ended.pods.values()})[:3])
     return Verdict(True, Reason.ONLY_FAILED_STARTS, f"Every task that failed did so before main started: {causes}")
 
@@ -65,11 +101,14 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
     meta, status = workflow["metadata"], workflow["status"]
     spec = status.get("storedWorkflowTemplateSpec", {}) | workflow.get("spec", {})
     started, finished = (times.to_seconds(status.get(name)) or 0 for name in ("startedAt", "finishedAt"))
-    deadline = spec.get("activeDeadlineSeconds")
+    deadline = str(spec.get("activeDeadlineSeconds"))
     if meta.get("deletionTimestamp"):
         yield Reason.WORKFLOW_GONE, "The Workflow is being deleted."
-    if spec.get("shutdown") or spec.get("suspend") or (isinstance(deadline, int) and finished - started >= deadline):
-        yield Reason.STOPPED, "The workflow was stopped, suspended or ran out of time."
+    if spec.get("shutdown") or spec.get("suspend") or deadline == "0":
+        yield Reason.STOPPED, "The workflow was stopped or suspended."
+    # Argo's retry would start the deadline afresh, and KFP's would fail at once.
+    if deadline.isdecimal() and ended.now >= started + int(deadline):
+        yield Reason.STOPPED, "The workflow is past its deadline."
     if opts_out(workflow):
         yield Reason.OPTED_OUT, "The Workflow opts out."
     if ended.now - finished > config.max_age_seconds:
@@ -86,6 +125,8 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
             yield Reason.NO_SERVER, "Only KFP can safely retry a KFP run. Set kfp_url."
         if labels.get(PERSISTED) != "true":
             yield Reason.NOT_SETTLED, "KFP has not yet stored the run's final state."
+    elif PERSISTED in labels:
+        yield Reason.KFP_CANNOT, "KFP has stored this Workflow, but it has no run ID to retry it by."
     elif not config.has_argo_server:
         yield Reason.NO_SERVER, "Every failure was a failed start, but no Argo Server is known. Set argo_server_url."
     if labels.get(COMPLETED) != "true" or ended.now - finished < SETTLE_SECONDS:
@@ -93,51 +134,74 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
 
 
 def _other_failures(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> Iterator[tuple[Reason, str]]:
-    explained = {outer for node_id in pods for outer in names.enclosing(nodes[node_id].get("name", ""))}
+    named = {node.get("name", ""): node for node in nodes.values()}
+    explained = {outer for node_id in pods for outer in _brought_down(nodes[node_id], named)}
     for node_id, node in sorted(nodes.items()):
         name, kind, phase = node.get("displayName", node_id), node.get("type"), node.get("phase")
         if kind == "Container" and node.get("boundaryID") in pods:
             continue
         if phase not in argo.FINISHED_PHASES:
             yield Reason.OTHER_FAILURE, f"{name} is still {phase}."
+        if phase == "Succeeded" and kind not in _GROUPS and _in_one_of_several_tries(node, named):
+            yield Reason.OTHER_FAILURE, f"{name} ran in one try of its group, and a retry could run it in another."
         if phase not in FAILED or (kind in _GROUPS and node.get("name") in explained):
             continue
         if node_id not in pods:
             cause = "Its pod was not seen to fail at the start." if kind == argo.POD else node.get("message", "")
             yield Reason.OTHER_FAILURE, f"{name} failed, and a retry would run it again. {cause}".strip()
         elif not (verdict := pods[node_id]).act:
-            reason = Reason.NOT_SETTLED if verdict.wait else Reason.OTHER_FAILURE
+            reason = Reason.NOT_SETTLED if verdict.reason == Reason.NOT_WATCHED_YET else Reason.OTHER_FAILURE
             yield reason, f"{name} must not run again ({verdict.reason}). {verdict.message}"
-    if successor := _finished_successor(nodes, pods):
-        yield Reason.OTHER_FAILURE, f"{successor} ran after a failed task, and a retry could run it again."
-    if not pods:
-        yield Reason.OTHER_FAILURE, "No pod failed."
+    retried = {named[name].get("id", "") for name in explained if _is_retry_of_a_pod(named[name], pods)}
+    if successor := _succeeded_after(nodes, {*pods, *retried}):
+        # Argo's retry keeps such a failure from 3.5.6 on, and resets what hangs off another.
+        yield Reason.OTHER_FAILURE, f"{successor} ran after a failed task, so a retry would repeat it or mend nothing."
+    # The tops are the entrypoint and the exit handler. A failure that reached neither did not end the workflow.
+    if not any(node.get("phase") in FAILED and not node.get("boundaryID") for node in nodes.values()):
+        yield Reason.OTHER_FAILURE, "No failed task ended the workflow."
 
 
-def _finished_successor(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> str | None:
-    """With `continueOn`, work that succeeded can hang off a failed node, and Argo resets it too."""
-    seen, queue = set(pods), list(pods)
+def _brought_down(node: Obj, named: Mapping[str, Obj]) -> Iterator[str]:
+    """The groups around a failed node, up to the first that survived it."""
+    for name in reversed(names.enclosing(node.get("name", ""))):
+        if name in named:
+            if named[name].get("phase") not in FAILED:
+                return
+            yield name
+
+
+def _in_one_of_several_tries(node: Obj, named: Mapping[str, Obj]) -> bool:
+    """A retry reopens every failed try of a group that has a `retryStrategy`, and each has its own nodes."""
+    around = (name for name in names.enclosing(node.get("name", "")) if named.get(name, {}).get("phase") in FAILED)
+    return any(named[name].get("type") == "Retry" and f"{name}(1)" in named for name in around)
+
+
+def _is_retry_of_a_pod(node: Obj, pods: Mapping[str, Verdict]) -> bool:
+    return node.get("type") == "Retry" and any(child in pods for child in node.get("children", ()))
+
+
+def _succeeded_after(nodes: Mapping[str, Obj], failed: set[str]) -> str | None:
+    """`continueOn`, `depends` and a task's hooks all hang work off a failed node."""
+    seen, queue = set(failed), sorted(failed)
     while queue:
-        for child in set(nodes.get(queue.pop(), {}).get("children", ())) - seen:
-            node = nodes.get(child, {})
-            if not _HOOK.search(node.get("name", "")):
-                if node.get("type") == argo.POD and node.get("phase") == "Succeeded":
-                    return str(node.get("displayName", child))
-                seen.add(child)
-                queue.append(child)
+        for child in sorted(set(nodes.get(queue.pop(), {}).get("children", ())) - seen):
+            if nodes.get(child, {}).get("phase") == "Succeeded":
+                return str(nodes[child].get("displayName", child))
+            seen.add(child)
+            queue.append(child)
     return None
 
 
 def kfp_route(version: str, run: str, *, v2: bool) -> str | Verdict:
     """The path that retries a run on this KFP, or the verdict that it cannot."""
-    found = re.match(r"v?(\d+)\.(\d+)\.(\d+)(-alpha)?", version)
+    found = re.match(r"v?(\d+)\.(\d+)\.(\d+)(-alpha|-beta)?", version)
     if not found:
         return Verdict(False, Reason.KFP_CANNOT, f"KFP gives its version as {version!r}. Set kfp_version.")
     number = tuple(map(int, found.groups()[:3]))
     if (2, 2, 0) <= number <= (2, 4, 0):
         why = f"KFP {version} cannot retry: it renames the finished nodes, so Argo loses them. KFP 2.4.1 mends this."
         return Verdict(False, Reason.KFP_CANNOT, why)
-    if number >= (2, 0, 0) and not found[4]:
+    if number > (2, 0, 0) or (number == (2, 0, 0) and not found[4]):
         return f"/apis/v2beta1/runs/{run}:retry"
     return (
         Verdict(False, Reason.KFP_CANNOT, f"KFP {version} cannot retry v2 runs.")
