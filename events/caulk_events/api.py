@@ -50,6 +50,11 @@ class Api:
         with self._reaching():
             self._open("GET", path, query, None, "application/json", timeout).close()
 
+    def open(self, path: str, query: Query, timeout: float) -> urllib3.HTTPResponse:
+        """An answer whose body the caller reads, and closes."""
+        with self._reaching():
+            return self._open("GET", path, query, None, "application/json", timeout)
+
     def lines(self, path: str, query: Query, timeout: float) -> Generator[bytes]:
         """Each complete line of a streamed answer as it arrives. Silence for `timeout` is an error."""
         with self._reaching():

@@ -16,6 +16,7 @@ PACKAGES = {
     "mysql-server==9.6.0": ["mysqld"],
     "postgresql==18.6": ["initdb", "postgres"],
     "redis-server==8.8.0": ["redis-server"],
+    "seaweedfs==4.18": ["weed"],
 }
 PROGRAMS = [program for programs in PACKAGES.values() for program in programs]
 

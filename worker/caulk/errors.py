@@ -13,3 +13,12 @@ class InputError(CaulkError):
 
 class StoreUnavailableError(CaulkError, ConnectionError):
     """The database is down, locked or full. Nothing is wrong with the work itself."""
+
+
+class NotFoundError(CaulkError):
+    """The message names only what was asked for, so it is safe to tell anyone who may ask."""
+
+
+class BadCursorError(InputError):
+    def __init__(self) -> None:
+        super().__init__("The cursor is not one that this route gave.")

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, IPvAnyNetwork, ValidationError, model_validator
 
 from caulk.core import plan
+from caulk.core.archives import S3Store
 from caulk.core.rules import guard, policy, resubmit, retry
 from caulk.errors import InputError
 from caulk_events import argo
@@ -50,6 +51,7 @@ def _matching(pattern: str, what: str) -> AfterValidator:
 
 
 _List = BeforeValidator(_split)
+_NoLastSlash = AfterValidator(lambda path: path.rstrip("/"))
 _Namespace = Annotated[str, _matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "the name of a namespace")]
 _Rule = Annotated[str, _matching("|".join((*plan.RULES, "all")), f"one of {', '.join(plan.RULES)}, all")]
 _DatabaseUrl = Annotated[
@@ -139,6 +141,8 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     """KFP's API server, such as `http://ml-pipeline.kubeflow:8888`, for retrying KFP runs."""
     kfp_token_file: str | None = None
     """In multi-user KFP, a file with a token for the audience `pipelines.kubeflow.org`."""
+    kfp_ca_file: str | None = None
+    """The certificate that signed KFP's, if the system does not trust it."""
     kfp_version: _Version | None = None
     """KFP's version, if its health route does not tell."""
     kfp_cache_url: _MysqlUrl | None = None
@@ -159,6 +163,28 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     """The certificate's private key."""
     webhook_secret: Annotated[str, _matching(r"[\w-]{16,200}", "16 or more letters, digits, - or _")] | None = None
     """The secret in the registered path, by which the webhook knows the API server."""
+    s3_stores: tuple[S3Store, ...] = ()
+    """The only S3-compatible stores from which archived logs are read. In the file only."""
+    serve_address: _Address = "127.0.0.1:8484"
+    """Where the API and the console listen. On any address but loopback they need a login."""
+    serve_prefix: Annotated[str, _matching(r"(/\w[\w.-]*)*/?", "a path such as /caulk"), _NoLastSlash] = ""
+    """The path under which a proxy publishes them."""
+    serve_login: bool = False
+    """Need a login on loopback too, as behind a proxy on the same host."""
+    serve_user_header: str | None = None
+    """A header that names the user and is trusted, such as `kubeflow-userid`. Only the gateway must set it."""
+    serve_user_prefix: str = ""
+    """What to take off the front of that header's value."""
+    serve_user_header_from: Annotated[tuple[IPvAnyNetwork, ...], _List] = ()
+    """The networks from which that header is trusted. Unset: any."""
+    serve_query_seconds: _Seconds = 10
+    """The longest that one of the server's SQL statements may run."""
+    server: _HttpUrl | None = None
+    """For the read commands: ask this `caulk serve` instead of the database."""
+    token: Annotated[str, _matching(r"[!-~]+", "a bearer token")] | None = None
+    """The Kubernetes token to show it."""
+    token_file: str | None = None
+    """A file with that token."""
     metrics_address: _Address | None = None
     """Where to serve `/metrics` and `/healthz`, such as `:9090`. Unset: nowhere."""
     liveness_seconds: _Seconds = 180
@@ -184,6 +210,8 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     def _acts_on_enabled_rules(self) -> Self:
         if plan.CACHE in (*self.rules, *self.act) and not (self.kfp_cache_url or self.cache_serve):
             raise ValueError("the cache rule needs kfp_cache_url to repair KFP's cache, or cache_serve to replace it")
+        if plan.RETRY in self.act and not (self.argo_server_url or self.kfp_url):
+            raise ValueError("retrying needs argo_server_url, or kfp_url for KFP's runs")
         if idle := [rule for rule in self.act if rule != "all" and not self.enables(rule)]:
             raise ValueError(f"`act` names {idle[0]}, which `rules` does not enable")
         return self
@@ -264,7 +292,12 @@ def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
             known = (
                 [*Settings.model_fields]
                 if len(path) == 1
-                else [*policy.Entry.model_fields, *policy.Match.model_fields, *Retention.model_fields]
+                else [
+                    *policy.Entry.model_fields,
+                    *policy.Match.model_fields,
+                    *Retention.model_fields,
+                    *S3Store.model_fields,
+                ]
             )
             close = difflib.get_close_matches(str(path[-1]), known, 1)
             problem = "no such setting" + (f"; did you mean {close[0]}?" if close else "; see docs/settings.md")

@@ -1,5 +1,6 @@
 """Build clients from the settings, each when it is first needed."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
     from caulk.effects.cache.rows import Table
     from caulk.effects.cluster import Cluster
+    from caulk.services.logs.archive import Archive
+    from caulk.services.reader import Reader
     from caulk.workqueue import WorkQueue
     from caulk_events.api import Api
     from caulk_events.source import Scope
@@ -79,6 +82,18 @@ class Wiring:
 
         url = self.settings.kfp_cache_url
         return Table(KfpCache(url), self.database, self.settings.argo_version) if url else None
+
+    @cached_property
+    def _archive(self) -> "Archive":
+        from caulk.services.logs.archive import Archive
+
+        return Archive(self.database, self.settings)
+
+    def reader(self, namespaces: Sequence[str], *, confined: bool = False) -> "Reader":
+        from caulk.services.queries import Queries
+        from caulk.services.reader import Reader
+
+        return Reader(Queries(self.database, namespaces), self.settings, lambda: self.cluster, self._archive, confined)
 
     @property
     def scopes(self) -> list["Scope"]:

@@ -18,7 +18,7 @@ from caulk_events.models import Obj
 LEASE_SECONDS = 4
 ALIVE_SECONDS = 3
 #: The names under which the other processes beat. Workers beat under their lanes.
-WATCH, WEBHOOK = "watch", "webhook"
+WATCH, WEBHOOK, SERVE = "watch", "webhook", "serve"
 
 # A full Redis must still hand out leases, or no worker could drain it.
 _PRELUDE = """#!lua flags=allow-oom

@@ -14,7 +14,7 @@ _EMPTY = "The ledger is empty: caulk has seen no failed start."
 @click.option("--rule", metavar="RULE", help="Only this rule's rows.")
 @click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 2h, or a time.")
 @options.limit
-@options.reading
+@options.asking
 def actions(
     workflow: str | None, summary: bool, hosts: bool, rule: str | None, since: float | None, limit: int | None
 ) -> None:
@@ -28,11 +28,9 @@ def actions(
       caulk actions --hosts
       caulk actions train-x7k2p -o wide
     """
-    from caulk.services import actions
-
     if hosts and (summary or workflow):
         raise click.UsageError("--hosts goes with neither --summary nor a WORKFLOW.")
-    queries, settings = options.queries(), options.settings()
+    reader = options.reader()
     if hosts:
         columns: printing.Columns = {
             "HOST": "host",
@@ -41,17 +39,16 @@ def actions(
             "LAST": "last_at",
         }
         columns = {**columns, "BAD": lambda row: "yes" if row["bad"] else "no"}
-        printing.show(actions.hosts(queries, settings, since), columns, empty="No host has failed a start lately.")
+        printing.show(reader.hosts(since), columns, empty="No host has failed a start lately.")
         return
     if summary:
         counts = {name.upper(): name for name in ("rule", "outcome", "reason", "pods", "tasks", "workflows")}
         columns = {**counts, "HOSTS": lambda row: ", ".join(f"{h} ({n})" for h, n in row["hosts"].items()) or None}
-        printing.show(actions.summary(queries, workflow, since), columns, empty=_EMPTY)
+        printing.show(reader.summary(workflow, since), columns, empty=_EMPTY)
     else:
         columns = {name.upper(): name for name in ("at", "namespace", "rule", "target", "host", "state", "reason")}
-        listing = actions.actions(queries, workflow, since, options.row_limit(limit), rule)
+        listing = reader.actions(workflow, since, rule, options.row_limit(limit))
+        listing.rows.reverse()
         printing.show(
             listing, columns, wide={"ID": "id", "ACTION": "action", "TASK": "task", "MESSAGE": "message"}, empty=_EMPTY
         )
-    for warning in actions.warnings(queries, settings):
-        printing.note(warning)

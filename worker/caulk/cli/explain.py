@@ -14,7 +14,7 @@ from caulk.cli.files import read_events
 @click.argument("task", required=False)
 @click.option("-f", "--filename", "files", metavar="FILE", multiple=True, help="Judge the pods in a file; - is stdin.")
 @options.rules
-@options.reading
+@options.asking
 def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> None:
     """Say why caulk did or did not act on a workflow's pods.
 
@@ -34,9 +34,7 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
 
         listing = from_events(read_events(files, settings), settings)
     else:
-        from caulk.services import actions
-
-        listing = actions.explain(options.queries(), workflow, task, settings)
+        listing = options.reader().explain(workflow, task)
     if options.is_table():
         for row in listing.rows:
             _paragraph(row)

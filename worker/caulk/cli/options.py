@@ -5,14 +5,17 @@ import os
 import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from caulk.errors import CaulkError
+from caulk.errors import CaulkError, InputError
 
 if TYPE_CHECKING:
     from caulk.services.queries import Queries
+    from caulk.services.reader import Reader
+    from caulk.services.remote import Remote
     from caulk.settings import Settings
     from caulk.wiring import Wiring
 
@@ -62,10 +65,19 @@ namespaces = setting(
 output = setting("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"]), help="Default: table.")
 store = combined(config, setting("--database-url", metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME."))
 redis = setting("--redis-url", metavar="URL", help="redis://HOST:PORT/DB.")
-cluster = combined(
+kube = combined(
     setting("--kubeconfig", metavar="FILE", help="As for kubectl."),
     setting("--context", metavar="NAME", help="As for kubectl."),
-    redis,
+)
+cluster = combined(kube, redis)
+server = combined(
+    setting("--server", metavar="URL", help="Ask this `caulk serve` instead of the database."),
+    setting("--token", metavar="TOKEN", help="A Kubernetes token for it. [env: CAULK_TOKEN]"),
+    setting("--token-file", metavar="FILE", help="A file with that token."),
+)
+serving = combined(
+    setting("--serve-address", metavar="HOST:PORT", help="Where the console listens. Default: 127.0.0.1:8484."),
+    setting("--serve-prefix", metavar="PATH", help="The path under which a proxy publishes it."),
 )
 masks = setting("--mask-outputs", metavar="NAMES", multiple=True, help="Never store these outputs' values.")
 rules = combined(
@@ -83,6 +95,10 @@ webhook = combined(
     setting("--webhook-cert-file", metavar="FILE", help="The webhook's certificate."),
     setting("--webhook-key-file", metavar="FILE", help="Its private key."),
 )
+monitoring = combined(
+    setting("--metrics-address", metavar="HOST:PORT", help="Serve /metrics and /healthz here."),
+    setting("--log-level", metavar="LEVEL", help="debug, info, warning or error."),
+)
 service = combined(
     store,
     cluster,
@@ -93,11 +109,11 @@ service = combined(
     kfp_cache,
     setting("--cache-serve", is_flag=True, default=None, help="Serve the KFP v1 cache through the webhook."),
     masks,
-    setting("--metrics-address", metavar="HOST:PORT", help="Serve /metrics and /healthz here."),
-    setting("--log-level", metavar="LEVEL", help="debug, info, warning or error."),
+    monitoring,
 )
 reading = combined(namespaces, output, store)
-shared = combined(reading, cluster)
+asking = combined(reading, server)
+shared = combined(asking, cluster)
 limit = click.option(
     "--limit",
     type=click.IntRange(0, 10**9),
@@ -140,7 +156,31 @@ def usual_settings() -> "Settings":
 def wiring() -> "Wiring":
     from caulk.wiring import Wiring
 
+    if "server" in flags():
+        raise click.UsageError("this command needs the database, and cannot ask a --server.")
     return Wiring(settings())
+
+
+def remote() -> "Remote | None":
+    """The server to ask, if one is set."""
+    found = settings()
+    if not found.server:
+        return None
+    from caulk.services.remote import Remote
+
+    token = found.token
+    if found.token_file:
+        try:
+            token = Path(found.token_file).expanduser().read_text(errors="replace").strip()
+        except OSError as error:
+            raise InputError(f"cannot read the token in {found.token_file}: {error.strerror}") from error
+        if not re.fullmatch(r"[!-~]+", token):
+            raise InputError(f"{found.token_file} must hold a token and nothing else")
+    return Remote(found.server, token, found.namespaces)
+
+
+def reader() -> "Reader | Remote":
+    return remote() or (wired := wiring()).reader(wired.settings.namespaces)
 
 
 def queries() -> "Queries":

@@ -63,6 +63,8 @@ def stream(rows: Iterable[Row], columns: Columns, *, wide: Columns | None = None
 def notes(listing: "Listing", empty: str = "") -> None:
     if not listing.rows and empty and options.is_table():
         note(empty)
+    if listing.next:
+        note(f"Showing the newest {len(listing.rows)}; --limit 0 shows all.")
     for text in listing.notes:
         note(text)
 

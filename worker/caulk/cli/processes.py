@@ -1,4 +1,4 @@
-"""`run`, `watch`, `work` and `webhook`."""
+"""`run`, `watch`, `work`, `serve` and `webhook`."""
 
 import re
 import sys
@@ -19,13 +19,14 @@ def _start(process: str) -> "Wiring":
 
     wiring = options.wiring()
     telemetry.configure_logs(wiring.settings.log_level, process)
-    monitor.start(wiring, with_store=process not in ("watch", "webhook"))
+    monitor.start(wiring, with_store=process not in ("watch", "webhook", "serve"))
     return wiring
 
 
 @click.command()
 @options.service
 @options.webhook
+@options.serving
 def run() -> None:
     """Run every process on this machine.
 
@@ -131,3 +132,25 @@ def webhook(endpoint: str | None, ca_file: IO[bytes] | None) -> None:
     trusted = (ca_file or click.File("rb").convert(settings.webhook_cert_file or "", None, None)).read()
     objects = registration.objects(settings, registration.Endpoint(endpoint, trusted))
     click.echo(yaml.safe_dump_all(objects, sort_keys=False), nl=False)
+
+
+@click.command()
+@options.serving
+@options.store
+@options.cluster
+@options.kfp_cache
+@options.monitoring
+def serve() -> None:
+    """Serve the console, the read-only API and KFP's log route.
+
+    On loopback it needs no login. Elsewhere Kubernetes checks each token, and what it may see.
+
+    \b
+    Examples:
+      caulk serve
+      caulk serve --serve-address :8484 --serve-prefix /caulk --database-url postgresql://db/caulk
+    """
+    wiring = _start("serve")
+    from caulk.processes.web import server
+
+    sys.exit(server.main(wiring))

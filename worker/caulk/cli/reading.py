@@ -18,9 +18,10 @@ _drivers = click.option("--drivers", is_flag=True, help="Show KFP's driver pods 
     type=click.Choice(["Pending", "Running", "Succeeded", "Failed", "Error"], case_sensitive=False),
     help="Only workflows in this phase.",
 )
+@click.option("--search", metavar="TEXT", help="Part of a name, or a UID or KFP run ID.")
 @options.limit
-@options.reading
-def workflows(phase: str | None, limit: int | None) -> None:
+@options.asking
+def workflows(phase: str | None, search: str | None, limit: int | None) -> None:
     """List the stored workflows, newest first.
 
     \b
@@ -29,7 +30,7 @@ def workflows(phase: str | None, limit: int | None) -> None:
       caulk workflows -n team-a --phase failed -o json
     """
     printing.show(
-        options.queries().workflows(phase, options.row_limit(limit)),
+        options.reader().workflows(phase, search, options.row_limit(limit)),
         {
             "NAMESPACE": "namespace",
             "NAME": "name",
@@ -46,7 +47,7 @@ def workflows(phase: str | None, limit: int | None) -> None:
 @click.argument("workflow")
 @click.argument("task", required=False)
 @_drivers
-@options.reading
+@options.asking
 def tasks(workflow: str, task: str | None, drivers: bool) -> None:
     """List a workflow's attempts, one for each pod, oldest first.
 
@@ -58,7 +59,7 @@ def tasks(workflow: str, task: str | None, drivers: bool) -> None:
       caulk tasks train-x7k2p fit -o wide
     """
     printing.show(
-        _tidy(options.queries().tasks(workflow, task), task, drivers),
+        _tidy(options.reader().tasks(workflow, task), task, drivers),
         {
             "TASK": "task",
             "POD": "pod",
@@ -76,7 +77,7 @@ def tasks(workflow: str, task: str | None, drivers: bool) -> None:
 @click.argument("workflow")
 @click.argument("task", required=False)
 @_drivers
-@options.reading
+@options.asking
 def outputs(workflow: str, task: str | None, drivers: bool) -> None:
     """Show the parameters, artifacts, results and exit codes of a workflow's tasks.
 
@@ -94,7 +95,7 @@ def outputs(workflow: str, task: str | None, drivers: bool) -> None:
         "SOURCE": lambda row: row["source"] + (" (provisional)" if row["provisional"] else ""),
         "VALUE": "value",
     }
-    listing = _tidy(options.queries().outputs(workflow, task), task, drivers)
+    listing = _tidy(options.reader().outputs(workflow, task), task, drivers)
     printing.show(listing, columns, wide={"NODE ID": "node_id"}, empty="No outputs have been reported.")
 
 

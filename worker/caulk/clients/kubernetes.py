@@ -3,11 +3,12 @@
 import hashlib
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
 
+from caulk.clients.downloads import Download, of_response
 from caulk.core import times
 from caulk.core.patches import pointer
 from caulk_events import argo
@@ -21,6 +22,15 @@ TIMEOUT = 4
 _MERGE, _JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
 _EVENT_LENGTH = 1000
 _LONGEST_WAIT = 2
+#: A task may be silent for hours.
+_FOLLOW_SECONDS = 86400
+
+
+class User(NamedTuple):
+    name: str
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+    extra: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 def is_brief(error: BaseException) -> bool:
@@ -78,6 +88,32 @@ class Kubernetes:
     def log_tail(self, pod: Obj, container: str, lines: int, limit: int) -> str:
         query: Query = {"container": container, "tailLines": lines, "limitBytes": limit}
         return self._api.request("GET", _path(pod) + "/log", query, timeout=TIMEOUT).decode(errors="replace")
+
+    def log(self, pod: Obj, container: str, tail: int | None, *, follow: bool) -> Download:
+        query: dict[str, str | int] = {"container": container, "follow": str(follow).lower()}
+        query |= {} if tail is None else {"tailLines": tail}
+        return of_response(self._api.open(_path(pod) + "/log", query, _FOLLOW_SECONDS if follow else 30))
+
+    def review_token(self, token: str) -> User | None:
+        status = self._review("authentication", "TokenReview", {"token": token})
+        if not status.get("authenticated"):
+            return None
+        user = status["user"]
+        extra = tuple((name, tuple(values)) for name, values in user.get("extra", {}).items())
+        return User(user["username"], user.get("uid", ""), tuple(user.get("groups", ())), extra)
+
+    def review_access(self, user: User, attributes: Mapping[str, str]) -> bool:
+        spec = {"user": user.name, "uid": user.uid, "groups": user.groups, "extra": dict(user.extra)}
+        return bool(
+            self._review("authorization", "SubjectAccessReview", spec | {"resourceAttributes": attributes}).get(
+                "allowed"
+            )
+        )
+
+    def _review(self, group: str, kind: str, spec: Obj) -> Obj:
+        body = {"apiVersion": f"{group}.k8s.io/v1", "kind": kind, "spec": spec}
+        answer = self._call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body, tolerate=())
+        return dict(msgspec.json.decode(answer or b"{}").get("status", {}))
 
     def delete_pod(self, pod: Obj, *, unchanged: bool = False) -> bool:
         """Delete this very pod at once, and never a namesake. False if it was not there to delete.

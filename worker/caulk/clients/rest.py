@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import urllib3
 
+from caulk.clients.downloads import Download, of_response
 from caulk_events.models import Obj
 
 _TIMEOUT = urllib3.Timeout(connect=3, read=20)
@@ -29,11 +30,7 @@ class Rest:
         self._pool = urllib3.PoolManager(ca_certs=ca_file, retries=False, timeout=_TIMEOUT)
 
     def call(self, method: str, path: str, body: Obj | None = None) -> Obj:
-        headers = self._headers()
-        try:
-            response = self._pool.request(method, self._url + path, json=body, headers=headers, redirect=False)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise UnavailableError(f"no answer from {self.name}: {error}") from error
+        response = self._request(method, path, json=body)
         try:
             answer = msgspec.json.decode(response.data, type=dict[str, Any])
         except (msgspec.DecodeError, ValueError):
@@ -45,6 +42,20 @@ class Rest:
         message = str(answer.get("message") or answer.get("error") or response.reason)[:_MESSAGE_LENGTH]
         kind = UnavailableError if response.status >= 500 else RefusedError
         raise kind(f"{self.name} answered {response.status}: {message}")
+
+    def download(self, path: str) -> Download:
+        response = self._request("GET", path, preload_content=False)
+        if response.status != 200:
+            response.close()
+            raise RefusedError(f"{self.name} answered {response.status}")
+        return of_response(response)
+
+    def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
+        headers = self._headers()
+        try:
+            return self._pool.request(method, self._url + path, headers=headers, redirect=False, **options)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise UnavailableError(f"no answer from {self.name}: {error}") from error
 
     def _headers(self) -> dict[str, str]:
         """A projected token is rotated, so it is read for each call. `argo auth token` adds the scheme itself."""

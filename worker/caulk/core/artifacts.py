@@ -1,5 +1,8 @@
 """Where an artifact is."""
 
+from collections.abc import Iterator
+
+from caulk.core import names
 from caulk_events.models import Obj
 
 #: For each store: its URI scheme, the field that names the bucket, and the field that names the object.
@@ -24,14 +27,34 @@ def location(artifact: Obj) -> Obj | None:
     return None
 
 
-def uri(location: Obj, *defaults: Obj) -> str:
-    """Most artifacts give only a key, and leave the bucket to the first of `defaults` that has one."""
+def repositories(workflow: Obj, node: Obj) -> Iterator[Obj]:
+    """Where Argo looks for the bucket of an artifact that has only a key."""
+    status = workflow.get("status", {})
+    spec = status.get("storedWorkflowTemplateSpec") or workflow.get("spec", {})
+    own = () if "templateRef" in node else spec.get("templates", ())
+    for template in (*own, *status.get("storedTemplates", {}).values()):
+        if "archiveLocation" in template and template.get("name") == names.template_of(node):
+            yield template["archiveLocation"]
+    yield status.get("artifactRepositoryRef", {}).get("artifactRepository", {})
+
+
+def resolve(location: Obj, *defaults: Obj) -> tuple[str, Obj]:
+    """The store and the whole place. Most artifacts give only a key, and leave the rest to the first of `defaults`."""
     ((store, place),) = location.items()
-    scheme, bucket_field, key = _STORES[store]
-    buckets = (candidate.get(store, {}).get(bucket_field) for candidate in (location, *defaults))
-    bucket = next(filter(None, buckets), None)
+    places = (candidate.get(store, {}) for candidate in (location, *defaults))
+    return store, next((found for found in places if found.get(_STORES[store][1])), {}) | place
+
+
+def key_of(location: Obj) -> str:
+    ((store, place),) = location.items()
+    return str(place[_STORES[store][2]])
+
+
+def uri(location: Obj, *defaults: Obj) -> str:
+    store, place = resolve(location, *defaults)
+    scheme, bucket, key = _STORES[store][0], place.get(_STORES[store][1]), key_of(location)
     if not bucket:
-        return str(place[key])
-    if isinstance(bucket, list):
-        return f"{scheme}://{bucket[0]}/{place[key].removeprefix('/')}"
-    return f"{scheme}://{bucket}/{place[key]}"
+        return key
+    return (
+        f"{scheme}://{bucket[0]}/{key.removeprefix('/')}" if isinstance(bucket, list) else f"{scheme}://{bucket}/{key}"
+    )

@@ -93,3 +93,8 @@ def enclosing(node_name: str) -> list[str]:
 def retry_suffix(node_name: str) -> str:
     found = _LAST_RETRY.search(node_name)
     return found[0] if found else ""
+
+
+def retry_numbers(node_name: str) -> list[tuple[int, str]]:
+    """They sort as the numbers do."""
+    return [(len(found), found) for found in _RETRY.findall(node_name)]

@@ -177,6 +177,12 @@ def init_ran_again(pod: Obj) -> bool:
     return any(s.get("restartCount") and not _restarts(pod, s["name"]) for s in inits)
 
 
+def logged_init(pod: Obj) -> str | None:
+    """The container whose log is kept as evidence: the init container that failed, or else the last that ran."""
+    ran = [status for status in pod.get("status", {}).get("initContainerStatuses", ()) if has_record(status)]
+    return str((failed_init(pod) or ran[-1])["name"]) if ran else None
+
+
 def is_initless(pod: Obj) -> bool:
     names = [container.get("name") for container in pod.get("spec", {}).get("containers", ())]
     return argo.SUPERVISOR in names and argo.WAIT not in names

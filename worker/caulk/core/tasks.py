@@ -1,5 +1,6 @@
 """A workflow's tasks as its author knows them, from whatever was seen of its nodes and pods."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,6 +43,17 @@ class Task:
         return self.kfp_v2 and self.node.get("phase") == "Skipped" and self.node.get("message", "").startswith(_V2_HIT)
 
     @property
+    def ran_unseen(self) -> bool:
+        """The node shows a pod that was itself never seen."""
+        node = self.node
+        had_pod = node.get("hostNodeName") or node.get("phase") not in (None, "Pending", "Skipped", "Omitted")
+        return bool(had_pod and not self.attempts and node.get("type") == argo.POD and not self.is_memoized)
+
+    @property
+    def began(self) -> tuple[str, int]:
+        return self.attempts[0].age_order[:2] if self.attempts else (self.node.get("startedAt") or "", 0)
+
+    @property
     def is_memoized(self) -> bool:
         return bool(self.node.get("memoizationStatus", {}).get("hit"))
 
@@ -68,6 +80,24 @@ class Run:
         shown = (node or {}).get("displayName", "")
         name = names.task_name(self.name, node_name, kfp_v2=kfp_v2, display_name=shown) if node_name else node_id
         return Task(node_id, node_name, name, node or {}, attempts, kfp_v2)
+
+    @cached_property
+    def _by_task(self) -> dict[str, list[Task]]:
+        found = defaultdict(list)
+        for task in sorted(self.tasks.values(), key=lambda task: (names.retry_numbers(task.node_name), task.began)):
+            if task.has_pod:
+                found[names.without_retries(task.node_name) or task.node_id].append(task)
+        return found
+
+    def retries_of(self, task: Task) -> list[Task]:
+        """The nodes that Argo made for one task, in order."""
+        return self._by_task.get(names.without_retries(task.node_name) or task.node_id, [task])
+
+    def numbered(self, task: Task) -> list[tuple[int, Attempt | None]]:
+        """A node's attempts, counted from 1 across Argo's retries and caulk's resubmissions."""
+        earlier = itertools.takewhile(lambda other: other is not task, self.retries_of(task))
+        first = 1 + sum(len(other.attempts) or 1 for other in earlier)
+        return list(enumerate(task.attempts or [None], first))
 
     def pod_name(self, task: Task) -> str:
         if task.attempts:

@@ -87,12 +87,11 @@ class Resubmitter:
 
     def read_log(self, pod: Obj, whole: bytes) -> Future[str | None]:
         """Start reading the log of the init container that failed, or else of the last that ran."""
-        ran = [status for status in pod["status"].get("initContainerStatuses", ()) if pods.has_record(status)]
+        name = pods.logged_init(pod)
 
         def read() -> str | None:
-            if not ran:
+            if not name:
                 return None
-            name = (pods.failed_init(pod) or ran[-1])["name"]
             try:
                 log = self._cluster.client.log_tail(pod, name, evidence.LINES, evidence.BYTES)
             except (ApiError, ApiUnreachableError):
@@ -141,6 +140,7 @@ def row_for(found: Snapshot, verdict: Verdict, state: State) -> Action:
         "pod": pod,
         "failure": verdict.failure,
         "seen": asdict(found.seen),
+        "result_written_at": found.result_written_at,
         "counts": asdict(found.counts),
         "workflow_phase": status.get("phase"),
         "node_phase": status.get("nodes", {}).get(node_id, {}).get("phase"),

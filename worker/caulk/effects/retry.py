@@ -15,11 +15,13 @@ from sqlalchemy import Connection
 from caulk import metrics
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
 from caulk.core import names, plan
+from caulk.core.cache import marks
 from caulk.core.derive.parts import digest
 from caulk.core.derive.rows import Attempt, dump, load
 from caulk.core.plan import State, Verdict
 from caulk.core.reasons import Reason
 from caulk.core.rules import resubmit, retry
+from caulk.effects.cache.follow import MEND_HIT
 from caulk.effects.cluster import Cluster
 from caulk.effects.resubmit import Resubmitter, budget
 from caulk.settings import Settings
@@ -42,7 +44,7 @@ class Retrier:
         self._cluster, self._database, self._resubmitter, self._settings = cluster, database, resubmitter, settings
         s = settings
         self._argo = Rest("Argo Server", s.argo_server_url or "", s.argo_server_token_file, s.argo_server_ca_file)
-        self._kfp = Rest("KFP", s.kfp_url or "", s.kfp_token_file)
+        self._kfp = Rest("KFP", s.kfp_url or "", s.kfp_token_file, s.kfp_ca_file)
 
     def __call__(self, key: Key) -> float | None:
         with self._database.read() as connection:
@@ -50,7 +52,7 @@ class Retrier:
             pending = [row for row in rows if row.state in plan.OPEN]
             has_failed = any(stored.phase in retry.FAILED for stored in runs.workflows(connection, [key.uid]))
             attempts = runs.attempts(connection, key.uid) if has_failed or pending else []
-        if not pending and not any(attempt.failure for attempt in attempts):
+        if not pending and not any(attempt.failure or attempt.cache_hit == marks.POISONED for attempt in attempts):
             return None
         workflow = self._cluster.read(argo.WORKFLOW, *key)
         status = (workflow or {}).get("status", {})
@@ -116,6 +118,11 @@ class Retrier:
         name_format = workflow["metadata"].get("annotations", {}).get(argo.POD_NAME_FORMAT)
         name = attempts[-1].name if attempts else names.pod_name(key.name, node_id, node, name_format)
         live, own = self._cluster.read(argo.POD, key.namespace, name), retry.attempts_of(node, attempts)
+        if own and own[-1].cache_hit == marks.POISONED and (not live or live["metadata"]["uid"] == own[-1].uid):
+            with self._database.read() as connection:
+                mend = ledger.find(connection, plan.CACHE, MEND_HIT, own[-1].uid)
+            mending = bool(self._settings.kfp_cache_url) and self._settings.acts(plan.CACHE)
+            return retry.after_poisoned_hit(own, mended=bool(mend and mend.state == State.DONE), mending=mending)
         if doubt := retry.doubt(node, own, live):
             return doubt
         pod = live or own[-1].as_it_failed()

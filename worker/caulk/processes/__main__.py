@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -10,11 +11,10 @@ import structlog
 
 from caulk import telemetry
 from caulk.errors import CaulkError
-from caulk.processes import watch, work
 from caulk.processes.supervisor import STOP_SECONDS
 from caulk.settings import Settings
 from caulk.wiring import Wiring
-from caulk.workqueue import WATCH, WEBHOOK, Lane
+from caulk.workqueue import SERVE, WATCH, WEBHOOK, Lane
 
 
 def _follow_parent() -> None:
@@ -24,16 +24,27 @@ def _follow_parent() -> None:
     os._exit(1)
 
 
+def _run(name: str, wiring: Wiring) -> int:
+    """Each process imports only its own code."""
+    if name == SERVE:
+        from caulk.processes.web import server as web
+
+        return web.main(wiring, socket.socket(fileno=int(sys.argv[2])))
+    if name == WEBHOOK:
+        from caulk.processes.webhook import server as webhook
+
+        return webhook.main(wiring)
+    from caulk.processes import watch, work
+
+    return watch.main(wiring) if name == WATCH else work.main(wiring, Lane(name))
+
+
 def main(name: str) -> int:
     wiring = Wiring(Settings.model_validate_json(sys.stdin.buffer.readline()))
     telemetry.configure_logs(wiring.settings.log_level, name)
     threading.Thread(target=_follow_parent, daemon=True).start()
     try:
-        if name == WEBHOOK:
-            from caulk.processes.webhook import server
-
-            return server.main(wiring)
-        return watch.main(wiring) if name == WATCH else work.main(wiring, Lane(name))
+        return _run(name, wiring)
     except CaulkError as error:
         structlog.get_logger("caulk").error(str(error))
         return error.exit_code

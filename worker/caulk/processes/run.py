@@ -1,5 +1,6 @@
 """Several processes under one parent: all of them for `caulk run`, the lanes for `caulk work`."""
 
+import socket
 import threading
 import time
 from collections.abc import Sequence
@@ -9,10 +10,13 @@ import structlog
 from redis import RedisError
 
 from caulk.core import plan
+from caulk.errors import CaulkError
 from caulk.processes import preflight, private_redis, signals
+from caulk.processes.sockets import listen
 from caulk.processes.supervisor import Child, stop_all
+from caulk.settings import Settings
 from caulk.wiring import Wiring
-from caulk.workqueue import WATCH, WEBHOOK, Lane
+from caulk.workqueue import SERVE, WATCH, WEBHOOK, Lane
 
 log = structlog.get_logger()
 
@@ -30,7 +34,7 @@ def everything(wiring: Wiring) -> int:
     preflight.check_cluster(wiring)
     database, host = wiring.database, wiring.api.host
     with ExitStack() as stack:
-        children = []
+        children, console = [], stack.enter_context(_console_socket(wiring.settings))
         if not wiring.settings.redis_url:
             redis, url = stack.enter_context(private_redis.running())
             children.append(redis)
@@ -38,6 +42,7 @@ def everything(wiring: Wiring) -> int:
         preflight.check_redis(wiring)
         workers = [Child.of_caulk(lane, wiring.settings) for lane in Lane]
         publishers = [Child.of_caulk(name, wiring.settings) for name in fronts]
+        publishers.append(Child.of_caulk(SERVE, wiring.settings, [console.fileno()]))
         stack.callback(stop_all, workers)
         stack.callback(_drain, wiring)
         stack.callback(stop_all, publishers)
@@ -45,6 +50,16 @@ def everything(wiring: Wiring) -> int:
         _tend(wiring, [*children, *workers, *publishers], [*Lane, *fronts], stop)
     log.info("stopped")
     return 0
+
+
+def _console_socket(settings: Settings) -> socket.socket:
+    """The parent holds it, so that the address outlives a restart. If the default port is taken, any will do."""
+    try:
+        return listen(settings.serve_address, "--serve-address")
+    except CaulkError:
+        if "serve_address" in settings.model_fields_set:
+            raise
+        return listen("127.0.0.1:0", "--serve-address")
 
 
 def lanes(wiring: Wiring, chosen: Sequence[Lane]) -> int:

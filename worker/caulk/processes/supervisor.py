@@ -19,16 +19,17 @@ _LONGEST_BACKOFF = 15
 
 
 class Child:
-    def __init__(self, name: str, command: Sequence[str], greeting: bytes = b"") -> None:
+    def __init__(self, name: str, command: Sequence[str], greeting: bytes = b"", inherits: Sequence[int] = ()) -> None:
+        self._inherits = inherits
         self.name, self._command, self._greeting = name, command, greeting
         self._process: subprocess.Popen[bytes] | None = None
         self._started = self._start_at = self._backoff = 0.0
 
     @classmethod
-    def of_caulk(cls, name: str, settings: Settings) -> "Child":
+    def of_caulk(cls, name: str, settings: Settings, inherits: Sequence[int] = ()) -> "Child":
         """The settings go by pipe, where no other user can read a password."""
-        command = [sys.executable, "-P", "-m", "caulk.processes", name]
-        return cls(name, command, settings.model_dump_json(exclude_unset=True).encode() + b"\n")
+        command = [sys.executable, "-P", "-m", "caulk.processes", name, *map(str, inherits)]
+        return cls(name, command, settings.model_dump_json(exclude_unset=True).encode() + b"\n", inherits)
 
     @property
     def exited(self) -> bool:
@@ -51,7 +52,9 @@ class Child:
         # Ctrl-C reaches the whole process group. Children inherit the block, and wait for their turn to stop.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
         try:
-            self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+            self._process = subprocess.Popen(
+                self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=self._inherits
+            )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if self._process.stdin:

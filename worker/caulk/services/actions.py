@@ -7,6 +7,7 @@ from caulk.core import plan, times
 from caulk.core.derive.rows import load
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
+from caulk.errors import BadCursorError
 from caulk.services.explain import rows_of, snapshot_of
 from caulk.services.listing import Listing
 from caulk.services.queries import Queries
@@ -33,7 +34,7 @@ _DEEDS = {
 }
 
 
-def _outcome(row: Action) -> str:
+def _outcome(row: ledger.Brief) -> str:
     if row.rule == plan.RETRY and row.state == State.INTENDED:
         return _OUTCOMES[State.DEFERRED]
     if row.rule == plan.RESUBMIT and row.unaided and row.state in (State.DONE, State.WOULD):
@@ -68,21 +69,26 @@ def action_row(row: Action) -> Obj:
 
 
 def actions(
-    queries: Queries, wanted: str | None, since: float | None, limit: int | None, rule: str | None = None
+    queries: Queries, wanted: str | None, since: float | None, limit: int | None, rule: str | None, cursor: str | None
 ) -> Listing:
-    found, notes = _rows(queries, wanted, since, limit and limit + 1, rule), []
-    if limit and len(found) > limit:
-        found = found[1:]
-        notes.append(f"Showing the newest {limit}; --limit 0 shows all.")
-    return Listing([action_row(row) for row in found], notes)
+    """Newest first."""
+    if cursor and not (cursor.isdecimal() and len(cursor) < 18):
+        raise BadCursorError
+    uid = None if wanted is None else queries.find(wanted).uid
+    with queries.database.read() as connection:
+        found = ledger.newest(connection, queries.namespaces, uid, since, limit and limit + 1, rule, int(cursor or 0))[
+            ::-1
+        ]
+    more = str(found[-2].id) if limit and len(found) > limit else None
+    return Listing([action_row(row) for row in found[:limit]], [], more)
 
 
 def summary(queries: Queries, wanted: str | None, since: float | None) -> Listing:
     """For each outcome and reason, how many pods, tasks and workflows it concerned."""
-    found = _rows(queries, wanted, since, None)
-    groups: dict[tuple[str, str, str], list[Action]] = {}
-    for row in found:
-        if row.budget:
+    uid = None if wanted is None else queries.find(wanted).uid
+    groups: dict[tuple[str, str, str], list[ledger.Brief]] = {}
+    with queries.database.read() as connection:
+        for row in ledger.verdicts(connection, queries.namespaces, uid, since):
             groups.setdefault((row.rule, _outcome(row), row.reason), []).append(row)
     rows = [
         {
@@ -105,7 +111,8 @@ def hosts(queries: Queries, settings: Settings, since: float | None) -> Listing:
     window = time.time() - settings.bad_host_seconds
     with queries.database.read() as connection:
         found = tallies.hosts(connection, since or window, namespaces=queries.namespaces)
-        bad = {tally.host for tally in tallies.hosts(connection, window, tasks=settings.bad_host_tasks)}
+        worst = tallies.hosts(connection, window, tasks=settings.bad_host_tasks, namespaces=queries.namespaces)
+    bad = {tally.host for tally in worst}
     return Listing([t._asdict() | {"last_at": times.to_text(t.last_at), "bad": t.host in bad} for t in found], [])
 
 
@@ -113,24 +120,17 @@ def warnings(queries: Queries, settings: Settings) -> list[str]:
     """What needs an operator's attention now."""
     now = time.time()
     with queries.database.read() as connection:
-        found = [f"{pause}." for pause in pauses.every(connection)]
+        found = [f"{pause}." for pause in pauses.every(connection, queries.namespaces)]
         relapses = tallies.relapses(connection, now, settings.guard)
         since, tasks = now - settings.bad_host_seconds, settings.bad_host_tasks
         bad = tallies.hosts(connection, since, tasks=tasks, namespaces=queries.namespaces, limit=10)
     if relapses.open_breaker(settings.guard):
-        found.append(f"{relapses} Nothing is resubmitted until it closes by itself.")
+        state = "The breaker is open." if queries.namespaces else relapses
+        found.append(f"{state} Nothing is resubmitted until it closes by itself.")
     if bad:
         named = ", ".join(f"{tally.host} ({tally.failed_starts} starts of {tally.tasks} tasks)" for tally in bad)
         found.append(f"Hosts that fail many starts: {named}. `caulk actions --hosts` lists them all.")
     return found
-
-
-def _rows(
-    queries: Queries, wanted: str | None, since: float | None, limit: int | None, rule: str | None = None
-) -> list[Action]:
-    uid = queries.find(wanted).uid if wanted is not None else None
-    with queries.database.read() as connection:
-        return ledger.newest(connection, queries.namespaces, uid, since, limit, rule)
 
 
 def explain(queries: Queries, wanted: str, task: str | None, settings: Settings) -> Listing:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from caulk.core.derive import outputs as kinds
 from caulk.core.derive.rows import Workflow
 from caulk.core.tasks import Run
-from caulk.errors import CaulkError
+from caulk.errors import BadCursorError, NotFoundError
 from caulk.services import views
 from caulk.services.listing import Listing
 from caulk.store import runs
 from caulk.store.database import Database
+from caulk_events.models import Obj
 
 _METADATA_NOTE = (
     "This is a KFP v2 run: its parameter values and artifacts live in ML Metadata, where KFP's UI shows them. "
@@ -23,18 +24,24 @@ class Queries:
     database: Database
     namespaces: Sequence[str]
 
-    def workflows(self, phase: str | None, limit: int | None) -> Listing:
+    def workflows(
+        self, phase: str | None, limit: int | None, search: str | None = None, cursor: str | None = None
+    ) -> Listing:
+        created, separator, uid = (cursor or "").partition("_")
+        if cursor and not separator:
+            raise BadCursorError
         with self.database.read() as connection:
-            found = runs.newest(connection, self.namespaces, limit and limit + 1, phase=phase)
-        notes = [f"Showing the newest {limit}; --limit 0 shows all."] if limit and len(found) > limit else []
-        return Listing([views.workflow_row(row) for row in found[:limit]], notes)
+            after = (created, uid) if cursor else None
+            found = runs.page(connection, self.namespaces, limit and limit + 1, phase=phase, search=search, after=after)
+        more = f"{found[-2].created_at}_{found[-2].uid}" if limit and len(found) > limit else None
+        return Listing([views.workflow_row(row) for row in found[:limit]], [], more)
 
     def find(self, wanted: str) -> Workflow:
         with self.database.read() as connection:
             found = runs.newest(connection, self.namespaces, 1, named=wanted) if wanted.isprintable() else []
         if not found:
             where = f" in {', '.join(self.namespaces)}" if self.namespaces else ""
-            raise CaulkError(f"no workflow {wanted!r}{where} is stored. `caulk workflows` lists those that are.")
+            raise NotFoundError(f"no workflow {wanted!r}{where} is stored. `caulk workflows` lists those that are.")
         return found[0]
 
     def run(self, wanted: str, task: str | None) -> tuple[Workflow, Run, set[str] | None]:
@@ -45,7 +52,7 @@ class Queries:
             known = {output.node_id for output in runs.latest_outputs(connection, row.uid)} if task else ()
         selected = None if task is None else run.select(task) or {task}.intersection(known)
         if task is not None and not selected:
-            raise CaulkError(f"workflow {row.name} has no task {task!r}. `caulk tasks {row.name}` lists them.")
+            raise NotFoundError(f"workflow {row.name} has no task {task!r}. `caulk tasks {row.name}` lists them.")
         return row, run, selected
 
     def tasks(self, wanted: str, task: str | None) -> Listing:
@@ -62,8 +69,14 @@ class Queries:
         with self.database.read() as connection:
             found = [o for o in runs.latest_outputs(connection, row.uid) if selected is None or o.node_id in selected]
         tasks = {o.node_id: run.tasks.get(o.node_id) or run.task(o.node_id) for o in found}
-        found.sort(key=lambda o: (views.began(tasks[o.node_id]), o.node_id, kinds.KINDS.index(o.kind), o.name))
+        found.sort(key=lambda o: (tasks[o.node_id].began, o.node_id, kinds.KINDS.index(o.kind), o.name))
         notes = views.lacks(row)
         if any(each.kfp_v2 for each in run.tasks.values()):
             notes.append(_METADATA_NOTE)
         return Listing([views.output_row(run, tasks[output.node_id], output) for output in found], notes)
+
+    def attempts_of_task(self, wanted: str, node_id: str) -> list[Obj]:
+        """Those of a Pod node and of Argo's other retries of it."""
+        _, run, _ = self.run(wanted, None)
+        tasks = run.retries_of(run.tasks[node_id]) if node_id in run.tasks else ()
+        return [row for task in tasks for _, row in views.attempt_rows(run, task)]

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from caulk.core import artifacts, names, pods
+from caulk.core import artifacts, pods, times
 from caulk.core.derive import outputs as kinds
-from caulk.core.derive.rows import Attempt, Output, Workflow, load
+from caulk.core.derive.rows import Attempt, Output, Record, Workflow, load
 from caulk.core.tasks import Run, Task
+from caulk.store.jobs import Job
+from caulk.store.pauses import Pause
 from caulk_events import argo
 from caulk_events.models import Obj
 
@@ -42,59 +44,63 @@ def lacks(row: Workflow) -> list[str]:
     return [f"{cause}, so this comes from pods and task results. Memoized steps and unseen pods are missing."]
 
 
-def began(task: Task) -> tuple[str, int]:
-    return task.attempts[0].age_order[:2] if task.attempts else (task.node.get("startedAt") or "", 0)
-
-
 def attempt_rows(run: Run, task: Task) -> Iterator[tuple[tuple[str, int, bool, str], Obj]]:
-    """Each attempt with its place in time. A node can show a pod that was itself never seen."""
+    """Each attempt with its place in time."""
     node = task.node
-    shared = {
-        "node_id": task.node_id,
-        "task": task.name,
-        "node_name": task.node_name,
-        "driver": task.is_driver,
+    if not (task.attempts or task.ran_unseen or task.is_kfp_v2_hit):
+        return
+    for number, attempt in run.numbered(task):
+        row: Obj = {"node_id": task.node_id, "task": task.name, "node_name": task.node_name, "driver": task.is_driver}
+        row |= {"attempt": number}
+        if attempt:
+            yield attempt.age_order, row | _seen(attempt, node if attempt is task.attempts[-1] else {})
+        else:
+            yield (node.get("startedAt") or "", 0, False, task.node_name), row | _unseen(run, task)
+
+
+def _seen(attempt: Attempt, node: Obj) -> Obj:
+    """`node` is empty for an attempt that has a successor."""
+    pod = attempt.as_it_failed()
+    failure = pods.failure(pod) if attempt.failure else None
+    states = [state for status in pods.mains(pod) if pods.started(status) for state in status.get("state", {}).values()]
+    ends = [pods.ending(status).get("finishedAt") for status in pods.statuses(pod)]
+    phase = _phase(attempt, node)
+    return {
+        "pod": attempt.name,
+        "pod_uid": attempt.uid,
+        "host": attempt.host,
+        "phase": phase,
+        "gpus": int(attempt.gpus) if attempt.gpus.is_integer() else attempt.gpus,
+        "created_at": attempt.created_at or None,
+        "started_at": min(filter(None, (state.get("startedAt") for state in states)), default=None),
+        "finished_at": None
+        if phase in ("Pending", "Running")
+        else max(filter(None, ends), default=node.get("finishedAt")),
+        "deleted": attempt.deleted,
+        "failed_start": failure is not None and not attempt.main_started,
+        "message": str(failure) if failure else node.get("message"),
+        "cache": attempt.cache_hit,
+        "cached_from": attempt.cached_from,
     }
-    for number, attempt in enumerate(task.attempts, 1):
-        failure = pods.failure(attempt.as_it_failed()) if attempt.failure else None
-        is_last = attempt is task.attempts[-1]
-        yield (
-            attempt.age_order,
-            shared
-            | {
-                "attempt": number,
-                "pod": attempt.name,
-                "pod_uid": attempt.uid,
-                "host": attempt.host,
-                "phase": _phase(attempt, node if is_last else {}),
-                "gpus": int(attempt.gpus) if attempt.gpus.is_integer() else attempt.gpus,
-                "created_at": attempt.created_at or None,
-                "deleted": attempt.deleted,
-                "message": str(failure) if failure else node.get("message") if is_last else None,
-                "cache": attempt.cache_hit,
-                "cached_from": attempt.cached_from,
-            },
-        )
-    had_pod = node.get("hostNodeName") or node.get("phase") not in (None, "Pending", "Skipped", "Omitted")
-    unseen = not task.attempts and node.get("type") == argo.POD and had_pod and not task.is_memoized
-    if unseen or task.is_kfp_v2_hit:
-        yield (
-            (node.get("startedAt") or "", 0, False, task.node_name),
-            shared
-            | {
-                "attempt": 1,
-                "pod": run.pod_name(task) if unseen else None,
-                "pod_uid": None,
-                "host": node.get("hostNodeName"),
-                "phase": node.get("phase"),
-                "gpus": None,
-                "created_at": node.get("startedAt"),
-                "deleted": None,
-                "message": node.get("message") if unseen else "Reused from KFP's v2 cache.",
-                "cache": None if unseen else "hit",
-                "cached_from": None,
-            },
-        )
+
+
+def _unseen(run: Run, task: Task) -> Obj:
+    node, reused = task.node, task.is_kfp_v2_hit
+    return {
+        "pod": None if reused else run.pod_name(task),
+        "pod_uid": None,
+        "host": node.get("hostNodeName"),
+        "phase": node.get("phase") or "Unknown",
+        "gpus": None,
+        "created_at": node.get("startedAt"),
+        "started_at": None,
+        "finished_at": node.get("finishedAt"),
+        "deleted": None,
+        "failed_start": False,
+        "message": "Reused from KFP's v2 cache." if reused else node.get("message"),
+        "cache": "hit" if reused else None,
+        "cached_from": None,
+    }
 
 
 def _phase(attempt: Attempt, node: Obj) -> str:
@@ -110,7 +116,7 @@ def _phase(attempt: Attempt, node: Obj) -> str:
 def output_row(run: Run, task: Task, output: Output) -> Obj:
     value = MASKED if output.masked else output.value
     if output.kind == kinds.ARTIFACT:
-        value = artifacts.uri(load(value), *_repositories(run.workflow, task.node))
+        value = artifacts.uri(load(value), *artifacts.repositories(run.workflow, task.node))
     return {
         "node_id": output.node_id,
         "task": task.name,
@@ -126,12 +132,23 @@ def output_row(run: Run, task: Task, output: Output) -> Obj:
     }
 
 
-def _repositories(workflow: Obj, node: Obj) -> Iterator[Obj]:
-    """Where Argo looks for the bucket of an artifact that has only a key."""
-    status = workflow.get("status", {})
-    spec = status.get("storedWorkflowTemplateSpec") or workflow.get("spec", {})
-    own = () if "templateRef" in node else spec.get("templates", ())
-    for template in (*own, *status.get("storedTemplates", {}).values()):
-        if "archiveLocation" in template and template.get("name") == names.template_of(node):
-            yield template["archiveLocation"]
-    yield status.get("artifactRepositoryRef", {}).get("artifactRepository", {})
+def event_row(identifier: int, record: Record) -> Obj:
+    body = load(record.body)
+    status = (body if record.base is None else body["header"]).get("status")
+    return {
+        "id": identifier,
+        "at": times.to_text(record.at or 0),
+        **{name: getattr(record, name) for name in ("kind", "type", "namespace", "name", "uid")},
+        "workflow_uid": record.workflow_uid or None,
+        "phase": status.get("phase") if isinstance(status, dict) else None,
+    }
+
+
+def job_row(job: Job) -> Obj:
+    same = ("id", "state", "who", "reason", "total", "workflows", "events", "changed", "skipped")
+    return {name: getattr(job, name) for name in same} | {"at": times.to_text(job.at), "request": load(job.request)}
+
+
+def pause_row(pause: Pause) -> Obj:
+    named = {"rule": pause.rule or None, "namespace": pause.namespace or None, "scope": pause.scope}
+    return named | {"who": pause.who, "why": pause.why, "at": times.to_text(pause.at)}

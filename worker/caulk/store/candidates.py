@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection, select, text
 
+from caulk.core.cache.marks import POISONED
 from caulk.core.derive.rows import Attempt, Workflow
 from caulk.core.rules.retry import FAILED
 from caulk.store.database import fetch
@@ -16,7 +17,7 @@ def pending(connection: Connection) -> list[Attempt]:
 
 def ended_by_failed_starts(connection: Connection, since: str) -> list[Workflow]:
     failed_start = select(attempts.c.uid).where(
-        attempts.c.workflow_uid == workflows.c.uid, attempts.c.failure.is_not(None)
+        attempts.c.workflow_uid == workflows.c.uid, attempts.c.failure.is_not(None) | (attempts.c.cache_hit == POISONED)
     )
     ended = (workflows.c.finished_at >= since, workflows.c.phase.in_(FAILED), ~workflows.c.deleted)
     return fetch(connection, Workflow, workflows, *ended, failed_start.exists())

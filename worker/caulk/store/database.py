@@ -3,6 +3,7 @@
 import itertools
 import re
 import sqlite3
+import time
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -63,6 +64,22 @@ class Database:
             elif lock:
                 connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"caulk:{lock}".encode()))))
             yield connection
+
+    def limit_queries(self, seconds: int) -> None:
+        """From now on, stop any statement that runs for longer."""
+        self.engine.dispose()
+
+        @event.listens_for(self.engine, "connect")
+        def on_connect(connection: Any, _record: object) -> None:
+            if not self._sqlite:
+                connection.execute(f"SET statement_timeout = {seconds * 1000:d}")
+                connection.commit()
+
+        @event.listens_for(self.engine, "before_cursor_execute")
+        def on_statement(_connection: Connection, cursor: Any, *_: object) -> None:
+            if self._sqlite:
+                deadline = time.monotonic() + seconds
+                cursor.connection.set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
 
     def forget_deleted(self) -> None:
         """SQLite zeroes deleted rows, but its log keeps the old pages until it is emptied."""

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Text, cast, func, select
+from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
 from caulk.core import plan
 from caulk.core.plan import State
 from caulk.core.snapshot import Counts
 from caulk.store import schema
-from caulk.store.database import chunks
+from caulk.store.database import chunks, fetch
 
 #: The name of the lock under which limits are counted and intents recorded.
 LOCK = "ledger"
@@ -66,8 +66,12 @@ def _is(rule: str, action: str, target_uid: str) -> tuple[Any, ...]:
     return _table.c.target_uid == target_uid, _table.c.rule == rule, _table.c.action == action
 
 
+_FIND = select(*_COLUMNS).where(*(_table.c[name] == bindparam(name) for name in ("target_uid", "rule", "action")))
+
+
 def find(connection: Connection, rule: str, action: str, target_uid: str) -> Action | None:
-    return next(iter(_read(connection, *_is(rule, action, target_uid))), None)
+    found = connection.execute(_FIND, {"rule": rule, "action": action, "target_uid": target_uid}).mappings().first()
+    return Action(**found) if found else None
 
 
 def record(connection: Connection, row: Action) -> bool:
@@ -187,18 +191,41 @@ def newest(
     since: float | None = None,
     limit: int | None = None,
     rule: str | None = None,
+    before_id: int | None = None,
 ) -> list[Action]:
     """The last `limit` rows, oldest first."""
-    conditions: list[Any] = [_table.c.namespace.in_(namespaces)] if namespaces else []
-    if workflow_uid:
-        conditions.append(_table.c.workflow_uid == workflow_uid)
+    conditions = _within(namespaces, workflow_uid, since)
+    if before_id:
+        conditions.append(_table.c.id < before_id)
     if rule:
         conditions.append(_table.c.rule == rule)
-    if since:
-        conditions.append(_table.c.at >= since)
     return _read(connection, *conditions, limit=limit)
 
 
 def count_states(connection: Connection, since: float) -> dict[str, int]:
     query = select(_table.c.state, func.count()).where(_table.c.at >= since).group_by(_table.c.state)
     return dict(connection.execute(query).all())
+
+
+class Brief(msgspec.Struct, frozen=True):
+    """A row without its evidence."""
+
+    rule: str
+    state: str
+    reason: str
+    unaided: bool
+    budget: str
+    workflow_uid: str
+    host: str | None
+
+
+def verdicts(
+    connection: Connection, namespaces: Sequence[str], workflow_uid: str | None, since: float | None
+) -> list[Brief]:
+    return fetch(connection, Brief, _table, _table.c.budget != "", *_within(namespaces, workflow_uid, since))
+
+
+def _within(namespaces: Sequence[str], workflow_uid: str | None, since: float | None) -> list[Any]:
+    conditions: list[Any] = [_table.c.namespace.in_(namespaces)] if namespaces else []
+    conditions += [_table.c.workflow_uid == workflow_uid] if workflow_uid else []
+    return conditions + ([_table.c.at >= since] if since else [])

@@ -1,6 +1,6 @@
 """The off switch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from sqlalchemy import Connection
@@ -35,8 +35,10 @@ def remove(connection: Connection, pauses: Iterable[Pause]) -> None:
         connection.execute(table.delete().where(table.c.rule == pause.rule, table.c.namespace == pause.namespace))
 
 
-def every(connection: Connection) -> list[Pause]:
-    return sorted(fetch(connection, Pause, table), key=lambda pause: pause.at)
+def every(connection: Connection, namespaces: Sequence[str] = ()) -> list[Pause]:
+    """With `namespaces`, those that concern them."""
+    within = [table.c.namespace.in_(("", *namespaces))] if namespaces else []
+    return sorted(fetch(connection, Pause, table, *within), key=lambda pause: pause.at)
 
 
 def covering(connection: Connection, rule: str, namespace: str) -> Pause | None:

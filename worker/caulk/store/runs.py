@@ -1,8 +1,9 @@
 """Read the derived rows."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import ColumnElement, Connection, Select, select, text
 
 from caulk.core.derive.parts import Parts
 from caulk.core.derive.rows import Attempt, Node, Output, Workflow
@@ -16,25 +17,39 @@ _COLUMNS = [_workflows.c[name] for name in Workflow.__struct_fields__]
 _NEWEST_FIRST = (_workflows.c.created_at.desc(), _workflows.c.version.desc().nulls_last(), _workflows.c.uid)
 
 
-def newest(
+def newest(connection: Connection, namespaces: Sequence[str], limit: int | None, *, named: str) -> list[Workflow]:
+    """`named` is a name, a UID or a KFP run ID."""
+    query = _within(namespaces).where((_workflows.c.name == named) | _has_id(named))
+    return [Workflow(*values) for values in connection.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
+
+
+def page(
     connection: Connection,
     namespaces: Sequence[str],
     limit: int | None,
     *,
-    named: str | None = None,
     phase: str | None = None,
+    search: str | None = None,
+    after: tuple[str, str] | None = None,
 ) -> list[Workflow]:
-    """`named` is a name, a UID or a KFP run ID."""
-    query = select(*_COLUMNS).order_by(*_NEWEST_FIRST).limit(limit)
-    if namespaces:
-        query = query.where(_workflows.c.namespace.in_(namespaces))
-    if named is not None:
-        query = query.where((_workflows.c.name == named) | (_workflows.c.uid == named) | (_workflows.c.run_id == named))
+    """Newest first, in an order that no update changes. `after` is the creation time and UID of the last row seen."""
+    c, query = _workflows.c, _within(namespaces)
     if phase:
-        query = query.where(_workflows.c.phase == phase)
-        if phase not in argo.FINISHED_PHASES:
-            query = query.where(~_workflows.c.deleted)
+        query = query.where(c.phase == phase, *([] if phase in argo.FINISHED_PHASES else [~c.deleted]))
+    if search:
+        query = query.where(c.name.contains(search.lower(), autoescape=True) | _has_id(search))
+    if after:
+        query = query.where(c.created_at <= after[0], (c.created_at < after[0]) | (c.uid < after[1]))
+    query = query.order_by(c.created_at.desc(), c.uid.desc()).limit(limit)
     return [Workflow(*values) for values in connection.execute(query)]
+
+
+def _within(namespaces: Sequence[str]) -> Select[*tuple[Any, ...]]:
+    return select(*_COLUMNS).where(*([_workflows.c.namespace.in_(namespaces)] if namespaces else []))
+
+
+def _has_id(text: str) -> ColumnElement[bool]:
+    return (_workflows.c.uid == text) | (_workflows.c.run_id == text)
 
 
 def workflows(connection: Connection, uids: Collection[str]) -> list[Workflow]:

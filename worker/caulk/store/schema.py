@@ -88,8 +88,8 @@ workflows = Table(
     Index("workflows_by_name", "name"),
     Index("workflows_by_run", "run_id"),
     Index("workflows_by_end", "finished_at"),
-    Index("workflows_by_age", "created_at"),
-    Index("workflows_by_namespace", "namespace", "created_at"),
+    Index("workflows_by_age", "created_at", "uid"),
+    Index("workflows_by_namespace", "namespace", "created_at", "uid"),
 )
 
 specs = Table("specs", metadata, *_key("workflow_uid"), *_required(_TEXT, "body"))
@@ -114,6 +114,7 @@ attempts = Table(
     *_optional(_TEXT, "failure"),
     *_required(_TEXT, "body"),
     Index("attempts_by_node", "workflow_uid", "node_id"),
+    Index("attempts_by_name", "name"),
     _partial("attempts_live", "NOT deleted", "namespace"),
     _partial("attempts_pending", "phase = 'Pending' AND NOT deleted", "created_at"),
     _partial("attempts_by_cache_key", "cache_key IS NOT NULL", "cache_key", "created_at"),
@@ -139,7 +140,9 @@ outputs = Table(
     *_key("workflow_uid", "node_id", "pod_uid", "kind", "name"),
     *_required(_TEXT, "source"),
     *_required(Boolean, "masked", "provisional", "latest"),
+    *_optional(_TEXT, "log_key"),
     *_required(_TEXT, "value"),
+    _partial("outputs_by_log", "log_key IS NOT NULL", "log_key"),
 )
 
 #: The columns are explained in store/ledger.py.

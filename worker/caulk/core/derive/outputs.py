@@ -12,6 +12,7 @@ TASK_RESULT, ANNOTATION, NODE_STATUS, POD_STATUS = "task-result", "annotation", 
 PARAMETER, ARTIFACT, RESULT, EXIT_CODE = "parameter", "artifact", "result", "exit-code"
 KINDS = (PARAMETER, ARTIFACT, RESULT, EXIT_CODE)
 
+_LOG_KEY_LENGTH = 500
 _CLOCK_SKEW = 5
 _DOUBTFUL, _POD, _NODE, _ANNOTATION, _COMPLETE = range(5)
 
@@ -56,8 +57,14 @@ def derive(
                 masked=value is None,
                 provisional=claim.provisional,
                 latest=claim.pod_uid == last,
+                log_key=_log_key(load(value)) if kind == ARTIFACT and name.endswith("-logs") else None,
             )
     return list(rows.values())
+
+
+def _log_key(location: Obj) -> str:
+    """Some stores read doubled or leading slashes as one, so here they are the same too."""
+    return "/".join(filter(None, artifacts.key_of(location).split("/")))[-_LOG_KEY_LENGTH:]
 
 
 def says_something(outputs: Obj) -> bool:

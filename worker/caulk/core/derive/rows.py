@@ -120,6 +120,8 @@ class Output(msgspec.Struct, frozen=True):
     provisional: bool
     #: Whether it belongs to the node's last attempt.
     latest: bool
+    #: For an archived log, the end of its key, by which others that name the same object are found.
+    log_key: str | None = None
 
 
 class Record(msgspec.Struct, frozen=True):

@@ -78,6 +78,16 @@ def doubt(node: Obj, attempts: Sequence[Attempt], live: Obj | None) -> Verdict |
     return Verdict(False, Reason.MAIN_MAY_HAVE_STARTED, why)
 
 
+def after_poisoned_hit(attempts: Sequence[Attempt], *, mended: bool, mending: bool) -> Verdict:
+    """The pod of a hit is a stub, so none of the task's code ran. A retry would hit the same row until it is mended."""
+    if any(attempt.main_started and not attempt.cache_hit for attempt in attempts):
+        return Verdict(False, Reason.MAIN_STARTED, "The task's code started in an earlier pod.")
+    if mended:
+        return Verdict(True, Reason.POISONED_HIT, "a poisoned cache hit, whose row is now mended")
+    advice = "" if mending else " Run `caulk cache repair`, or let the cache rule act."
+    return Verdict(False, Reason.POISONED_HIT, f"It hit a poisoned cache row that is not mended.{advice}", wait=mending)
+
+
 def _outlived(node: Obj, pod: Obj) -> bool:
     """Whether the pod still existed when its node ended. Argo makes no new pod after that."""
     meta = pod["metadata"]
@@ -92,7 +102,7 @@ def decide(ended: Ended, config: Config) -> Verdict:
     """For a workflow whose phase is Failed or Error. An objection that lasts comes before one that passes."""
     if objection := min(_objections(ended, config), key=lambda found: found[0] == Reason.NOT_SETTLED, default=None):
         return Verdict(False, *objection, wait=objection[0] == Reason.NOT_SETTLED)
-    causes = "; ".join(sorted({str(verdict.failure) for verdict in ended.pods.values()})[:3])
+    causes = "; ".join(sorted({str(verdict.failure or verdict.message) for verdict in ended.pods.values()})[:3])
     return Verdict(True, Reason.ONLY_FAILED_STARTS, f"Every task that failed did so before main started: {causes}")
 
 

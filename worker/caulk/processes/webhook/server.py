@@ -1,6 +1,5 @@
 """The webhook process. It starts without waiting for Redis or SQL, since it can always let a pod through."""
 
-import socket
 import threading
 from contextlib import suppress
 
@@ -8,14 +7,15 @@ import structlog
 import uvicorn
 from redis import RedisError
 
-from caulk.errors import CaulkError, InputError, StoreUnavailableError
+from caulk.errors import InputError, StoreUnavailableError
 from caulk.holds import Holds
 from caulk.processes import signals
+from caulk.processes.sockets import listen
 from caulk.processes.webhook import app, registration
 from caulk.processes.webhook.certificates import Certificate
 from caulk.services import hold, placement
 from caulk.services.cache import serve
-from caulk.settings import Settings, host_and_port
+from caulk.settings import Settings
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
 from caulk.workqueue import WEBHOOK, Lane
@@ -29,21 +29,11 @@ def certificate(settings: Settings) -> Certificate:
     return Certificate(settings.webhook_cert_file, settings.webhook_key_file)
 
 
-def listen(address: str) -> socket.socket:
-    host, port = host_and_port(address)
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
-        )
-    except OSError as error:
-        raise CaulkError(f"cannot listen on {address}: {error.strerror}. Set another --webhook-address.") from error
-
-
 def check(settings: Settings) -> None:
     """Fail as `main` would, before a parent starts it."""
     certificate(settings)
     registration.secret(settings)
-    listen(settings.webhook_address).close()
+    listen(settings.webhook_address, "--webhook-address").close()
 
 
 def main(wiring: Wiring) -> int:
@@ -62,7 +52,9 @@ def main(wiring: Wiring) -> int:
     config.load()
     config.ssl = served.context
     server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listen(settings.webhook_address)],), daemon=True)
+    thread = threading.Thread(
+        target=server.run, args=([listen(settings.webhook_address, "--webhook-address")],), daemon=True
+    )
     tasks.ping(Lane.RESCUE)  # connects now, rather than during the first hold
     _warm_up(wiring)
     thread.start()

@@ -43,6 +43,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("cache_key IS NOT NULL"),
         postgresql_where=sa.text("cache_key IS NOT NULL"),
     )
+    op.create_index("attempts_by_name", "attempts", ["name"])
     op.create_index("attempts_by_node", "attempts", ["workflow_uid", "node_id"])
     op.create_index(
         "attempts_cached_by_age",
@@ -199,8 +200,16 @@ def upgrade() -> None:
         sa.Column("masked", sa.Boolean(), nullable=False),
         sa.Column("provisional", sa.Boolean(), nullable=False),
         sa.Column("latest", sa.Boolean(), nullable=False),
+        sa.Column("log_key", sa.Text(), nullable=True),
         sa.Column("value", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("workflow_uid", "node_id", "pod_uid", "kind", "name"),
+    )
+    op.create_index(
+        "outputs_by_log",
+        "outputs",
+        ["log_key"],
+        sqlite_where=sa.text("log_key IS NOT NULL"),
+        postgresql_where=sa.text("log_key IS NOT NULL"),
     )
     op.create_table(
         "pauses",
@@ -279,8 +288,8 @@ def upgrade() -> None:
         sa.Column("header", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("uid"),
     )
-    op.create_index("workflows_by_age", "workflows", ["created_at"])
+    op.create_index("workflows_by_age", "workflows", ["created_at", "uid"])
     op.create_index("workflows_by_end", "workflows", ["finished_at"])
     op.create_index("workflows_by_name", "workflows", ["name"])
-    op.create_index("workflows_by_namespace", "workflows", ["namespace", "created_at"])
+    op.create_index("workflows_by_namespace", "workflows", ["namespace", "created_at", "uid"])
     op.create_index("workflows_by_run", "workflows", ["run_id"])

@@ -1,0 +1,71 @@
+"""`logs`."""
+
+import codecs
+import re
+import sys
+
+import click
+
+from caulk.cli import options, printing
+from caulk.errors import CaulkError
+
+#: Colours stay. Every other control code could move the cursor, or make the terminal do worse.
+_CONTROL = re.compile(r"(\x1b\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+@click.command()
+@click.argument("workflow")
+@click.argument("task")
+@click.option("--attempt", type=click.IntRange(1, 10**6), help="As `caulk tasks` numbers them. Default: the last.")
+@click.option("--all-attempts", is_flag=True, help="Every attempt, oldest first.")
+@click.option("-c", "--container", metavar="NAME", help="Default: main, or the init container that failed.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing while the pod runs.")
+@click.option("--tail", type=click.IntRange(-1, 10**9), metavar="N", help="Only the last N lines.")
+@options.namespaces
+@options.store
+@options.kube
+@options.server
+def logs(
+    workflow: str,
+    task: str,
+    attempt: int | None,
+    all_attempts: bool,
+    container: str | None,
+    follow: bool,
+    tail: int | None,
+) -> None:
+    """Print a task's log, from its live pod, else Argo's archive, else what caulk saved.
+
+    TASK is any node: a retried step, a group, a container-set member or a cached step. The source goes to stderr.
+
+    \b
+    Examples:
+      caulk logs train-x7k2p fit --tail 100
+      caulk logs train-x7k2p fit --all-attempts
+      caulk logs train-x7k2p fit -f --server https://caulk.example.com -n team-a
+    """
+    from caulk.core.logs import NoLogError
+    from caulk.services.listing import LogRequest
+
+    if attempt and all_attempts:
+        raise click.UsageError("give either --attempt or --all-attempts.")
+    request = LogRequest(attempt, all_attempts, container, None if tail == -1 else tail, follow)
+    try:
+        log = options.reader().log(workflow, task, request)
+    except NoLogError as error:
+        raise CaulkError(str(error)) from error
+    printing.note(log.about)
+    out, decoder = sys.stdout.buffer, codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    try:
+        for chunk in log.chunks:
+            if out.isatty():
+                text = _CONTROL.sub(lambda found: found[1] or printing.plain(found[0]), decoder.decode(chunk))
+                chunk = text.encode(sys.stdout.encoding, "backslashreplace")
+            out.write(chunk)
+            out.flush()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        log.close()
+        if out.isatty():
+            out.write(b"\x1b[0m")

@@ -1,0 +1,20 @@
+"""Listening sockets."""
+
+import socket
+
+from caulk.errors import CaulkError
+from caulk.settings import host_and_port
+
+
+def listen(address: str, flag: str) -> socket.socket:
+    host, port = host_and_port(address)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise CaulkError(f"cannot listen on {address}: {error.strerror}. Set another {flag}.") from error
+
+
+def url_of(listening: socket.socket) -> str:
+    host, port, *_ = listening.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

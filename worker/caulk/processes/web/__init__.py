@@ -1,0 +1,1 @@
+"""The read-only API, the console and KFP's log route."""

@@ -1,0 +1,36 @@
+// Every page works without this. It adds the theme switch and keyboard shortcuts.
+const root = document.documentElement;
+root.dataset.theme = localStorage.getItem("caulk-theme") ?? "";
+
+function switchTheme() {
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+  localStorage.setItem("caulk-theme", root.dataset.theme);
+}
+
+function focusRow(step) {
+  const rows = [...document.querySelectorAll("[data-row]")];
+  rows[Math.max(rows.indexOf(document.activeElement) + step, 0)]?.focus();
+}
+
+let previousKey = "";
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input, select, textarea")) {
+    if (event.key === "Escape") event.target.blur();
+    return;
+  }
+  if (previousKey === "g" && /^[a-z]$/.test(event.key)) document.querySelector(`[data-go="${event.key}"]`)?.click();
+  else if (event.key === "j") focusRow(1);
+  else if (event.key === "k") focusRow(-1);
+  else if (event.key === "/") {
+    event.preventDefault();
+    (document.querySelector("input[type=search]") ?? document.getElementById("namespace"))?.focus();
+  }
+  previousKey = event.key;
+});
+
+addEventListener("DOMContentLoaded", () => {
+  document.getElementById("theme").addEventListener("click", switchTheme);
+  for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
+});

@@ -1,0 +1,1 @@
+"""Find and stream a task's log."""

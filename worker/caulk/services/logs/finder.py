@@ -1,0 +1,151 @@
+"""Read each attempt's log from the live pod, else Argo's archive, else the evidence that caulk saved."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from caulk.clients.downloads import Download
+from caulk.core import logs, names, plan, pods
+from caulk.core.derive.rows import Attempt, Workflow, load
+from caulk.core.logs import NoLogError, Target
+from caulk.core.tasks import Run
+from caulk.effects.cluster import Cluster
+from caulk.errors import CaulkError
+from caulk.services.listing import Log, LogRequest
+from caulk.services.logs.archive import Archive
+from caulk.services.queries import Queries
+from caulk.store import cache, ledger, runs
+from caulk_events import argo
+from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
+
+LIVE, ARCHIVE, EVIDENCE = "live", "archive", "evidence"
+_WORDS = {
+    LIVE: "the live pod",
+    ARCHIVE: "Argo's archive",
+    EVIDENCE: "the last lines that caulk saved before deleting it",
+}
+
+
+@dataclass(frozen=True)
+class _Found:
+    source: str
+    about: str
+    download: Download
+
+
+@dataclass(frozen=True)
+class Finder:
+    queries: Queries
+    cluster: Callable[[], Cluster]
+    archive: Archive
+    #: Whether the reader may see nothing outside the workflow's namespace.
+    confined: bool = False
+
+    def open(self, wanted: str, task: str, request: LogRequest) -> Log:
+        """Raises NoLogError with the reason if there is one target and it has no log."""
+        workflow, run, selected = self.queries.run(wanted, task)
+        targets = logs.targets(
+            run, task, selected or (), attempt=request.attempt, every=request.all_attempts, container=request.container
+        )
+        if len(targets) == 1:
+            found = self._find(workflow, run, targets[0], request)
+            return Log(found.source, found.about, found.download.chunks, found.download.close)
+        opened: list[Download] = []
+        chunks = self._several(workflow, run, targets, request, opened)
+        return Log("several", f"{len(targets)} logs, each under its heading.", chunks, lambda: _close(opened))
+
+    def _several(
+        self, workflow: Workflow, run: Run, targets: Sequence[Target], request: LogRequest, opened: list[Download]
+    ) -> Iterator[bytes]:
+        for target in targets:
+            try:
+                found = self._find(workflow, run, target, request)
+            except NoLogError as error:
+                found = _Found("", str(error), Download(()))
+            opened[:] = [found.download]
+            # Names are the author's text, and must not pass for control codes or another heading.
+            yield f"==> {''.join(c if c.isprintable() else ' ' for c in found.about)} <==\n".encode()
+            chunk = b"\n"
+            for chunk in found.download.chunks:
+                yield chunk
+            yield b"\n" if chunk.endswith(b"\n") else b"\n\n"
+
+    def _find(self, workflow: Workflow, run: Run, target: Target, request: LogRequest) -> _Found:
+        attempt, title = target.attempt, str(target)
+        reused = target.task.is_memoized or bool(attempt and attempt.cache_hit)
+        if reused:
+            title += " was reused; this is the original's log"
+        if attempt and attempt.failure and not attempt.main_started and not target.chosen:
+            if failed := pods.failed_init(attempt.as_it_failed()):
+                target, title = replace(target, container=failed["name"]), f"{title} failed before main started"
+        pod = self._original(attempt) if attempt and reused else attempt
+        sources: list[tuple[str, Callable[[], Download]]] = [
+            (ARCHIVE, lambda: self.archive.open(workflow, run, target, request.tail, confined=self.confined))
+        ]
+        if pod or not reused:
+            sources.insert(0, (LIVE, lambda: self._live(workflow, run, target, pod, request)))
+        if attempt and not reused:
+            sources.append((EVIDENCE, lambda: self._evidence(attempt, target, request.tail)))
+        reasons = []
+        for source, read in sources:
+            try:
+                download = read()
+            except NoLogError as error:
+                reasons.append(str(error))
+            else:
+                name = f"pod {pod.name if pod else run.pod_name(target.task)}, " if pod or not reused else ""
+                return _Found(source, f"{title}: {name}container {target.container}, from {_WORDS[source]}", download)
+        failure = pods.failure(attempt.as_it_failed()) if attempt and attempt.failure else None
+        cause = f" Its start failed: {failure}" if failure else ""
+        what = f"{target} was reused, and the original" if reused else str(target)
+        raise NoLogError(f"{what} has no log: {'; '.join(filter(None, reasons))}.{cause}")
+
+    def _original(self, hit: Attempt) -> Attempt | None:
+        """Never another namespace's pod, which KFP's own cache may have drawn on."""
+        with self.queries.database.read() as connection:
+            if hit.cached_from:
+                found = [runs.attempt(connection, hit.cached_from)]
+            else:
+                row = load(hit.body)["metadata"].get("labels", {}).get(argo.KFP + "cache_id")
+                makers = cache.makers(connection, hit.cache_key or "")
+                found = [
+                    each for each in makers if load(each.body)["metadata"]["labels"].get(argo.KFP + "cache_id") == row
+                ]
+        return next((each for each in found if each and each.namespace == hit.namespace), None)
+
+    def _live(
+        self, workflow: Workflow, run: Run, target: Target, attempt: Attempt | None, request: LogRequest
+    ) -> Download:
+        gone = NoLogError("its pod has been deleted")
+        if attempt and attempt.deleted:
+            raise gone
+        name = attempt.name if attempt else run.pod_name(target.task)
+        try:
+            cluster = self.cluster()
+            pod = cluster.read(argo.POD, workflow.namespace, name, attempt.uid if attempt else None)
+            unseen = pod and (pods.owner_uid(pod, argo.WORKFLOW), names.node_of(pod)[0])
+            if not pod or (not attempt and unseen != (workflow.uid, target.task.node_id)):
+                raise gone
+            download = cluster.client.log(pod, target.container, request.tail, follow=request.follow)
+            # A log is asked for by name, and a namesake may have taken the pod's place meanwhile.
+            if not cluster.read(argo.POD, workflow.namespace, name, pod["metadata"]["uid"]):
+                download.close()
+                raise gone
+        except ApiError as error:
+            raise (gone if error.status == 404 else NoLogError(f"for the live pod {error}")) from error
+        except (ApiUnreachableError, KubeconfigError, CaulkError) as error:
+            raise NoLogError("the cluster cannot be reached for the live pod") from error
+        return download
+
+    def _evidence(self, attempt: Attempt, target: Target, tail: int | None) -> Download:
+        with self.queries.database.read() as connection:
+            row = ledger.find(connection, plan.RESUBMIT, plan.DELETE, attempt.uid)
+        saved = row and row.log and pods.logged_init(load(row.inputs)["pod"])
+        if not (row and row.log) or saved != target.container:
+            raise NoLogError(f"caulk saved the last lines of container {saved}" if saved else "")
+        chunks = [row.log.encode() + b"\n"]
+        return Download(chunks if tail is None else logs.tail(chunks, tail))
+
+
+def _close(opened: Sequence[Download]) -> None:
+    for download in opened:
+        download.close()

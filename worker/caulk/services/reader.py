@@ -1,0 +1,59 @@
+"""Everything that the read commands, the API and the console ask of the store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from caulk.effects.cluster import Cluster
+from caulk.services import actions
+from caulk.services.listing import Listing, Log, LogRequest
+from caulk.services.logs.archive import Archive
+from caulk.services.logs.finder import Finder
+from caulk.services.queries import Queries
+from caulk.settings import Settings
+
+
+@dataclass(frozen=True)
+class Reader:
+    queries: Queries
+    settings: Settings
+    cluster: Callable[[], Cluster]
+    archive: Archive
+    #: Whether the reader may see nothing outside the namespaces of `queries`.
+    confined: bool = False
+
+    def workflows(
+        self, phase: str | None = None, search: str | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> Listing:
+        return self.queries.workflows(phase, limit, search, cursor)
+
+    def tasks(self, workflow: str, task: str | None = None) -> Listing:
+        return self.queries.tasks(workflow, task)
+
+    def outputs(self, workflow: str, task: str | None = None) -> Listing:
+        return self.queries.outputs(workflow, task)
+
+    def explain(self, workflow: str, task: str | None = None) -> Listing:
+        return actions.explain(self.queries, workflow, task, self.settings)
+
+    def actions(
+        self,
+        workflow: str | None = None,
+        since: float | None = None,
+        rule: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Listing:
+        """Newest first."""
+        return actions.actions(self.queries, workflow, since, limit, rule, cursor)._replace(notes=self.warnings())
+
+    def summary(self, workflow: str | None = None, since: float | None = None) -> Listing:
+        return actions.summary(self.queries, workflow, since)._replace(notes=self.warnings())
+
+    def hosts(self, since: float | None = None) -> Listing:
+        return actions.hosts(self.queries, self.settings, since)
+
+    def warnings(self) -> list[str]:
+        return actions.warnings(self.queries, self.settings)
+
+    def log(self, workflow: str, task: str, request: LogRequest) -> Log:
+        return Finder(self.queries, self.cluster, self.archive, self.confined).open(workflow, task, request)
