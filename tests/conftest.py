@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Cluster
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import Mysql, Postgres, Redis
 from tests.support.service import Caulk
 
 settings.register_profile(
@@ -39,6 +39,12 @@ def redis_server():
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with Mysql() as running:
         yield running
 
 

@@ -1,4 +1,4 @@
-"""Real Redis and PostgreSQL servers on loopback."""
+"""Real Redis, PostgreSQL and MySQL servers on loopback."""
 
 import os
 import pwd
@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import psycopg
+import pymysql
 import redis
 
 from tests.support import binaries
@@ -104,5 +105,57 @@ class Postgres(Daemon):
         try:
             psycopg.connect(self.url(), connect_timeout=5).close()
         except psycopg.OperationalError:
+            return False
+        return True
+
+
+class Mysql(Daemon):
+    """`extra_args` are options, such as "--performance-schema=ON"."""
+
+    def __init__(self, *extra_args):
+        super().__init__()
+        self.extra_args = extra_args
+        self.password = secrets.token_hex(8)
+
+    def url(self, database, user="root"):
+        return f"mysql://{user}:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def connect(self, database=None):
+        login = {"user": "root", "password": self.password, "database": database}
+        return pymysql.connect(host="127.0.0.1", port=self.port, autocommit=True, **login)
+
+    def start(self):
+        if not (self.folder / "data").exists():
+            self._initialise()
+        return super().start()
+
+    def _initialise(self):
+        script = self.folder / "init.sql"
+        script.write_text(f"ALTER USER root@localhost IDENTIFIED BY '{self.password}';\n")
+        done = subprocess.run(
+            [*self._program(), "--initialize-insecure", f"--init-file={script}"], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(f"mysqld --initialize-insecure exited with {done.returncode}:\n{done.stderr}")
+
+    def _program(self):
+        return [
+            binaries.find("mysqld"),
+            "--no-defaults",
+            *(["--user=root"] if os.geteuid() == 0 else []),
+            f"--datadir={self.folder / 'data'}",
+            *("--skip-log-bin", "--performance-schema=OFF", "--innodb-redo-log-capacity=32M"),
+            *("--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--innodb-use-native-aio=OFF"),
+        ]
+
+    def command(self):
+        # The socket's path is relative, since a long TMPDIR would exceed the limit on its length.
+        network = ("--bind-address=127.0.0.1", f"--port={self.port}", "--mysqlx=OFF", "--socket=mysql.sock")
+        return [*self._program(), *network, "--secure-file-priv=NULL", *self.extra_args]
+
+    def answers(self):
+        try:
+            self.connect().close()
+        except pymysql.OperationalError:
             return False
         return True
