@@ -1,7 +1,9 @@
 """KFP's `execution_caches` table in MySQL. Each write is one short statement, conditional on what was read."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import CursorResult, create_engine, exc, make_url, text
@@ -10,10 +12,12 @@ from caulk.core.cache.table import Row
 from caulk.errors import CaulkError, InputError
 
 PAGE = 1000
-#: After a failure the next calls fail at once, so that a dead MySQL holds up no worker.
-REST_SECONDS = 5
+#: How long to leave MySQL alone after a failure.
+REST_SECONDS = 2
 
-_CHECKSUM = "COALESCE(MD5(ExecutionOutput), '')"
+_MALFORMED = "the KFP cache URL is malformed. Give mysql://USER:PASSWORD@HOST:PORT/cachedb, with %40 for an @."
+# Not MD5, which MySQL 9.6 and servers in FIPS mode lack.
+_CHECKSUM = "COALESCE(SHA2(ExecutionOutput, 256), '')"
 _SELECT = (
     f"SELECT ID, ExecutionCacheKey, ExecutionOutput, {_CHECKSUM}, MaxCacheStaleness, StartedAtInSec"
     " FROM execution_caches"
@@ -28,45 +32,73 @@ class CacheUnavailableError(CaulkError):
 
 
 class KfpCache:
+    """After a failure every call fails at once, until a probe on the side gets through: no worker waits twice."""
+
     def __init__(self, url: str) -> None:
         try:
             parsed = make_url(url)
-            self._url = parsed.set(drivername="mysql+pymysql", database=parsed.database or "cachedb")
-        except (exc.ArgumentError, ValueError) as error:
-            raise InputError("the KFP cache URL is malformed. Give mysql://USER:PASSWORD@HOST:PORT/cachedb.") from error
-        arguments = {"charset": "utf8mb4", "connect_timeout": 2, "read_timeout": 15, "write_timeout": 15}
-        self._engine = create_engine(
-            self._url, connect_args=arguments, isolation_level="AUTOCOMMIT", pool_pre_ping=True, hide_parameters=True
-        )
-        self._failure: tuple[float, str] = (0, "")
+            # The rest of a password with a bare @ would pass for the host, and be shown.
+            if "@" in url.split("@", 1 + (parsed.username or "").count("@"))[-1]:
+                raise InputError(_MALFORMED)
+            parsed = parsed.set(drivername="mysql+pymysql", database=parsed.database or "cachedb")
+            arguments = {"charset": "utf8mb4", "password": (parsed.password or "").encode()}
+            timeouts = {"connect_timeout": 2, "read_timeout": 10, "write_timeout": 10}
+            self._engine = create_engine(
+                parsed,
+                connect_args=arguments | {name: value for name, value in timeouts.items() if name not in parsed.query},
+                isolation_level="AUTOCOMMIT",
+                pool_pre_ping=True,
+                hide_parameters=True,
+            )
+        except (exc.ArgumentError, ValueError, TypeError) as error:
+            raise InputError(_MALFORMED) from error
+        self._where = parsed.set(drivername="mysql", query={})
+        self._failure: str | None = None
+        self._probing = threading.Lock()
 
     def _run(self, statement: str, values: Mapping[str, Any]) -> CursorResult[*tuple[Any, ...]]:
-        if time.monotonic() < self._failure[0]:
-            raise CacheUnavailableError(self._failure[1])
+        if failure := self._failure:
+            if self._probing.acquire(blocking=False):
+                threading.Thread(target=self._probe, name="kfp-cache-probe", daemon=True).start()
+            raise CacheUnavailableError(failure)
+        return self._execute(statement, values)
+
+    def _execute(self, statement: str, values: Mapping[str, Any]) -> CursorResult[*tuple[Any, ...]]:
         try:
             with self._engine.connect() as connection:
                 return connection.execute(text(statement), values)
-        except (exc.OperationalError, exc.ProgrammingError, exc.InterfaceError, exc.TimeoutError) as error:
+        except exc.IntegrityError:
+            raise
+        # The driver meets an unknown option or a missing certificate only when it connects.
+        except (exc.DBAPIError, exc.TimeoutError, TypeError, ValueError, OSError) as error:
             cause = str(getattr(error, "orig", error).args[-1]).rstrip(".")
-            where = self._url.set(drivername="mysql", query={})
-            message = f"cannot use KFP's cache at {where}: {cause}. Check --kfp-cache-url."
-            self._failure = time.monotonic() + REST_SECONDS, message
+            self._failure = message = f"cannot use KFP's cache at {self._where}: {cause}. Check --kfp-cache-url."
             raise CacheUnavailableError(message) from error
 
-    def rows(self) -> Iterator[Row]:
-        """Every row, by key and ID, a page at a time, with no transaction or lock held between pages."""
-        after = {"key": "", "id": -1}
-        later = "ExecutionCacheKey > :key OR (ExecutionCacheKey = :key AND ID > :id)"
-        while page := self._run(f"{_SELECT} WHERE {later} ORDER BY ExecutionCacheKey, ID LIMIT {PAGE}", after).all():
-            yield from (Row(*values) for values in page)
-            after = {"key": page[-1][1], "id": page[-1][0]}
+    def _probe(self) -> None:
+        try:
+            with suppress(CacheUnavailableError):
+                self._execute("SELECT ID FROM execution_caches LIMIT 1", {})
+                self._failure = None
+                return
+            time.sleep(REST_SECONDS)
+        finally:
+            self._probing.release()
+
+    def rows(self, key: str = "") -> Iterator[Row]:
+        """Those whose key starts with these hexadecimal digits, by key and ID. No lock is held between pages."""
+        values = {"start": key + "%", "key": "", "id": -1}
+        later = "(ExecutionCacheKey > :key OR (ExecutionCacheKey = :key AND ID > :id))"
+        chosen = f"{later} AND ExecutionCacheKey LIKE :start" if key else later
+        while True:
+            page = self._run(f"{_SELECT} WHERE {chosen} ORDER BY ExecutionCacheKey, ID LIMIT {PAGE}", values).all()
+            yield from (Row(*each) for each in page)
+            if len(page) < PAGE:
+                return
+            values |= {"key": page[-1][1], "id": page[-1][0]}
 
     def with_key(self, key: str) -> list[Row]:
-        """Rows whose key starts with `key`, which is hexadecimal."""
-        found = self._run(
-            f"{_SELECT} WHERE ExecutionCacheKey LIKE :key ORDER BY ExecutionCacheKey, ID", {"key": key + "%"}
-        )
-        return [Row(*values) for values in found]
+        return list(self.rows(key))
 
     def newest(self, limit: int) -> list[Row]:
         return [Row(*values) for values in self._run(f"{_SELECT} ORDER BY ID DESC LIMIT :limit", {"limit": limit})]
@@ -80,10 +112,10 @@ class KfpCache:
         found = self._run(f"SELECT {columns} FROM execution_caches WHERE ID IN :ids", {"ids": tuple(ids)})
         return {copy["ID"]: dict(copy) for copy in found.mappings()}
 
-    def insert(self, key: str, template: str, output: str, staleness: int, now: int) -> int:
+    def insert(self, key: str, template: str, output: str, staleness: int, at: int) -> int:
         names = ", ".join((*_TEXTS, *_NUMBERS[1:]))
-        values = {"key": key, "template": template, "output": output, "staleness": staleness, "now": now}
-        statement = f"INSERT INTO execution_caches ({names}) VALUES (:key, :template, :output, :staleness, :now, :now)"
+        values = {"key": key, "template": template, "output": output, "staleness": staleness, "at": at}
+        statement = f"INSERT INTO execution_caches ({names}) VALUES (:key, :template, :output, :staleness, :at, :at)"
         return self._run(statement, values).lastrowid
 
     def update(self, row: Row, output: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, func, select, text
 
+from caulk.core import names
 from caulk.core.cache import marks, products
 from caulk.core.cache.products import NoProduct, Product
 from caulk.core.derive.rows import Attempt, Node, Output, load
@@ -70,6 +71,18 @@ def matching(connection: Connection, namespace: str, fingerprint: str) -> list[E
     return entries(connection, *same, _entries.c.dropped.is_(None), limit=10)
 
 
+def alike(connection: Connection, chosen: Sequence[Entry], *, older_only: bool = False) -> list[Entry]:
+    """These entries, and the others of their tasks, which would be served in their place."""
+    newest = {(entry.namespace, entry.fingerprint): entry.at for entry in sorted(chosen, key=lambda each: each.at)}
+    c = _entries.c
+    return [
+        entry
+        for (namespace, fingerprint), at in newest.items()
+        for entry in entries(connection, c.namespace == namespace, c.fingerprint == fingerprint, c.dropped.is_(None))
+        if not older_only or entry.at <= at
+    ]
+
+
 def drop(connection: Connection, pod_uid: str, why: str | None) -> bool:
     """With None, serve it again."""
     as_expected = _entries.c.dropped.is_(None) if why else _entries.c.dropped.is_not(None)
@@ -126,6 +139,19 @@ def makers(connection: Connection, key: str) -> list[Attempt]:
     query = select(_attempts.c.uid).where(_attempts.c.cache_key == key, _attempts.c.cache_hit.is_(None))
     uids = connection.scalars(query.order_by(_attempts.c.created_at.desc()).limit(_SOURCES))
     return sorted(fetch_in(connection, Attempt, _attempts.c.uid, uids), key=lambda each: each.age_order, reverse=True)
+
+
+def keys_used(connection: Connection, namespaces: Sequence[str], task: str | None) -> set[str]:
+    """The keys of the stored pods in these namespaces, or in all, that ran or reused a task of this name."""
+    c, workflows = _attempts.c, schema.workflows
+    query = select(c.cache_key, workflows.c.name, c.node_name).where(
+        c.workflow_uid == workflows.c.uid,
+        c.cache_key.is_not(None),
+        c.node_name.contains(task or "", autoescape=True),
+        *([c.namespace.in_(namespaces)] if namespaces else []),
+    )
+    found = connection.execute(query)
+    return {key for key, workflow, node in found if task in (None, names.task_name(workflow, node))}
 
 
 def argo_version(connection: Connection) -> str | None:

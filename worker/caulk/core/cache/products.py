@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from caulk.core import names
+from caulk.core import names, times
 from caulk.core.derive import outputs as kinds
 from caulk.core.derive.rows import Attempt, Output, load
 from caulk_events import argo
@@ -18,6 +18,10 @@ class Product:
     attempt: Attempt
     #: Argo's Outputs, without the exit code.
     outputs: Obj
+
+    def made_at(self, now: float) -> float:
+        """Staleness counts from here, however late caulk learns of the task."""
+        return min(times.to_seconds(self.attempt.main_ended_at or self.attempt.created_at) or now, now)
 
 
 @dataclass(frozen=True)
@@ -35,19 +39,25 @@ def product(attempt: Attempt, node: Obj, template: Obj | None, rows: Sequence[Ou
     if attempt.phase == "Failed" or (phase in argo.FINISHED_PHASES and phase != "Succeeded"):
         return NoProduct("The task did not succeed.")
     # The pod ends up to 10 s before Argo says so, and the next run may start the moment that it does.
-    settled = phase == "Succeeded" and all(row.latest for row in rows)
+    settled = phase == "Succeeded" and bool(rows) and all(row.latest for row in rows)
+    if phase == "Succeeded" and attempt.deleted and attempt.phase != "Succeeded" and not settled:
+        return NoProduct("Another pod took its place.")
     reported = [row for row in rows if row.kind != kinds.EXIT_CODE]
     if not settled and (attempt.phase != "Succeeded" or template is None or not reported):
         return NoProduct("The task has not finished.", wait=True)
+    if template is None:
+        return NoProduct("The task's template is not known, so its outputs cannot be checked.")
     if any(row.provisional for row in reported):
         return NoProduct("The outputs may be those of a deleted pod, or unfinished.", wait=True)
     if masked := next((row.name for row in reported if row.masked), None):
         return NoProduct(f"The output {masked} is masked.")
-    declared = (template or {}).get("outputs", {})
+    declared = template.get("outputs", {})
     outputs = _assemble(reported, declared, node.get("outputs", {}))
     if missing := _missing(outputs, declared):
         return NoProduct(f"The output {missing} is missing.", wait=not settled)
     for artifact in outputs.get("artifacts", ()):
+        if artifact.get("deleted"):
+            return NoProduct(f"Argo has deleted the artifact {artifact['name']}.")
         if any(isinstance(place, dict) and not place.keys().isdisjoint(_OWN_STORE) for place in artifact.values()):
             return NoProduct(f"The artifact {artifact['name']} is outside the workflow's artifact repository.")
     return Product(attempt, outputs)
@@ -92,8 +102,13 @@ def template_of(node: Obj, specs: Obj) -> Obj | None:
 
 def holds_artifact(outputs: Obj, key: str | None) -> bool:
     """Whether the outputs point at this key, or with None at anything but a log."""
-    for artifact in outputs.get("artifacts", ()):
-        keys = {place.get("key") or place.get("blob") for place in artifact.values() if isinstance(place, dict)}
-        if key in keys - {None} or (key is None and not artifact["name"].endswith("-logs")):
-            return True
-    return False
+    artifacts = outputs.get("artifacts") or ()
+    if key is None:
+        return any(key_of(artifact) and artifact["name"] != "main-logs" for artifact in artifacts)
+    # An input with a `subPath` lies below the output's key.
+    return any(f"{key}/".startswith(f"{own.rstrip('/')}/") for own in filter(None, map(key_of, artifacts)))
+
+
+def key_of(artifact: Obj) -> str | None:
+    keys = (place.get("key") or place.get("blob") for place in artifact.values() if isinstance(place, dict))
+    return next(map(str, filter(None, keys)), None)

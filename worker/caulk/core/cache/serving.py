@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 
 from caulk.core.cache import keys, marks
@@ -20,7 +21,14 @@ _WORKFLOW_UID = "ARGO_WORKFLOW_UID"
 _PER_POD_ENV = ("ARGO_", "TRACEPARENT", "TRACESTATE")
 _PER_POD_MOUNTS = ("/var/run/argo", "/var/run/secrets/kubernetes.io/serviceaccount")
 _ONLY_FOR_THE_TASK = ("initContainers", "affinity", "resourceClaims", "resources", "runtimeClassName", "overhead")
-_STUB_RESOURCES = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "200m", "memory": "256Mi"}}
+_STUB_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_OF_CONTAINER = ("name", "image", "command", "args", "workingDir", "envFrom", "resources", "securityContext")
+_OF_POD = ("serviceAccountName", "securityContext", "nodeSelector", "runtimeClassName", "resourceClaims", "resources")
+_DOWNWARD = re.compile(r"metadata\.(labels|annotations)(?:\['([^']+)'\])?")
+#: Labels and annotations that only name the run. KFP's SDK hands some to every task.
+_OF_THE_RUN = ("workflows.argoproj.io/", "pipeline/runid")
+#: The API server refuses a pod with this annotation for a container that it lacks.
+_APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ def _fingerprint(key: str, pod: Obj, template: Obj) -> str:
     volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
     own = [c for c in (*spec.get("initContainers", ()), *spec["containers"]) if c["name"] not in (argo.INIT, argo.WAIT)]
     described = [
-        {name: c.get(name) for name in ("name", "image", "command", "args", "workingDir", "envFrom", "resources")}
+        {name: c.get(name) for name in _OF_CONTAINER}
         | {
             "env": [each for each in c.get("env", ()) if not each["name"].startswith(_PER_POD_ENV)],
             "result": _variable(c, "ARGO_INCLUDE_SCRIPT_OUTPUT"),
@@ -87,7 +95,15 @@ def _fingerprint(key: str, pod: Obj, template: Obj) -> str:
         for store, place in template.get("archiveLocation", {}).items()
         if isinstance(place, dict)
     }
-    whole = [key, described, repository, spec.get("serviceAccountName")]
+    downward = [
+        {
+            name: value
+            for name, value in pod["metadata"].get(field, {}).items()
+            if wanted in ("", name) and not name.startswith(_OF_THE_RUN)
+        }
+        for field, wanted in _DOWNWARD.findall(json.dumps(described, sort_keys=True))
+    ]
+    whole = [key, described, repository, downward, {name: spec.get(name) for name in _OF_POD}]
     return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
 
 
@@ -108,10 +124,19 @@ def hit(pod: Obj, task: Task, source: str, outputs: str, execution_id: str) -> l
     # Argo's executor is the one image that every task pod can already pull and run.
     wait = next(container for container in spec["containers"] if container["name"] == argo.WAIT)
     stub = {name: wait[name] for name in ("image", "imagePullPolicy", "securityContext") if name in wait}
-    stub |= {"name": argo.MAIN, "command": ["argoexec", "version", "--short"], "resources": _STUB_RESOURCES}
+    # Its resources are ones that the namespace's LimitRange and quota accept.
+    resources = {
+        side: {
+            name: amount for name, amount in wait.get("resources", {}).get(side, {}).items() if name in _STUB_RESOURCES
+        }
+        for side in ("requests", "limits")
+    }
+    stub |= {"name": argo.MAIN, "command": ["argoexec", "version", "--short"], "resources": resources}
+    profiles = [name for name in pod["metadata"]["annotations"] if name.startswith(_APPARMOR)]
     selector = {name: value for name, value in spec.get("nodeSelector", {}).items() if name == "kubernetes.io/os"}
     return [
         *({"op": "remove", "path": f"/spec/{name}"} for name in _ONLY_FOR_THE_TASK if name in spec),
+        *({"op": "remove", "path": pointer(("metadata", "annotations", name))} for name in profiles),
         *_set(("spec",), {"containers": [stub], "nodeSelector": selector}),
         *_set(("metadata", "annotations"), annotations),
         *_set(("metadata", "labels"), labels),

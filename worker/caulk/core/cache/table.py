@@ -1,10 +1,13 @@
 """The rows of KFP's `execution_caches`, and what to do about the bad ones."""
 
+import hashlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Required, TypedDict
+
+import msgspec
 
 from caulk.core.cache import marks
 from caulk.core.cache.products import Product
@@ -14,6 +17,20 @@ from caulk_events import argo
 from caulk_events.models import Obj
 
 MEND, DELETE = "mend-row", "delete-row"
+#: How many different rows of one key are remembered. A task that is never reused adds one with each run.
+_REMEMBERED = 1000
+
+
+class _Named(TypedDict, total=False):
+    name: Required[str]
+
+
+class _Outputs(TypedDict, total=False):
+    """As much of the shape as Argo and caulk rely on."""
+
+    parameters: list[_Named] | None
+    artifacts: list[_Named] | None
+    result: str | None
 
 
 class Row(NamedTuple):
@@ -30,10 +47,11 @@ class Row(NamedTuple):
         """Argo's Outputs, or None if the row is poisoned."""
         try:
             text = json.loads(self.output or "")[argo.OUTPUTS]
-            outputs = json.loads(text)
-        except (ValueError, LookupError, TypeError, RecursionError):
+            outputs: Obj = json.loads(text)
+            msgspec.convert(outputs, _Outputs)
+        except (ValueError, msgspec.ValidationError, LookupError, TypeError, RecursionError):
             return None
-        return outputs if isinstance(outputs, dict) else None
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,10 @@ def encode(product: Product) -> str:
     return json.dumps(fields, separators=(",", ":"))
 
 
+def checksum(ascii_output: str) -> str:
+    return hashlib.sha256(ascii_output.encode()).hexdigest()
+
+
 def repairs(rows: Iterable[Row], source: Callable[[Row], Product | None], *, harmful: bool = False) -> Iterator[Change]:
     """`rows` come sorted by key. With `harmful`, every row breaks the runs that hit it."""
     if harmful:
@@ -68,19 +90,30 @@ def repairs(rows: Iterable[Row], source: Callable[[Row], Product | None], *, har
 
 def _repair_key(rows: Iterable[Row], source: Callable[[Row], Product | None]) -> Iterator[Change]:
     """Of equal rows the newest stays, which is the one that KFP picks. A good row beside a bad one is not enough."""
-    kept: dict[tuple[str | None, int], Row] = {}
+    good: dict[tuple[str, int], Row] = {}
+    bad = None
     for row in rows:
-        signature = (None, 0) if row.outputs is None else (row.checksum, row.staleness)
-        *older, kept[signature] = sorted((kept.get(signature, row), row), key=lambda each: (each.started, each.id))
-        if older[0] is not kept[signature]:
-            if signature[0] is None:
-                yield Change(older[0], Reason.POISONED_ROW, "It has no outputs, and a newer row has the same key.")
-            else:
-                yield Change(older[0], Reason.DUPLICATE_ROW, f"Row {kept[signature].id} says the same.")
-    if bad := kept.get((None, 0)):
-        if product := source(bad):
-            yield Change(
-                bad, Reason.POISONED_ROW, f"It gets the outputs of pod {product.attempt.name}.", encode(product)
-            )
-        else:
-            yield Change(bad, Reason.POISONED_ROW, "It has no outputs, and caulk has none for it: the task runs again.")
+        if row.outputs is None:
+            if bad:
+                older, row = sorted((bad, row), key=_age)
+                yield Change(older, Reason.POISONED_ROW, "It has no outputs, and a newer row has the same key.")
+            bad = row
+            continue
+        if same := good.pop((row.checksum, row.staleness), None):
+            older, row = sorted((same, row), key=_age)
+            yield Change(older, Reason.DUPLICATE_ROW, f"Row {row.id} says the same.")
+        good[row.checksum, row.staleness] = row
+        if len(good) > _REMEMBERED:
+            del good[next(iter(good))]
+    if bad is None:
+        return
+    if not (product := source(bad)):
+        yield Change(bad, Reason.POISONED_ROW, "It has no outputs, and caulk has none for it: the task runs again.")
+    elif same := good.get((checksum(output := encode(product)), bad.staleness)):
+        yield Change(bad, Reason.POISONED_ROW, f"It has no outputs, and row {same.id} has the right ones.")
+    else:
+        yield Change(bad, Reason.POISONED_ROW, f"It gets the outputs of pod {product.attempt.name}.", output)
+
+
+def _age(row: Row) -> tuple[int, int]:
+    return row.started, row.id

@@ -1,14 +1,16 @@
 """The cache rule's part of a workflow's pass."""
 
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 import structlog
 
 from caulk import metrics
 from caulk.clients.kfp_cache import REST_SECONDS, CacheUnavailableError
-from caulk.core import names, plan, times
+from caulk.core import names, plan
 from caulk.core.cache import marks, products
 from caulk.core.cache.products import NoProduct, Product
 from caulk.core.cache.table import Change
@@ -18,7 +20,7 @@ from caulk.core.reasons import Reason
 from caulk.core.rules.cache import POISONED_HIT
 from caulk.effects.cache import entries
 from caulk.effects.cache.rows import STORE_ROW, Table
-from caulk.effects.cluster import Cluster
+from caulk.effects.cluster import Cluster, optional
 from caulk.store import cache, ledger, pauses, runs
 from caulk.store.database import Database
 from caulk.store.ledger import Action
@@ -28,8 +30,11 @@ from caulk_events.models import Obj
 
 log = structlog.get_logger()
 
-CLAIM, MEND_HIT, LOST_ARTIFACT = "claim", "mend-hit", "lost-artifact"
+CLAIM, CHECK_ROW, MEND_HIT, LOST_ARTIFACT = "claim", "check-row", "mend-hit", "lost-artifact"
 _PAUSED_SECONDS = 10
+#: So many passes may be in MySQL at once, which leaves most of a worker's slots to other rules if it hangs.
+_MYSQL_SLOTS = 3
+_BUSY_SECONDS = 0.2
 _ONLY_SERVING_WORKS = "Argo 3.5.11 to 3.5.15 ignore a hit's outputs, so the table stays empty. Use cache_serve."
 
 
@@ -38,6 +43,8 @@ class Follower:
 
     def __init__(self, cluster: Cluster, database: Database, table: Table | None) -> None:
         self._cluster, self._database, self._table = cluster, database, table
+        self._slots = threading.Semaphore(_MYSQL_SLOTS)
+        self._complaint = ""
 
     def __call__(self, key: Key) -> float | None:
         with self._database.read() as connection:
@@ -46,68 +53,104 @@ class Follower:
                 return None
             paused = pauses.covering(connection, plan.CACHE, key.namespace)
             states = ledger.states_in(connection, plan.CACHE, key.uid)
+            failed = runs.attempts_that_failed(connection, key.uid)
         acting = self._cluster.may_act(plan.CACHE, key.namespace)
-        if acting and paused:
-            return _PAUSED_SECONDS
         undecided = (None, State.INTENDED, State.WOULD) if acting else (None,)
 
-        def due(attempt: Attempt, *actions: str) -> bool:
-            return all(states.get((action, attempt.uid)) in undecided for action in actions)
+        def due(attempt: Attempt, action: str) -> bool:
+            return states.get((action, attempt.uid)) in undecided
 
-        ran = [each for each in attempts if not each.cache_hit and due(each, STORE_ROW, entries.STORE_ENTRY)]
+        hits = [each for each in attempts if each.cache_hit == marks.HIT]
+        poisoned = [each for each in attempts if each.cache_hit == marks.POISONED and due(each, MEND_HIT)]
+        consumers = [c for c in failed if hits and due(c, LOST_ARTIFACT) and marks.lost_artifact(c.as_it_failed())]
+        ran = [each for each in attempts if not each.cache_hit]
+        late = [each for each in ran if self._table and _stored_by_kfp(each) and due(each, CHECK_ROW)]
+        ran = [each for each in ran if due(each, self._store_action(each))]
+        if acting and paused:
+            return _PAUSED_SECONDS if poisoned or consumers or late or ran else None
         for attempt in ran:
             if self._table and acting and due(attempt, CLAIM):
-                self._claim(attempt)
+                self._claim(attempt, resumed=(CLAIM, attempt.uid) in states)
         with self._database.read() as connection:
             made = list(cache.products_of(connection, ran))
-            consumers = [each for each in runs.attempts_that_failed(connection, key.uid) if due(each, LOST_ARTIFACT)]
+        jobs: list[Callable[[], None]] = [partial(self._mend_hit, each, acting) for each in poisoned]
+        if table := self._table:
+            jobs += [partial(self._check_row, table, each, acting) for each in late]
         for attempt, product in zip(ran, made, strict=True):
-            if marks.annotation(load(attempt.body), marks.FINGERPRINT):
+            if isinstance(product, NoProduct) and product.wait:
+                continue
+            if table and self._store_action(attempt) == STORE_ROW:
+                jobs.append(partial(self._keep_row, table, attempt, product, acting))
+            else:
                 self._keep_entry(attempt, product, acting)
+        # First, since they also drop entries of caulk's own, for which MySQL is not needed.
+        return self._run([*(partial(self._drop_lost, key, each, hits, acting) for each in consumers), *jobs])
+
+    def _store_action(self, attempt: Attempt) -> str:
+        served = marks.annotation(load(attempt.body), marks.FINGERPRINT)
+        return STORE_ROW if self._table and not served else entries.STORE_ENTRY
+
+    def _run(self, jobs: Sequence[Callable[[], None]]) -> float | None:
+        if not jobs:
+            return None
+        if not self._slots.acquire(blocking=False):
+            return _BUSY_SECONDS
         try:
-            for attempt in consumers:
-                self._drop_lost(key, attempt, [each for each in attempts if each.cache_hit == marks.HIT], acting)
-            for attempt in attempts:
-                if self._table and attempt.cache_hit == marks.POISONED and due(attempt, MEND_HIT):
-                    self._mend_hit(self._table, attempt, acting)
-            for attempt, product in zip(ran, made, strict=True):
-                if self._table and not marks.annotation(load(attempt.body), marks.FINGERPRINT):
-                    self._keep_row(self._table, attempt, product, acting)
+            for job in jobs:
+                job()
         except CacheUnavailableError as error:
-            log.warning("the cache rule is waiting", cause=str(error))
+            if str(error) != self._complaint:
+                self._complaint = str(error)
+                log.warning("the cache rule is waiting", cause=self._complaint)
             return REST_SECONDS
+        finally:
+            self._slots.release()
+        self._complaint = ""
         return None
 
-    def _claim(self, attempt: Attempt) -> None:
+    def _claim(self, attempt: Attempt, *, resumed: bool) -> None:
         """KFP's cache server ignores a pod whose row ID is not empty, and so never stores its empty outputs."""
         pod = load(attempt.body)
-        if marks.label(pod, marks.ROW_ID) not in ("", marks.CLAIM):
+        label = marks.label(pod, marks.ROW_ID)
+        if label not in ("", marks.CLAIM) and not resumed:
             return
         row = about(attempt, CLAIM, State.INTENDED, Reason.CLAIMED, "caulk stores this task's row, not KFP's server.")
         self._record(row)
-        client = self._cluster.client
-        claimed = marks.label(pod, marks.ROW_ID) or client.swap_label(pod, marks.ROW_ID, "", marks.CLAIM)
+        claimed = label == marks.CLAIM
+        if label == "":
+            with optional("claim a pod"):
+                claimed = self._cluster.client.swap_label(pod, marks.ROW_ID, "", marks.CLAIM) or self._is_ours(attempt)
         with self._database.write() as connection:
-            ledger.move(connection, row, State.DONE if claimed else State.LEFT)
+            if claimed:
+                ledger.move(connection, row, State.DONE)
+            else:
+                ledger.move(connection, row, State.LEFT, message="The pod could not be claimed. Its row is checked.")
+
+    def _is_ours(self, attempt: Attempt) -> bool:
+        """A patch whose answer was lost may have worked."""
+        live = self._cluster.read(argo.POD, attempt.namespace, attempt.name, attempt.uid)
+        return live is not None and marks.label(live, marks.ROW_ID) == marks.CLAIM
 
     def _keep_entry(self, attempt: Attempt, product: Product | NoProduct, acting: bool) -> None:
+        pod = load(attempt.body)
+        if not (fingerprint := marks.annotation(pod, marks.FINGERPRINT) or ""):
+            product = NoProduct("caulk's webhook did not see the pod.")
         if isinstance(product, NoProduct):
             self._refuse(attempt, entries.STORE_ENTRY, product)
             return
         row = about(attempt, entries.STORE_ENTRY, _ended(acting), Reason.STORED, "Later runs can reuse the outputs.")
-        pod = load(attempt.body)
         entry = cache.Entry(
             pod_uid=attempt.uid,
             namespace=attempt.namespace,
             key=attempt.cache_key or "",
-            fingerprint=marks.annotation(pod, marks.FINGERPRINT) or "",
+            fingerprint=fingerprint,
             workflow_uid=attempt.workflow_uid,
             workflow=row.workflow,
             task=row.task,
             outputs=dump(product.outputs),
             execution_id=marks.label(pod, marks.EXECUTION_ID) or "",
             staleness=marks.staleness(pod),
-            at=min(times.to_seconds(attempt.main_ended_at) or row.at, row.at),
+            at=product.made_at(row.at),
         )
         with self._database.write(ledger.LOCK) as connection:
             if ledger.conclude(connection, row) and acting:
@@ -116,14 +159,10 @@ class Follower:
 
     def _keep_row(self, table: Table, attempt: Attempt, product: Product | NoProduct, acting: bool) -> None:
         pod, key = load(attempt.body), attempt.cache_key or ""
-        by_kfp = marks.label(pod, marks.ROW_ID) not in ("", marks.CLAIM)
-        if isinstance(product, NoProduct) and product.wait and not by_kfp:
-            return
-        changes = list(table.repairs(table.client.with_key(key)))
-        table.apply(changes, time.time(), acting=acting)
+        by_kfp = _stored_by_kfp(attempt) or table.repair_key(key, acting=acting)
         if table.is_harmful():
             product = NoProduct(_ONLY_SERVING_WORKS)
-        elif isinstance(product, Product) and (by_kfp or any(change.output for change in changes)):
+        elif isinstance(product, Product) and by_kfp:
             product = NoProduct("KFP's cache server stored the row first. caulk mends it if it is poisoned.")
         if isinstance(product, NoProduct):
             self._refuse(attempt, STORE_ROW, product)
@@ -137,13 +176,20 @@ class Follower:
                 ledger.move(connection, row, State.DONE, inputs=inputs, acted_at=time.time())
             metrics.count_action(plan.CACHE, State.DONE, row.reason)
 
-    def _refuse(self, attempt: Attempt, action: str, product: NoProduct) -> None:
-        if not product.wait:
-            self._record(about(attempt, action, State.LEFT, Reason.NOT_CACHED, product.why))
+    def _check_row(self, table: Table, attempt: Attempt, acting: bool) -> None:
+        """KFP's server works from a copy of the pod that may be old, so its row can come even after caulk's."""
+        table.repair_key(attempt.cache_key or "", acting=acting)
+        message = "KFP's cache server stored a row for this task, so caulk checks the rows of its key."
+        self._record(about(attempt, CHECK_ROW, _ended(acting), Reason.STORED, message))
 
-    def _mend_hit(self, table: Table, attempt: Attempt, acting: bool) -> None:
-        if attempt.cache_key:
-            table.apply(list(table.repairs(table.client.with_key(attempt.cache_key))), time.time(), acting=acting)
+    def _refuse(self, attempt: Attempt, action: str, product: NoProduct) -> None:
+        self._record(about(attempt, action, State.LEFT, Reason.NOT_CACHED, product.why))
+
+    def _mend_hit(self, attempt: Attempt, acting: bool) -> None:
+        if not self._table or not attempt.cache_key:
+            self._record(about(attempt, MEND_HIT, State.LEFT, Reason.POISONED_HIT, POISONED_HIT))
+            return
+        self._table.repair_key(attempt.cache_key, acting=acting)
         cured = " caulk has mended it, so the run can be retried." if acting else ""
         row = about(attempt, MEND_HIT, _ended(acting), Reason.POISONED_HIT, POISONED_HIT + cured)
         if acting:
@@ -151,25 +197,25 @@ class Follower:
         self._record(row)
 
     def _drop_lost(self, key: Key, consumer: Attempt, hits: Sequence[Attempt], acting: bool) -> None:
-        name = marks.lost_artifact(consumer.as_it_failed())
-        if not name or not hits:
-            return
+        """A task's older entries go too, or the next run would be served an artifact that is older still."""
+        name = marks.lost_artifact(consumer.as_it_failed()) or ""
         # Without the Workflow it is not known whose artifact it was. Dropping too much costs only a rerun.
-        lost = self._input_key(key, consumer.node_id, name)
+        lost, at = self._input_key(key, consumer.node_id, name), time.time()
         why = f"Pod {consumer.name} found its input artifact {name} gone."
         with self._database.read() as connection:
             served = cache.served(connection, [key.namespace], pod_uids={hit.cached_from or "" for hit in hits})
-        gone = [entry for entry in served if products.holds_artifact(load(entry.outputs), lost)]
-        entries.drop(self._database, gone, Reason.ARTIFACT_GONE, why, time.time(), acting=acting)
-        for cache_key in {hit.cache_key for hit in hits if hit.cache_key and not hit.cached_from}:
-            if self._table:
-                rows = [
-                    row
-                    for row in self._table.client.with_key(cache_key)
-                    if products.holds_artifact(row.outputs or {}, lost)
+            gone = [entry for entry in served if products.holds_artifact(load(entry.outputs), lost)]
+            gone = cache.alike(connection, gone, older_only=True)
+        entries.drop(self._database, gone, Reason.ARTIFACT_GONE, why, at, acting=acting)
+        if self._table:
+            for cache_key in {hit.cache_key for hit in hits if hit.cache_key and not hit.cached_from}:
+                rows = self._table.client.with_key(cache_key)
+                times = [row.started for row in rows if products.holds_artifact(row.outputs or {}, lost)]
+                changes = [
+                    Change(row, Reason.ARTIFACT_GONE, why) for row in rows if times and row.started <= max(times)
                 ]
-                self._table.apply([Change(row, Reason.ARTIFACT_GONE, why) for row in rows], time.time(), acting=acting)
-        message = f"{why} Cache entries that point at it are dropped, so the next run makes it again."
+                self._table.apply(changes, at, acting=acting)
+        message = f"{why} Any cache entry that points at it is dropped, so that the next run makes it again."
         self._record(about(consumer, LOST_ARTIFACT, _ended(acting), Reason.ARTIFACT_GONE, message))
 
     def _input_key(self, key: Key, node_id: str, name: str) -> str | None:
@@ -178,14 +224,16 @@ class Follower:
         workflow: Obj = msgspec.json.decode(data) if data else {}
         if workflow.get("metadata", {}).get("uid") != key.uid:
             return None
-        node = workflow.get("status", {}).get("nodes", {}).get(node_id, {})
-        artifact: Obj = next((each for each in node.get("inputs", {}).get("artifacts", ()) if each["name"] == name), {})
-        keys = (place.get("key") or place.get("blob") for place in artifact.values() if isinstance(place, dict))
-        return None if artifact.get("subPath") else next(filter(None, keys), None)
+        inputs = workflow.get("status", {}).get("nodes", {}).get(node_id, {}).get("inputs", {})
+        return next((products.key_of(each) for each in inputs.get("artifacts", ()) if each["name"] == name), None)
 
     def _record(self, row: Action) -> None:
         with self._database.write(ledger.LOCK) as connection:
             ledger.conclude(connection, row)
+
+
+def _stored_by_kfp(attempt: Attempt) -> bool:
+    return marks.label(load(attempt.body), marks.ROW_ID) not in (None, "", marks.CLAIM)
 
 
 def _ended(acting: bool) -> State:

@@ -1,23 +1,27 @@
 """Change KFP's table, with a ledger row for each change that holds what is needed to undo it."""
 
-import hashlib
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from caulk import metrics
 from caulk.clients.kfp_cache import KfpCache
-from caulk.core import plan
+from caulk.core import plan, times
 from caulk.core.cache import marks, table
 from caulk.core.cache.products import Product
-from caulk.core.cache.table import Change, Row
-from caulk.core.derive.rows import dump, load
+from caulk.core.cache.table import Change, Row, checksum
+from caulk.core.derive.rows import Attempt, dump, load
 from caulk.core.plan import State
 from caulk.store import cache, ledger
-from caulk.store.database import Database
+from caulk.store.database import Database, chunks
 from caulk.store.ledger import Action
 
 STORE_ROW = "store-row"
+BATCH = 200
+#: KFP stores a row seconds after its pod has ended, unless it is down.
+_STORED_WITHIN_SECONDS = 3600
 #: An intent that is older belongs to a worker that died.
 _ABANDONED_SECONDS = 120
 
@@ -33,14 +37,19 @@ class Table:
     def repairs(self, rows: Iterable[Row]) -> Iterator[Change]:
         return table.repairs(rows, self._source, harmful=self.is_harmful())
 
+    def repair_key(self, key: str, *, acting: bool) -> bool:
+        """Returns whether a row got its outputs."""
+        at, mended = time.time(), False
+        for changes in chunks(self.repairs(self.client.rows(key)), BATCH):
+            outcomes = zip(changes, self.apply(changes, at, acting=acting), strict=True)
+            mended |= any(change.output and outcome != State.LEFT for change, outcome in outcomes)
+        return mended
+
     def _source(self, row: Row) -> Product | None:
-        """The outputs of the pod that made the row, or else of the last that ran the same task."""
         with self._database.read() as connection:
-            makers = cache.makers(connection, row.key)
-            found = [each for each in cache.products_of(connection, makers) if isinstance(each, Product)]
-        return min(
-            found, key=lambda each: marks.label(load(each.attempt.body), marks.ROW_ID) != str(row.id), default=None
-        )
+            maker = _maker(row, cache.makers(connection, row.key))
+            product = maker and next(cache.products_of(connection, [maker]))
+        return product if isinstance(product, Product) else None
 
     def apply(self, changes: Sequence[Change], at: float, *, acting: bool = True) -> list[State]:
         """Changes with the same `at` are undone together. A row that has changed since it was read is left."""
@@ -48,17 +57,28 @@ class Table:
             return []
         copies = self.client.copies([change.row.id for change in changes]) if acting else {}
         state = State.INTENDED if acting else State.WOULD
+        rows = [_row(change, copies.get(change.row.id), state, at) for change in changes]
         with self._database.write(ledger.LOCK) as connection:
-            rows = [_row(change, copies.get(change.row.id), state, at) for change in changes]
             rows = [ledger.record_again(connection, row) for row in rows]
         if not acting:
             return [State.WOULD] * len(rows)
-        outcomes = [State.DONE if self._change(change) else State.LEFT for change in changes]
-        with self._database.write() as connection:
-            for row, outcome in zip(rows, outcomes, strict=True):
-                ledger.move(connection, row, outcome, acted_at=time.time() if outcome == State.DONE else None)
-                metrics.count_action(plan.CACHE, outcome, row.reason)
+        outcomes: list[State] = []
+        try:
+            for change in changes:
+                outcomes.append(State.DONE if change.row.id in copies and self._change(change) else State.LEFT)
+        finally:
+            self._conclude(rows, outcomes)
         return outcomes
+
+    def _conclude(self, rows: Sequence[Action], outcomes: Sequence[State]) -> None:
+        """Two workers can share an intent. Whichever changed the row has the last word."""
+        with self._database.write(ledger.LOCK) as connection:
+            for row, outcome in zip(rows, outcomes, strict=False):
+                if outcome == State.LEFT:
+                    ledger.move(connection, row, outcome)
+                elif not ledger.move(connection, row, outcome, at=row.at, acted_at=time.time()):
+                    ledger.conclude(connection, replace(row, state=outcome.value, acted_at=time.time()))
+                metrics.count_action(plan.CACHE, outcome, row.reason)
 
     def _change(self, change: Change) -> bool:
         return (
@@ -67,14 +87,13 @@ class Table:
 
     def store(self, product: Product, key: str, staleness: int) -> tuple[int, str]:
         """Insert the task's row, unless a try whose answer was lost has. Returns its ID and checksum."""
-        output = table.encode(product)
-        same = (row.id for row in self.client.with_key(key) if (row.output, row.staleness) == (output, staleness))
-        fresh = (i for i in same if (row := self.client.row(i)) and time.time() - row.started < _ABANDONED_SECONDS)
+        output, at = table.encode(product), int(product.made_at(time.time()))
+        for row in self.client.rows(key):
+            if (row.output, row.staleness) == (output, staleness) and row.started >= at:
+                return row.id, row.checksum
         # KFP only logs the template, and caulk keeps none, since it holds commands and the environment.
         template = json.dumps({"writtenBy": "caulk", "pod": product.attempt.name})
-        return next(fresh, None) or self.client.insert(key, template, output, staleness, int(time.time())), checksum(
-            output
-        )
+        return self.client.insert(key, template, output, staleness, at), checksum(output)
 
     def settle_abandoned(self) -> None:
         """After a crash, look at the table to see what became of each intent."""
@@ -103,8 +122,16 @@ class Table:
         return self.client.restore_output(now, inputs["before"]["ExecutionOutput"])
 
 
-def checksum(ascii_output: str) -> str:
-    return hashlib.md5(ascii_output.encode(), usedforsecurity=False).hexdigest()
+def _maker(row: Row, makers: Sequence[Attempt]) -> Attempt | None:
+    """The pod that made the row. An earlier run's outputs may be stale, or invalidated, so they never stand in."""
+    if labelled := [each for each in makers if marks.label(load(each.body), marks.ROW_ID) == str(row.id)]:
+        return labelled[0]
+    # Multi-user KFP fails to label the pod, and stores its row again for as long as the pod exists.
+    newest = next((each for each in makers if each.phase != "Failed"), None)
+    if newest and newest.deleted:
+        ended = times.to_seconds(newest.main_ended_at) or 0
+        return newest if abs(row.started - ended) < _STORED_WITHIN_SECONDS else None
+    return newest
 
 
 def _row(change: Change, copy: dict[str, object] | None, state: State, at: float) -> Action:

@@ -13,9 +13,8 @@ from caulk.core.derive.rows import Attempt, load
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.effects.cache import entries
-from caulk.effects.cache.rows import STORE_ROW, Table
+from caulk.effects.cache.rows import BATCH, STORE_ROW, Table
 from caulk.errors import CaulkError, InputError
-from caulk.services.cache.upkeep import BATCH
 from caulk.services.queries import Queries
 from caulk.store import cache, ledger
 from caulk.store.database import chunks
@@ -54,7 +53,7 @@ class Cache:
         yield from map(_entry_row, served)
         if self.kfp:
             client = self.kfp.client
-            yield from map(_kfp_row, client.with_key(key) if key else client.newest(limit) if limit else client.rows())
+            yield from map(_kfp_row, client.newest(limit) if limit and not key else client.rows(key))
 
     def show(self, wanted: str) -> list[Obj]:
         """`wanted` is a row's ID, an entry's, or the start of a key."""
@@ -89,6 +88,8 @@ class Cache:
             served = cache.served(
                 connection, self.queries.namespaces, key=selection.key, pod_uids=uids, before=selection.before
             )
+            if attempts is not None and selection.before is None:
+                served = cache.alike(connection, served)
         if attempts is None and selection.task:
             served = [entry for entry in served if entry.task == selection.task]
         kfp_rows = self._kfp_rows(selection, attempts)
@@ -108,18 +109,22 @@ class Cache:
     def _kfp_rows(self, selection: Selection, attempts: Sequence[Attempt] | None) -> Iterable[Row]:
         if not self.kfp:
             return ()
-        client = self.kfp.client
+        client, namespaces = self.kfp.client, self.queries.namespaces
         if attempts is not None:
-            keys = sorted({a.cache_key for a in attempts if a.cache_key and a.cache_key.startswith(selection.key)})
-            found: Iterable[Row] = (row for key in keys for row in client.with_key(key))
-        elif selection.task or self.queries.namespaces:
-            raise InputError("KFP's rows name no task or namespace. Add --workflow, or select by --key or age alone.")
+            keys = {attempt.cache_key for attempt in attempts if attempt.cache_key}
+        elif selection.task or namespaces:
+            # KFP's rows name no task or namespace, so the stored pods must tell.
+            with self.queries.database.read() as connection:
+                keys = cache.keys_used(connection, namespaces, selection.task)
         else:
-            found = client.with_key(selection.key) if selection.key else client.rows()
+            keys = {selection.key}
+        found = (row for key in sorted(keys) if key.startswith(selection.key) for row in client.rows(key))
         return (row for row in found if selection.before is None or row.started < selection.before)
 
     def undo(self, ids: Sequence[int], who: str, *, apply: bool) -> Iterator[Obj]:
         """With no IDs, undo the last command or sweep that changed anything."""
+        if self.kfp:
+            self.kfp.settle_abandoned()
         for row in self._undoable(ids):
             inputs, state = load(row.inputs), State.WOULD
             if apply:
@@ -158,12 +163,8 @@ class Cache:
             ledger.record(connection, undoing)
         done = table.undo(row) if table else None
         with database.write() as connection:
-            state = (
-                State.DONE
-                if done or (not table and cache.drop(connection, load(row.inputs)["entry"], None))
-                else State.LEFT
-            )
-            ledger.move(connection, undoing, state)
+            done = done if table else cache.drop(connection, load(row.inputs)["entry"], None)
+            ledger.move(connection, undoing, state := State.DONE if done else State.LEFT)
         return state
 
     def statistics(self, since: float | None) -> Obj:

@@ -11,7 +11,7 @@ from caulk.core.cache import marks
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.effects.cache.follow import about
-from caulk.effects.cache.rows import Table
+from caulk.effects.cache.rows import BATCH, Table
 from caulk.settings import Settings
 from caulk.store import cache, ledger, pauses, runs
 from caulk.store.database import Database, chunks
@@ -21,7 +21,6 @@ from caulk_events.models import Event
 
 log = structlog.get_logger()
 
-BATCH = 200
 _RECENT_SECONDS = 3600
 
 
@@ -37,7 +36,7 @@ def record_hits(connection: Connection, events: Iterable[Event]) -> None:
     """Write the ledger rows of the hits that pods show they were served."""
     pods = (event.object for event in events if event.kind == argo.POD)
     for uid in {pod["metadata"]["uid"] for pod in pods if marks.annotation(pod, marks.SOURCE)}:
-        if (attempt := runs.attempt(connection, uid)) and attempt.cached_from:
+        if (attempt := runs.attempt(connection, uid)) and attempt.cache_hit and attempt.cached_from:
             source = runs.attempt(connection, attempt.cached_from)
             origin = source.name if source and source.namespace == attempt.namespace else attempt.cached_from
             message = f"The task did not run: it got the outputs of pod {origin}."
