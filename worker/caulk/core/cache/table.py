@@ -70,7 +70,8 @@ class Change:
 def encode(product: Product) -> str:
     """ASCII only, since the table takes the server's character set, which may be latin1."""
     execution = marks.label(load(product.attempt.body), marks.EXECUTION_ID) or ""
-    fields = {marks.EXECUTION_ID: execution, argo.OUTPUTS: json.dumps(product.outputs, separators=(",", ":"))}
+    outputs = json.dumps(product.outputs, separators=(",", ":"), sort_keys=True)
+    fields = {marks.EXECUTION_ID: execution, argo.OUTPUTS: outputs}
     return json.dumps(fields, separators=(",", ":"))
 
 
