@@ -6,17 +6,21 @@ import shutil
 import signal
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 from rich.console import Console
 
 from tests.support import binaries, recordings
+from tests.support.cachedb import POISONED, CacheDb
 from tests.support.cluster import Cluster
 from tests.support.player import failed_to_start, play
+from tests.support.servers import Mysql
 from tests.support.service import READY, Caulk, eventually
 
 OUTPUTS = "argo-3.4-outputs"
 GPU_INIT = "argo-4.1-gpu-init-delete"
 NAMESPACE = "demo"
+SERVERS = ("etcd", "kube-apiserver", "redis-server")
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
@@ -38,7 +42,7 @@ def show(caulk, *args, input=None):
     done = caulk.run(*args, input=input, env={"COLUMNS": shutil.get_terminal_size((120, 24)).columns})
     if done.returncode:
         raise DemoError(f"caulk exited with {done.returncode}:\n{done.stderr}")
-    console.print((done.stdout or done.stderr).rstrip())
+    console.print((done.stdout + done.stderr if args[0] == "cache" else done.stdout or done.stderr).rstrip())
 
 
 def first_failure(events):
@@ -70,7 +74,25 @@ def play_rescue(cluster):
     play(cluster, events, NAMESPACE, before=narrate, pause=0.03)
 
 
-def live():
+def repair(starting):
+    """`starting` is the future of a MySQL server."""
+    heading(f"3. A poisoned KFP cache is repaired (recording {POISONED})")
+    say("KFP's cache server stored empty outputs, and the next run failed with `unexpected end of JSON input`.")
+    recording = os.path.relpath(recordings.path(POISONED))
+    with Caulk() as caulk:
+        try:
+            caulk.env["CAULK_KFP_CACHE_URL"] = CacheDb(starting.result()).load_dump().url
+        except (binaries.UnavailableError, RuntimeError) as error:
+            say(f"MySQL cannot be had, so this only explains the failure and repairs nothing. {error}")
+            show(caulk, "explain", "-f", recording)
+            return
+        say("A real MySQL holds a dump of that server's table, and CAULK_KFP_CACHE_URL points at it.")
+        show(caulk, "import", recording)
+        show(caulk, "cache", "repair", "--yes")
+        show(caulk, "cache", "verify")
+
+
+def live(mysql):
     heading("Starting etcd, kube-apiserver and `caulk run --act all`")
     with Cluster() as cluster, Caulk(cluster.kubeconfig) as caulk:
         cluster.create({"kind": "Namespace", "metadata": {"name": NAMESPACE}})
@@ -94,6 +116,7 @@ def live():
             show(caulk, "actions", "--summary")
         except (AssertionError, DemoError, TimeoutError) as error:
             raise DemoError(f"{error}\n\nThe log of `caulk run`:\n{service.log()}") from error
+    repair(mysql)
     heading("What was real")
     say(
         "caulk, the API server and the deletion were real. Argo's part and the kubelet's were a recording, "
@@ -101,7 +124,7 @@ def live():
     )
 
 
-def offline(cause):
+def offline(cause, mysql):
     heading("The servers cannot be had, so this demo reads the recordings as files")
     console.print(str(cause))
     with Caulk() as caulk:
@@ -115,17 +138,25 @@ def offline(cause):
         lines = [f"{json.dumps(event)}\n" for event in events[: first_failure(events) + 1]]
         show(caulk, "explain", "-f", "-", input="".join(lines))
         show(caulk, "tasks", "gpu-init")
+    repair(mysql)
     heading("What was real")
-    say("caulk's reading and its verdict. Argo's part was a recording, and nothing was deleted here.")
+    say("caulk's reading and its verdict. Argo's part was a recording, and no pod was deleted here.")
 
 
 def main():
+    cause = None
     try:
-        binaries.ensure(["etcd", "kube-apiserver", "redis-server"])
+        binaries.ensure([*SERVERS, "mysqld"])
     except binaries.UnavailableError as error:
-        offline(error)
-    else:
-        live()
+        if not all(shutil.which(program, path=binaries.search_path()) for program in SERVERS):
+            cause = error
+    # MySQL is slow to start, so it does that during the first two parts. It is stopped on exit.
+    with ThreadPoolExecutor(1) as pool:
+        mysql = pool.submit(Mysql().start)
+        if cause:
+            offline(cause, mysql)
+        else:
+            live(mysql)
 
 
 if __name__ == "__main__":

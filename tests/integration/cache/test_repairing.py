@@ -58,9 +58,9 @@ def test_a_pod_is_claimed_and_its_row_stored_before_argo_notices_its_end(cluster
     scene = Scene(cluster, namespace, store, kfp_cache_url=each_table.url, kubeconfig=str(cluster.user(rights)))
     workflow, pod = start(scene, annotations={marks.STALENESS: "PT1H"})
 
-    assert [key.uid for _, key in scene.see(pod)] == [workflow.uid]
     scene.follow(workflow)
     assert marks.label(scene.live(pod).obj, marks.ROW_ID) == "caulk"
+    assert [key.uid for _, key in scene.see(scene.live(pod))] == [workflow.uid]
     assert (each_table.bytes(), unfinished(scene)) == ({}, {workflow.name})
 
     scene.end(workflow, pod, ago=600)
@@ -148,11 +148,11 @@ def test_a_poisoned_hit_is_cured_and_told_once(scene, table, cluster, namespace)
 
 def test_rows_go_when_their_artifact_has_gone(scene, table):
     for at, key in enumerate(["older", "gone", "newer"]):
-        table.add(KEY, stored(produced(key=key)), at=at)
+        table.add(KEY, stored(produced("1", key)), at=at)
 
     scene.lose_artifact(hit(scene, "{}"), "gone")
 
-    assert table.outputs(KEY) == [produced(key="newer")]
+    assert table.outputs(KEY) == [produced("1", "newer")]
 
 
 @pytest.mark.parametrize("how", ["observing", "paused"])
