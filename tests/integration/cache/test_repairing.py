@@ -60,7 +60,6 @@ def test_a_pod_is_claimed_and_its_row_stored_before_argo_notices_its_end(cluster
 
     scene.follow(workflow)
     assert marks.label(scene.live(pod).obj, marks.ROW_ID) == "caulk"
-    assert [key.uid for _, key in scene.see(scene.live(pod))] == [workflow.uid]
     assert (each_table.bytes(), unfinished(scene)) == ({}, {workflow.name})
 
     scene.end(workflow, pod, ago=600)
@@ -102,9 +101,11 @@ def test_a_poisoned_row_that_comes_after_caulks_is_removed(scene, table):
     workflow, pod = start(scene)
     scene.end(workflow, pod)
     scene.follow(workflow)
+    assert upkeep.stored_by_kfp([scene.live(pod).event()]) == set()
 
     kfp_stores(scene, table, pod)
     scene.see(scene.live(pod))
+    assert upkeep.stored_by_kfp([scene.live(pod).event()]) == {workflow.uid}
     scene.follow(workflow)
 
     assert table.outputs(KEY) == [produced()]

@@ -55,6 +55,10 @@ def hit(pod: Obj) -> str | None:
     return POISONED if annotation(pod, argo.OUTPUTS) in ("", OMITTED) else HIT
 
 
+def is_stored_by_kfp(pod: Obj) -> bool:
+    return not hit(pod) and label(pod, ROW_ID) not in (None, "", CLAIM)
+
+
 def staleness(pod: Obj) -> int:
     """Seconds, with KFP's lengths of a month and a year. What cannot be read is no limit, as in KFP."""
     try:

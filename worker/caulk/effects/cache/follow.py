@@ -64,7 +64,9 @@ class Follower:
         poisoned = [each for each in attempts if each.cache_hit == marks.POISONED and due(each, MEND_HIT)]
         consumers = [c for c in failed if hits and due(c, LOST_ARTIFACT) and marks.lost_artifact(c.as_it_failed())]
         ran = [each for each in attempts if not each.cache_hit]
-        late = [each for each in ran if self._table and _stored_by_kfp(each) and due(each, CHECK_ROW)]
+        late = [
+            each for each in ran if self._table and marks.is_stored_by_kfp(load(each.body)) and due(each, CHECK_ROW)
+        ]
         ran = [each for each in ran if due(each, self._store_action(each))]
         if acting and paused:
             return _PAUSED_SECONDS if poisoned or consumers or late or ran else None
@@ -159,7 +161,7 @@ class Follower:
 
     def _keep_row(self, table: Table, attempt: Attempt, product: Product | NoProduct, acting: bool) -> None:
         pod, key = load(attempt.body), attempt.cache_key or ""
-        by_kfp = _stored_by_kfp(attempt) or table.repair_key(key, acting=acting)
+        by_kfp = marks.is_stored_by_kfp(pod) or table.repair_key(key, acting=acting)
         if table.is_harmful():
             product = NoProduct(_ONLY_SERVING_WORKS)
         elif isinstance(product, Product) and by_kfp:
@@ -230,10 +232,6 @@ class Follower:
     def _record(self, row: Action) -> None:
         with self._database.write(ledger.LOCK) as connection:
             ledger.conclude(connection, row)
-
-
-def _stored_by_kfp(attempt: Attempt) -> bool:
-    return marks.label(load(attempt.body), marks.ROW_ID) not in (None, "", marks.CLAIM)
 
 
 def _ended(acting: bool) -> State:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 import structlog
 from sqlalchemy import Connection
 
-from caulk.core import plan, times
+from caulk.core import plan, pods, times
 from caulk.core.cache import marks
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
@@ -28,14 +28,20 @@ def dirty(connection: Connection, workflow_uids: Collection[str]) -> set[Key]:
     return {Key(*each) for each in cache.workflows_among(connection, workflow_uids)}
 
 
+def stored_by_kfp(events: Iterable[Event]) -> set[str]:
+    """The UIDs of the workflows for which KFP has stored a row. That shows only in a label, which touches no node."""
+    stored = (event.object for event in events if event.kind == argo.POD and marks.is_stored_by_kfp(event.object))
+    return {uid for pod in stored if (uid := pods.owner_uid(pod, argo.WORKFLOW))}
+
+
 def unfinished(connection: Connection) -> set[Key]:
     return dirty(connection, cache.recent_workflows(connection, times.to_text(time.time() - _RECENT_SECONDS)))
 
 
 def record_hits(connection: Connection, events: Iterable[Event]) -> None:
     """Write the ledger rows of the hits that pods show they were served."""
-    pods = (event.object for event in events if event.kind == argo.POD)
-    for uid in {pod["metadata"]["uid"] for pod in pods if marks.annotation(pod, marks.SOURCE)}:
+    seen = (event.object for event in events if event.kind == argo.POD)
+    for uid in {pod["metadata"]["uid"] for pod in seen if marks.annotation(pod, marks.SOURCE)}:
         if (attempt := runs.attempt(connection, uid)) and attempt.cache_hit and attempt.cached_from:
             source = runs.attempt(connection, attempt.cached_from)
             origin = source.name if source and source.namespace == attempt.namespace else attempt.cached_from
