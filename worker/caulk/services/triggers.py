@@ -29,7 +29,7 @@ def after(connection: Connection, settings: Settings, events: Sequence[Event], t
         if (row.workflow_uid, row.node_id) in touched
     }
     if settings.enables(plan.CACHE):
-        dirty |= upkeep.dirty(connection, uids)
+        dirty |= upkeep.dirty(connection, uids | upkeep.stored_by_kfp(events))
     if settings.enables(plan.RETRY):
         workflows = (event.object for event in events if event.kind == argo.WORKFLOW)
         dirty |= {Key.of(each) for each in workflows if each.get("status", {}).get("phase") in FAILED}
