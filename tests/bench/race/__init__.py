@@ -36,7 +36,7 @@ def run(options):
         for mode in options.heat or TITLES:
             report.progress(f"race: {TITLES[mode]}")
             results.append((mode, result := heat.run(cluster, program, mode, tasks)))
-            report.progress("\n".join(f"  {line}" for line in (f"rescued {result.rescued}", *result.mishaps)))
+            report.progress("\n".join(f"  {line}" for line in (f"rescued {result.rescued}", *result.mishaps[:10])))
     ran = sum(task.main_ran for task in tasks)
     header = [f"Rescued, of {len(tasks) - ran}", f"Wrong reruns, of {ran}", "Deletion p50", "p99", "Load, CPU wait"]
     report.table(["Heat", *header], [_row(mode, result) for mode, result in results])
