@@ -1,5 +1,6 @@
 """Limits and the storm guard: real verdicts in a real store, on a simulated clock."""
 
+import random
 import time
 import uuid
 from collections import Counter
@@ -9,7 +10,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from caulk.core.snapshot import Snapshot
-from caulk.services.gauges import StoreGauges
+from caulk.services.gauges import SharedGauges
 from caulk.services.verdicts import Verdicts
 from caulk.settings import Settings
 from caulk.store import ledger
@@ -24,6 +25,9 @@ class Simulation:
     def __init__(self, url, **settings):
         self.database, self.now = Database(url), time.time()
         self.database.migrate()
+        if url.startswith("sqlite"):  # thousands of commits need not each wait for the disk
+            with self.database.read() as connection:
+                connection.exec_driver_sql("PRAGMA synchronous=OFF")
         self.verdicts = Verdicts(self.database, Settings(**settings))
 
     def fail(self, pod, task="train", host="gpu-1", namespace="default"):
@@ -75,7 +79,7 @@ def test_a_namespace_has_a_share_of_the_clusters_rate(database_url):
 
 
 def test_a_host_that_refuses_5000_pods_causes_bounded_deletions_and_starves_nobody(sqlite):
-    simulation, outcomes = Simulation(sqlite, resubmit_refusal_limit=2), Counter()
+    simulation, outcomes = Simulation(sqlite), Counter()
     tasks = range(5000)
     while tasks:
         results = {task: simulation.fail(REFUSED, task, "sick", "flood") for task in tasks}
@@ -83,16 +87,17 @@ def test_a_host_that_refuses_5000_pods_causes_bounded_deletions_and_starves_nobo
         assert simulation.fail(LOST, simulation.now, "sick", "quiet") == "deleted"
         tasks = [task for task, result in results.items() if result == "deleted"]
         simulation.now += 10
-    assert outcomes == {"deleted": 110 * 2, "LimitReached": 110, "Throttled": 5000 - 110}
+    assert outcomes == {"deleted": 110 * 40, "LimitReached": 110, "Throttled": 5000 - 110}
 
 
 def test_every_task_survives_50_new_hosts_whose_drivers_take_three_minutes(sqlite):
-    """One task a host at an eighth of the default rate stands for eight GPUs a host at the default."""
-    simulation, outcomes = Simulation(sqlite, resubmit_per_minute=Settings().resubmit_per_minute // 8), Counter()
-    for turn in range(18):
-        outcomes.update(simulation.fail(REFUSED, task, f"new-{(task + turn) % 50}") for task in range(50))
+    """Each host has eight GPUs, and the scheduler puts each replacement wherever it likes."""
+    simulation, outcomes, chance = Simulation(sqlite), Counter(), random.Random(1)
+    for _ in range(18):
+        places = chance.sample(range(400), 400)
+        outcomes.update(simulation.fail(REFUSED, task, f"new-{place // 8}") for task, place in enumerate(places))
         simulation.now += 10
-    assert outcomes == {"deleted": 18 * 50}
+    assert outcomes == {"deleted": 18 * 400}
 
 
 def test_the_breaker_opens_for_all_workers_and_closes_after_a_quiet_time(database_url, caulk):
@@ -102,7 +107,7 @@ def test_the_breaker_opens_for_all_workers_and_closes_after_a_quiet_time(databas
     other = Simulation(database_url)
     assert other.fail(LOST, "new", namespace="other") == "BreakerOpen"
     assert "The breaker is open" in caulk.run("actions", "--database-url", database_url).stderr
-    gauges = StoreGauges(lambda: other.database, Settings()).collect()
+    gauges = SharedGauges(Settings(), lambda: other.database, lambda: None).collect()
     assert [gauge.samples[0].value for gauge in gauges if gauge.name == "caulk_breaker_open"] == [1]
     other.now += 601
     assert other.fail(LOST, "newer") == "deleted"

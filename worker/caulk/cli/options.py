@@ -141,14 +141,14 @@ def row_limit(given: int | None) -> int | None:
 
 
 def settings() -> "Settings":
-    from caulk.settings import load
+    from caulk.settings.loading import load
 
     return load(flags(), flags().get("config") or os.environ.get("CAULK_CONFIG"))
 
 
 def usual_settings() -> "Settings":
     """As they are without this command's flags and --config."""
-    from caulk.settings import load
+    from caulk.settings.loading import load
 
     return load({}, os.environ.get("CAULK_CONFIG"))
 

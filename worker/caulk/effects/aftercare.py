@@ -27,6 +27,7 @@ log = structlog.get_logger()
 
 ATTEMPT, CAUSE, PREVIOUS_HOST = "caulk/attempt", "caulk/cause", "caulk/previous-host"
 _CAUSE_LENGTH = 500
+_STORE_SECONDS = 20
 
 
 class Aftercare:
@@ -54,8 +55,14 @@ class Aftercare:
 
     def _confirm(self, row: Action, workflow: Obj | None, attempts: Sequence[Attempt]) -> bool:
         """Close the row if its outcome is known. `workflow` was read before now, and `attempts` are stored."""
+        deleted = load(row.inputs)["pod"]
+        # In a burst every event wakes this pass. While the store is following the pod, it will show the new one.
+        followed = any(attempt.uid == row.target_uid for attempt in attempts)
+        if followed and time.time() - (row.acted_at or 0) < _STORE_SECONDS:
+            if aftercare.outcome(deleted, None, attempts, workflow) is None:
+                return False
         pod = self._cluster.read(argo.POD, row.namespace, row.target)
-        outcome = aftercare.outcome(load(row.inputs)["pod"], pod, attempts, workflow)
+        outcome = aftercare.outcome(deleted, pod, attempts, workflow)
         if outcome is None:
             return False
         acting = self._cluster.may_act(row.rule, row.namespace)

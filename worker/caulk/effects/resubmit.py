@@ -13,7 +13,7 @@ from caulk.core.derive.rows import dump
 from caulk.core.plan import State, Verdict
 from caulk.core.rules import stuck
 from caulk.core.rules.resubmit import statuses_erased
-from caulk.core.snapshot import Seen, Snapshot
+from caulk.core.snapshot import Counts, Seen, Snapshot
 from caulk.effects.cluster import Cluster, optional
 from caulk.settings import Settings
 from caulk.store import progress, runs
@@ -162,6 +162,7 @@ def row_for(found: Snapshot, verdict: Verdict, state: State) -> Action:
         message=verdict.message,
         host_fault=verdict.host_fault,
         free=verdict.free,
+        first_try=found.counts == Counts(),
         relapse=verdict.relapse,
         unaided=bool(pod["metadata"].get("deletionTimestamp")),
         inputs=dump(inputs),

@@ -3,6 +3,7 @@
 import itertools
 import re
 import sqlite3
+import threading
 import time
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -48,6 +49,7 @@ class Database:
         except (exc.ArgumentError, ValueError) as error:
             raise InputError("the database URL is malformed; see docs/settings.md") from error
         self._sqlite = self.url.get_backend_name() == "sqlite"
+        self._writing = threading.Lock()
         self.engine = _sqlite_engine(self.url) if self._sqlite else _postgresql_engine(self.url)
 
     @contextmanager
@@ -58,12 +60,22 @@ class Database:
     @contextmanager
     def write(self, lock: str | None = None) -> Iterator[Connection]:
         """Transactions with the same `lock` run one at a time. On SQLite all writers do."""
-        with self._available(), self.engine.begin() as connection:
+        with self._turn(), self._available(), self.engine.begin() as connection:
             if self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             elif lock:
                 connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"caulk:{lock}".encode()))))
             yield connection
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """SQLite makes a waiting writer poll, up to 100 ms apart. This process's threads queue here instead."""
+        queued = self._sqlite and self._writing.acquire(timeout=BUSY_SECONDS)
+        try:
+            yield
+        finally:
+            if queued:
+                self._writing.release()
 
     def limit_queries(self, seconds: int) -> None:
         """From now on, stop any statement that runs for longer."""

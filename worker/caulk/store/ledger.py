@@ -37,6 +37,8 @@ class Action(msgspec.Struct, frozen=True, kw_only=True):
     message: str
     host_fault: bool = False
     free: bool = False
+    #: The task had not been resubmitted before.
+    first_try: bool = False
     relapse: bool = False
     #: The target was already going away, so Argo would most likely have mended this without caulk.
     unaided: bool = False
@@ -119,9 +121,12 @@ def note(connection: Connection, row: Action, **values: Any) -> None:
     connection.execute(_table.update().where(*_is(row.rule, row.action, row.target_uid)).values(values))
 
 
+_SPENT = (_table.c.budget == bindparam("budget"), _table.c.target_uid != bindparam("besides"))
+_COUNTS = select(_table.c.free, func.count()).where(*_SPENT, _table.c.state.in_(plan.ACTED)).group_by(_table.c.free)
+
+
 def counts(connection: Connection, budget: str, besides: str) -> Counts:
-    spent = (_table.c.budget == budget, _table.c.state.in_(plan.ACTED), _table.c.target_uid != besides)
-    found = dict(connection.execute(select(_table.c.free, func.count()).where(*spent).group_by(_table.c.free)).all())
+    found = dict(connection.execute(_COUNTS, {"budget": budget, "besides": besides}).all())
     return Counts(refusals=found.get(True, 0), others=found.get(False, 0))
 
 

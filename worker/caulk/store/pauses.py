@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from caulk.store.database import fetch, upsert
 from caulk.store.schema import pauses as table
@@ -41,6 +41,10 @@ def every(connection: Connection, namespaces: Sequence[str] = ()) -> list[Pause]
     return sorted(fetch(connection, Pause, table, *within), key=lambda pause: pause.at)
 
 
+_ALL = select(*(table.c[name] for name in Pause.__struct_fields__))
+
+
 def covering(connection: Connection, rule: str, namespace: str) -> Pause | None:
-    found = fetch(connection, Pause, table, table.c.rule.in_(("", rule)), table.c.namespace.in_(("", namespace)))
-    return next(iter(found), None)
+    """Asked for every rescue, of a table that is nearly always empty."""
+    found = (Pause(*values) for values in connection.execute(_ALL).all())
+    return next((pause for pause in found if pause.rule in ("", rule) and pause.namespace in ("", namespace)), None)

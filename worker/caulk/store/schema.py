@@ -153,7 +153,7 @@ ledger = Table(
     *_required(_TEXT, "rule", "action", "target_uid", "target", "namespace", "state", "reason", "message"),
     *_required(_TEXT, "workflow_uid", "workflow", "node_id", "task", "budget"),
     *_optional(_TEXT, "host", "result_uid"),
-    *_required(Boolean, "host_fault", "free", "relapse", "unaided"),
+    *_required(Boolean, "host_fault", "free", "first_try", "relapse", "unaided"),
     *_required(Double, "at", "updated_at"),
     *_optional(Double, "intended_at", "acted_at"),
     *_required(_TEXT, "inputs"),
@@ -164,7 +164,7 @@ ledger = Table(
     Index("ledger_by_state", "state"),
     Index("ledger_by_time", "at"),
     Index("ledger_by_intent", "intended_at", "namespace", "free"),
-    Index("ledger_by_host", "host", "intended_at", "namespace", "budget"),
+    Index("ledger_by_host", "host", "intended_at", "namespace", "first_try"),
     _partial("ledger_relapses", "relapse", "at"),
     sqlite_autoincrement=True,
 )

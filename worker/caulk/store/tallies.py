@@ -14,9 +14,8 @@ _c = ledger.c
 # These run under the ledger's lock, where building a statement would cost more than running it.
 _LATELY, _IN_NAMESPACE = _c.intended_at > bindparam("since"), _c.namespace == bindparam("namespace")
 _RATES = select(func.count(), func.count().filter(_IN_NAMESPACE)).where(_LATELY)
-_ON_HOST = select(func.count(_c.budget.distinct()), func.count().filter(_c.budget == bindparam("budget"))).where(
-    _c.host == bindparam("host"), _LATELY, _IN_NAMESPACE
-)
+_BEGUN = select(_c.id).where(_c.budget == bindparam("budget"), _c.intended_at.is_not(None)).limit(1)
+_ON_HOST = select(func.count()).where(_c.host == bindparam("host"), _LATELY, _IN_NAMESPACE, _c.first_try)
 _RELAPSES = select(func.count(), func.count(_c.host.distinct())).where(text("relapse"), _c.at > bindparam("since"))
 _TRIES = select(func.count()).where(_LATELY, ~_c.free)
 
@@ -32,9 +31,9 @@ def load(
     connection: Connection, now: float, limits: guard.Limits, namespace: str, host: str | None, budget: str
 ) -> guard.Load:
     cluster, own = connection.execute(_RATES, {"since": now - guard.RATE_SECONDS, "namespace": namespace}).one()
-    on_host = {"since": now - guard.HOST_SECONDS, "namespace": namespace, "host": host or "", "budget": budget}
-    tasks, tries = connection.execute(_ON_HOST, on_host).one()
-    return guard.Load(cluster, own, 0 if tries else tasks, relapses(connection, now, limits))
+    on_host = {"since": now - guard.HOST_SECONDS, "namespace": namespace, "host": host or ""}
+    tasks = 0 if connection.scalar(_BEGUN, {"budget": budget}) else connection.scalar(_ON_HOST, on_host) or 0
+    return guard.Load(cluster, own, tasks, relapses(connection, now, limits))
 
 
 def relapses(connection: Connection, now: float, limits: guard.Limits) -> guard.Relapses:

@@ -42,7 +42,8 @@ class Load:
 
     cluster: int = 0
     namespace: int = 0
-    #: Tasks of the pod's namespace on its host; 0 if its own is among them, so that a rescue once begun goes on.
+    #: Tasks of the pod's namespace whose first resubmission was from its host. 0 once its own task has had one:
+    #: in a scale-up the replacements wander from host to host, and a rescue once begun goes on.
     host_tasks: int = 0
     relapses: Relapses = Relapses()
 

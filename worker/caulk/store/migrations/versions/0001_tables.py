@@ -159,6 +159,7 @@ def upgrade() -> None:
         sa.Column("result_uid", sa.Text(), nullable=True),
         sa.Column("host_fault", sa.Boolean(), nullable=False),
         sa.Column("free", sa.Boolean(), nullable=False),
+        sa.Column("first_try", sa.Boolean(), nullable=False),
         sa.Column("relapse", sa.Boolean(), nullable=False),
         sa.Column("unaided", sa.Boolean(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
@@ -171,7 +172,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ledger_by_budget", "ledger", ["budget"])
-    op.create_index("ledger_by_host", "ledger", ["host", "intended_at", "namespace", "budget"])
+    op.create_index("ledger_by_host", "ledger", ["host", "intended_at", "namespace", "first_try"])
     op.create_index("ledger_by_intent", "ledger", ["intended_at", "namespace", "free"])
     op.create_index("ledger_by_state", "ledger", ["state"])
     op.create_index("ledger_by_time", "ledger", ["at"])

@@ -1,28 +1,37 @@
-"""Settings come from flags, then `CAULK_*` variables, then a YAML file."""
+"""Every setting, and what follows from them. docs/settings.md is generated from the docstrings here."""
 
-import difflib
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, IPvAnyNetwork, ValidationError, model_validator
+from pydantic import BaseModel, Field, IPvAnyNetwork, model_validator
 
 from caulk.core import plan
 from caulk.core.archives import S3Store
 from caulk.core.rules import guard, policy, resubmit, retry
-from caulk.errors import InputError
+from caulk.settings.fields import (
+    Address,
+    DatabaseUrl,
+    Days,
+    HttpUrl,
+    LabelValue,
+    Limit,
+    Listed,
+    MysqlUrl,
+    Namespace,
+    NoLastSlash,
+    RedisUrl,
+    Rule,
+    Seconds,
+    Version,
+    matching,
+)
 from caulk_events import argo
 from caulk_events.documents import yaml_documents
-from caulk_events.files import read_text
-from caulk_events.models import Obj, UnreadableError
+from caulk_events.models import Obj
 from caulk_events.trim import DEFAULT_MASKS
-
-MAX_FILE_BYTES = 1 << 20
 
 
 def state_folder() -> Path:
@@ -34,78 +43,39 @@ def host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]") or "0.0.0.0", int(port)
 
 
-def _split(value: Any) -> Any:
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        return value
-    return tuple(dict.fromkeys(filter(None, (part.strip() for item in items for part in item.split(",")))))
-
-
-def _matching(pattern: str, what: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"must be {what}")
-        return value
-
-    return AfterValidator(check)
-
-
-_List = BeforeValidator(_split)
-_NoLastSlash = AfterValidator(lambda path: path.rstrip("/"))
-_Namespace = Annotated[str, _matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "the name of a namespace")]
-_Rule = Annotated[str, _matching("|".join((*plan.RULES, "all")), f"one of {', '.join(plan.RULES)}, all")]
-_DatabaseUrl = Annotated[
-    str,
-    _matching(r"sqlite:///.+|postgres(ql)?(\+psycopg)?://.*", "sqlite:///PATH or postgresql://HOST/DATABASE"),
-]
-_RedisUrl = Annotated[str, _matching(r"(rediss?|unix)://.+", "redis://HOST:PORT/DB, rediss://… or unix:///PATH")]
-_LabelValue = Annotated[str, _matching(r"[A-Za-z0-9][-\w.]{0,62}", "a label value")]
-_HttpUrl = Annotated[str, _matching(r"https?://[^\s/?#]+[^\s?#]*", "an http:// or https:// URL")]
-_Address = Annotated[
-    str, _matching(r"(\[[\da-f:]+\]|[\w.-]*):([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d)", "HOST:PORT or :PORT")
-]
-_MysqlUrl = Annotated[str, _matching(r"(mysql|mariadb)(\+pymysql)?://.+", "mysql://USER:PASSWORD@HOST:3306/cachedb")]
-_Version = Annotated[str, _matching(r"v?\d+\.\d+\.\d+.*", "a version such as 2.5.0")]
-_Limit = Annotated[int, Field(ge=0, le=1000)]
-_Seconds = Annotated[int, Field(ge=1, le=7 * 86400)]
-
-
-_Days = Annotated[float, Field(gt=0, le=36500)]
-
-
 class Retention(BaseModel, frozen=True, extra="forbid"):
-    history_days: _Days | None = None
-    result_days: _Days | None = None
+    history_days: Days | None = None
+    result_days: Days | None = None
 
 
 class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True):
-    database_url: _DatabaseUrl | None = None
+    database_url: DatabaseUrl | None = None
     """`sqlite:///PATH` or `postgresql://…`. Unset: `caulk.db` in `$XDG_STATE_HOME/caulk`."""
-    redis_url: _RedisUrl | None = None
+    redis_url: RedisUrl | None = None
     """Redis 7 or later. Unset: `caulk run` starts its own."""
     kubeconfig: str | None = None
     """Unset: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account."""
     context: str | None = None
     """The kubeconfig context to use."""
-    namespaces: Annotated[tuple[_Namespace, ...], _List] = ()
+    namespaces: Annotated[tuple[Namespace, ...], Listed] = ()
     """The namespaces to cover. Unset: all."""
-    instance_id: _LabelValue | None = None
+    instance_id: LabelValue | None = None
     """Cover only the Argo controller with this instance ID. Unset: every controller."""
-    rules: Annotated[tuple[_Rule, ...], _List] = ("all",)
+    rules: Annotated[tuple[Rule, ...], Listed] = ("all",)
     """The rules that judge and fill the ledger."""
-    act: Annotated[tuple[_Rule, ...], _List] = ()
+    act: Annotated[tuple[Rule, ...], Listed] = ()
     """The rules that may change the cluster. Unset: caulk only observes."""
     act_namespace_selector: str | None = None
     """Act only in namespaces whose labels match this selector, and observe the others."""
-    mask_outputs: Annotated[tuple[str, ...], _List] = ()
+    mask_outputs: Annotated[tuple[str, ...], Listed] = ()
     """Output parameters whose values are never stored, besides `pod-spec-patch`. `result` masks results."""
-    unmask_outputs: Annotated[tuple[str, ...], _List] = ()
+    unmask_outputs: Annotated[tuple[str, ...], Listed] = ()
     """Outputs to store although caulk masks them by default."""
     resubmit_pods: Literal["gpu", "all"] = "gpu"
     """Which task pods to resubmit: those that ask for a GPU, or all."""
-    resubmit_limit: _Limit = 3
+    resubmit_limit: Limit = 3
     """Resubmissions per task."""
-    resubmit_refusal_limit: _Limit = 40
+    resubmit_refusal_limit: Limit = 40
     """Resubmissions per task of pods that a kubelet refused before any container ran."""
     resubmit_stuck_seconds: Annotated[int, Field(ge=0, le=86400)] = 600
     """How long a host must have failed to create a pod's first container. 0 leaves stuck pods alone."""
@@ -114,60 +84,60 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     resubmit_namespace_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The part of that rate which one namespace may use."""
     resubmit_tasks_per_host: Annotated[int, Field(ge=1)] = 110
-    """How many tasks of one namespace are resubmitted from one host in 10 minutes."""
+    """How many tasks of one namespace get their first resubmission from one host in 10 minutes."""
     breaker_hosts: Annotated[int, Field(ge=1)] = 10
     """The breaker opens when replacements have failed on this many hosts."""
-    breaker_seconds: _Seconds = 600
+    breaker_seconds: Seconds = 600
     """The time over which the breaker counts, and so the quiet time after which it closes."""
     bad_host_tasks: Annotated[int, Field(ge=1)] = 3
     """A host is bad once it has failed the starts of this many tasks."""
-    bad_host_seconds: _Seconds = 3600
+    bad_host_seconds: Seconds = 3600
     """The time over which bad hosts are counted."""
     avoid_bad_hosts: bool = False
     """Make replacement pods prefer other hosts. Needs the webhook. Leave it off beside Karpenter."""
     resubmit_policy: tuple[policy.Entry, ...] = ()
     """Entries that extend or override the built-in policy. In the file only."""
-    retry_limit: _Limit = 2
+    retry_limit: Limit = 2
     """Retries per workflow or KFP run."""
-    retry_max_age_seconds: _Seconds = 3600
+    retry_max_age_seconds: Seconds = 3600
     """A workflow that ended longer ago is never retried."""
-    argo_server_url: _HttpUrl | None = None
-    """Argo Server, for retrying workflows that are not KFP's."""
+    argo_server_url: HttpUrl | None = None
+    """Argo Server, for retrying workflows that are not KFP's, and for archived logs outside S3."""
     argo_server_token_file: str | None = None
     """A file with its bearer token, read for each call."""
     argo_server_ca_file: str | None = None
     """The certificate that signed Argo Server's, if the system does not trust it."""
-    kfp_url: _HttpUrl | None = None
+    kfp_url: HttpUrl | None = None
     """KFP's API server, such as `http://ml-pipeline.kubeflow:8888`, for retrying KFP runs."""
     kfp_token_file: str | None = None
     """In multi-user KFP, a file with a token for the audience `pipelines.kubeflow.org`."""
     kfp_ca_file: str | None = None
     """The certificate that signed KFP's, if the system does not trust it."""
-    kfp_version: _Version | None = None
+    kfp_version: Version | None = None
     """KFP's version, if its health route does not tell."""
-    kfp_cache_url: _MysqlUrl | None = None
+    kfp_cache_url: MysqlUrl | None = None
     """KFP's `cachedb`, as `mysql://USER:PASSWORD@HOST:3306/cachedb`. With it the cache rule repairs that table."""
-    cache_sweep_seconds: _Seconds = 900
+    cache_sweep_seconds: Seconds = 900
     """How often that table is swept."""
-    argo_version: _Version | None = None
+    argo_version: Version | None = None
     """Argo's version, if the tag of its executor's image does not tell."""
     cache_serve: bool = False
     """Serve the KFP v1 cache through caulk's webhook, in place of KFP's cache server."""
     cache_max_age_seconds: Annotated[int, Field(ge=0)] = 0
     """The oldest entry that is served, whatever the task allows. 0 is no limit."""
-    webhook_address: _Address = "0.0.0.0:9443"
+    webhook_address: Address = "0.0.0.0:9443"
     """Where the admission server listens."""
     webhook_cert_file: str | None = None
     """Its certificate, read again when it changes. With this set, `caulk run` includes the webhook."""
     webhook_key_file: str | None = None
     """The certificate's private key."""
-    webhook_secret: Annotated[str, _matching(r"[\w-]{16,200}", "16 or more letters, digits, - or _")] | None = None
+    webhook_secret: Annotated[str, matching(r"[\w-]{16,200}", "16 or more letters, digits, - or _")] | None = None
     """The secret in the registered path, by which the webhook knows the API server."""
     s3_stores: tuple[S3Store, ...] = ()
     """The only S3-compatible stores from which archived logs are read. In the file only."""
-    serve_address: _Address = "127.0.0.1:8484"
+    serve_address: Address = "127.0.0.1:8484"
     """Where the API and the console listen. On any address but loopback they need a login."""
-    serve_prefix: Annotated[str, _matching(r"(/\w[\w.-]*)*/?", "a path such as /caulk"), _NoLastSlash] = ""
+    serve_prefix: Annotated[str, matching(r"(/\w[\w.-]*)*/?", "a path such as /caulk"), NoLastSlash] = ""
     """The path under which a proxy publishes them."""
     serve_login: bool = False
     """Need a login on loopback too, as behind a proxy on the same host."""
@@ -175,33 +145,33 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     """A header that names the user and is trusted, such as `kubeflow-userid`. Only the gateway must set it."""
     serve_user_prefix: str = ""
     """What to take off the front of that header's value."""
-    serve_user_header_from: Annotated[tuple[IPvAnyNetwork, ...], _List] = ()
+    serve_user_header_from: Annotated[tuple[IPvAnyNetwork, ...], Listed] = ()
     """The networks from which that header is trusted. Unset: any."""
-    serve_query_seconds: _Seconds = 10
+    serve_query_seconds: Seconds = 10
     """The longest that one of the server's SQL statements may run."""
-    server: _HttpUrl | None = None
+    server: HttpUrl | None = None
     """For the read commands: ask this `caulk serve` instead of the database."""
-    token: Annotated[str, _matching(r"[!-~]+", "a bearer token")] | None = None
+    token: Annotated[str, matching(r"[!-~]+", "a bearer token")] | None = None
     """The Kubernetes token to show it."""
     token_file: str | None = None
     """A file with that token."""
-    metrics_address: _Address | None = None
+    metrics_address: Address | None = None
     """Where to serve `/metrics` and `/healthz`, such as `:9090`. Unset: nowhere."""
-    liveness_seconds: _Seconds = 180
+    liveness_seconds: Seconds = 180
     """`/healthz` fails once a watch has been wedged for this long. Keep it well above `watch_seconds`."""
-    history_days: _Days = 30
+    history_days: Days = 30
     """How long an ended workflow's events are kept after the last of them."""
-    result_days: _Days = 180
+    result_days: Days = 180
     """How long its tasks, outputs and ledger are kept."""
-    retention_by_namespace: dict[_Namespace, Retention] = {}
+    retention_by_namespace: dict[Namespace, Retention] = {}
     """Other `history_days` or `result_days` for some namespaces. In the file only."""
     dead_letter_limit: Annotated[int, Field(ge=1)] = 100
     """With this many dead events, intake stops at a batch that is mostly more of them."""
-    watch_seconds: _Seconds = 30
+    watch_seconds: Seconds = 30
     """How long each watch stays open. A connection that is silent for 5 s more is replaced."""
-    relist_seconds: _Seconds = 6 * 3600
+    relist_seconds: Seconds = 6 * 3600
     """How often everything is listed again."""
-    sweep_seconds: _Seconds = 30
+    sweep_seconds: Seconds = 30
     """How often unfinished work is looked up in SQL, in case Redis has lost it."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe log lines to write."""
@@ -271,79 +241,3 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
 def built_in_policy() -> tuple[policy.Entry, ...]:
     ((_, entries),) = yaml_documents((resources.files("caulk.core.rules") / "policy.yaml").read_text())
     return tuple(policy.Entry(**entry) for entry in entries)
-
-
-def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
-    tree, values = _read(file) if file else (None, {})
-    origins = {}
-    for name in Settings.model_fields:
-        if text := os.environ.get(variable := f"CAULK_{name.upper()}", "").strip():
-            values[name], origins[name] = text, variable
-        if flags.get(name) not in (None, ()):
-            values[name], origins[name] = flags[name], "--" + name.replace("_", "-")
-    try:
-        return Settings(**values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        path, problem = fault["loc"], fault["msg"].removeprefix("Value error, ")
-        if not path:
-            raise InputError(problem) from error
-        if fault["type"] == "extra_forbidden":
-            known = (
-                [*Settings.model_fields]
-                if len(path) == 1
-                else [
-                    *policy.Entry.model_fields,
-                    *policy.Match.model_fields,
-                    *Retention.model_fields,
-                    *S3Store.model_fields,
-                ]
-            )
-            close = difflib.get_close_matches(str(path[-1]), known, 1)
-            problem = "no such setting" + (f"; did you mean {close[0]}?" if close else "; see docs/settings.md")
-        place = origins.get(str(path[0])) or f"{file}, line {_line(tree, path)}: {'.'.join(map(str, path))}"
-        raise InputError(f"{place}: {problem}") from error
-
-
-def _read(file: str) -> tuple[yaml.Node | None, dict[str, Any]]:
-    try:
-        with Path(file).expanduser().open("rb") as stream:
-            found = list(yaml_documents(read_text(stream, MAX_FILE_BYTES)))
-        if not found:
-            return None, {}
-        tree, values = found[-1]
-        if len(found) > 1 or not isinstance(values, dict):
-            raise UnreadableError(f"line {tree.start_mark.line + 1}: expected one document of `name: value` lines")
-        if key := next(_repeated_keys(tree), None):
-            raise UnreadableError(f"line {key.start_mark.line + 1}: {key.value} is given twice; keep one")
-    except OSError as error:
-        raise InputError(f"cannot read the settings in {file}: {error.strerror}") from error
-    except UnreadableError as error:
-        raise InputError(f"{file}, {error}") from error
-    return tree, {str(name): value for name, value in values.items() if value is not None}
-
-
-def _repeated_keys(node: yaml.Node) -> Iterator[yaml.Node]:
-    if isinstance(node, yaml.MappingNode):
-        lines: dict[str, int] = {}
-        for key, value in node.value:
-            # Keys merged in with `<<` stand before the mapping, and may be overridden.
-            if key.start_mark.index >= node.start_mark.index and lines.setdefault(key.value, id(key)) != id(key):
-                yield key
-            yield from _repeated_keys(value)
-    elif isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            yield from _repeated_keys(item)
-
-
-def _line(node: yaml.Node | None, path: Sequence[int | str]) -> int:
-    """The line of the deepest part of `path` that the file has."""
-    line = 0
-    for step in path:
-        if isinstance(node, yaml.MappingNode):
-            key, node = next(((k, v) for k, v in node.value if k.value == step), (node, None))
-            line = key.start_mark.line
-        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
-            node = node.value[step]
-            line = node.start_mark.line
-    return line + 1
