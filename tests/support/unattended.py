@@ -20,9 +20,9 @@ NAME, TRAIN = "gpu-init", "gpu-init-train-1666198533"
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
-def recording(ended_ago=60, labels=None):
+def recording(ended_ago=60, labels=None, name="argo-4.1-gpu-init-unattended"):
     """With its times moved, and with `labels` on every object."""
-    events = recordings.load("argo-4.1-gpu-init-unattended")
+    events = recordings.load(name)
     shift = time.time() - ended_ago - events[-1]["at"]
     events = json.loads(_TIME.sub(lambda found: times.to_text(times.to_seconds(found[0]) + shift), json.dumps(events)))
     for event in events:
@@ -36,8 +36,8 @@ class Unattended:
     def __init__(self, cluster, namespace, redis_url, database_url):
         self.cluster, self.namespace = cluster, namespace
         self.settings = {"kubeconfig": str(cluster.kubeconfig), "redis_url": redis_url, "database_url": database_url}
-        self.settings["act"] = "retry"
         self.wiring = Wiring(Settings(**self.settings))
+        self.settings["act"] = "retry"
         self.database = self.wiring.database
 
     def __enter__(self):

@@ -1,0 +1,73 @@
+import os
+
+import pytest
+
+from caulk.errors import InputError
+from caulk.settings import Settings
+from caulk.settings.loading import load
+
+
+@pytest.fixture(autouse=True)
+def no_variables(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("CAULK_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (path := tmp_path / "caulk.yaml").write_bytes(text.encode())
+        return str(path)
+
+    return save
+
+
+def test_a_flag_beats_a_variable_which_beats_the_file(saved, monkeypatch):
+    file = saved("context: file\ninstance_id: file\nkubeconfig: file\n")
+    monkeypatch.setenv("CAULK_CONTEXT", "variable")
+    monkeypatch.setenv("CAULK_INSTANCE_ID", "variable")
+    found = load({"context": "flag"}, file)
+    assert (found.context, found.instance_id, found.kubeconfig) == ("flag", "variable", "file")
+
+
+@pytest.mark.parametrize(
+    "text", ["namespaces: [a, b]", "namespaces: a, b", "\ufeff---\r\nnamespaces:\r\n- a\r\n- b\r\nact:\r\n"]
+)
+def test_a_list_may_be_typed_in_any_usual_way(saved, text):
+    assert load({}, saved(text)).namespaces == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("act: all\nresubmit_limt: 2", "line 2: resubmit_limt: no such setting; did you mean resubmit_limit"),
+        ("act: all\n\nact: []", "line 3: act is given twice"),
+        ("\nact: resubmitt", "line 2: act.0: must be one of resubmit"),
+        ("s3_stores:\n- url: http://s3\n  buckets: [a]\n  key_prefix: 'x/{namespace}'", "line 4: .*put / after"),
+        ("retention_by_namespace:\n  a: {history_day: 1}", "line 2: .*did you mean history_days"),
+        ("- act", "line 1: expected one document"),
+        ("act: cache", "needs kfp_cache_url"),
+        ("act: retry", "needs argo_server_url"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_place(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        load({}, saved(text))
+
+
+def test_a_refusal_names_the_variable_and_never_quotes_it(monkeypatch):
+    monkeypatch.setenv("CAULK_DATABASE_URL", "oracle://me:hunter2@db/caulk")
+    with pytest.raises(InputError, match="CAULK_DATABASE_URL: must be") as refusal:
+        load({})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_child_process_gets_the_same_settings(saved):
+    text = """
+    serve_user_header_from: 10.0.0.0/8
+    retention_by_namespace: {a: {history_days: 1}}
+    s3_stores: [{url: "http://s3", buckets: [a]}]
+    resubmit_policy: [{name: Busy, match: {message: "Slow.*", exit_code: 1}, verdict: resubmit}]
+    """
+    parent = load({}, saved(text))
+    assert Settings.model_validate_json(parent.model_dump_json(exclude_unset=True)) == parent
