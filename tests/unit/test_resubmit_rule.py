@@ -273,3 +273,16 @@ MATCHES = st.sampled_from([{}, {"refused": True}, {"reason": "Unknown"}, {"conta
 def test_no_history_in_which_main_started_and_no_policy_gives_resubmit(before, ran, after, matches):
     policy = [{"name": f"Eager{n}", "match": match, "verdict": "resubmit"} for n, match in enumerate(matches)]
     assert not judge(*before, ran, *after, settings={"resubmit_policy": policy, "resubmit_pods": "all"}).act
+
+
+@pytest.mark.parametrize("second_life", [POD.main_not_started(), after_init().status(reason="Evicted")])
+def test_a_pod_that_was_erased_after_init_is_left_although_it_got_that_far_again(second_life):
+    reset = POD.erased().status(startTime=ENDED)
+    assert judge(POD.erased(), POD.initialized(), second_life).act
+    assert judge(POD.initialized(), reset, POD.initialized(), second_life).reason == "MainMayHaveStarted"
+
+
+def test_a_pod_that_was_erased_during_init_and_then_lost_is_resubmitted_only_if_it_was_watched():
+    life = (POD, POD.erased().status(startTime=ENDED), LOST)
+    assert judge(*life).act
+    assert judge(*life, seen=Seen(gap=True)).reason == "MainMayHaveStarted"

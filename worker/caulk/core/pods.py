@@ -177,6 +177,11 @@ def init_ran_again(pod: Obj) -> bool:
     return any(s.get("restartCount") and not _restarts(pod, s["name"]) for s in inits)
 
 
+def was_reset(pod: Obj) -> bool:
+    """Only a kubelet sets the start time, and otherwise sends the container statuses with it."""
+    return phase(pod) == "Pending" and bool(pod.get("status", {}).get("startTime")) and not any(statuses(pod))
+
+
 def logged_init(pod: Obj) -> str | None:
     """The container whose log is kept as evidence: the init container that failed, or else the last that ran."""
     ran = [status for status in pod.get("status", {}).get("initContainerStatuses", ()) if has_record(status)]

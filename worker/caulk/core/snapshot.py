@@ -16,11 +16,14 @@ class Seen:
     main_started: bool = False
     #: Part of the pod's time on its host went unwatched.
     gap: bool = False
+    #: Its kubelet erased the statuses, and may have gone on to run it again from the start.
+    erased: bool = False
 
     @classmethod
     def of(cls, pod: Obj, how: EventType = EventType.MODIFIED) -> Self:
         unwatched = how in (EventType.LISTED, EventType.RESTORED) and pods.host(pod) is not None
-        return cls(pods.init_finished(pod), pods.main_started(pod), unwatched or how == EventType.UNREADABLE)
+        gap = unwatched or how == EventType.UNREADABLE
+        return cls(pods.init_finished(pod), pods.main_started(pod), gap, pods.was_reset(pod))
 
     @classmethod
     def from_marks(cls, uid: str, marks: set[str]) -> Self:
@@ -34,7 +37,7 @@ class Seen:
 
 
 _FACTS = tuple(field.name for field in fields(Seen))
-EVERYTHING = Seen(True, True, True)
+EVERYTHING = Seen(*(True for _ in _FACTS))
 
 
 @dataclass(frozen=True)

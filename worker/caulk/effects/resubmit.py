@@ -79,7 +79,7 @@ class Resubmitter:
             seen=Seen.from_marks(key.uid, marks) | (stored.seen if stored else Seen()),
             watched=cursor.isdecimal() and int(cursor) >= (pods.version(pod) or 0),
         )
-        if statuses_erased(pod) and (
+        if (statuses_erased(pod) or found.seen.erased) and (
             result := self._cluster.read(argo.TASK_RESULT, key.namespace, names.node_of(pod)[0])
         ):
             found = replace(found, result_written_at=written_at(result))

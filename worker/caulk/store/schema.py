@@ -110,7 +110,7 @@ attempts = Table(
     *_optional(_TEXT, "host", "main_ended_at", "cache_key", "cache_hit", "cached_from"),
     *_optional(BigInteger, "version", "exit_code", "failure_version"),
     *_required(Double, "gpus", "gpu_seconds"),
-    *_required(Boolean, "init_finished", "main_started", "gap", "deleted"),
+    *_required(Boolean, "init_finished", "main_started", "gap", "erased", "deleted"),
     *_optional(_TEXT, "failure"),
     *_required(_TEXT, "body"),
     Index("attempts_by_node", "workflow_uid", "node_id"),

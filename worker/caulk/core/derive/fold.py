@@ -140,6 +140,7 @@ class Fold:
             init_finished=past.init_finished or now.init_finished,
             main_started=past.main_started or now.main_started,
             gap=past.gap or now.gap,
+            erased=past.erased or now.erased,
             deleted=past.deleted or how in _GONE,
             failure=failure,
             failure_version=failure_version,

@@ -69,6 +69,7 @@ class Attempt(msgspec.Struct, frozen=True):
     init_finished: bool = False
     main_started: bool = False
     gap: bool = False
+    erased: bool = False
     deleted: bool = False
     #: JSON: the newest status that reported a failed start.
     failure: str | None = None
@@ -76,7 +77,7 @@ class Attempt(msgspec.Struct, frozen=True):
 
     @property
     def seen(self) -> Seen:
-        return Seen(self.init_finished, self.main_started, self.gap)
+        return Seen(self.init_finished, self.main_started, self.gap, self.erased)
 
     def as_it_failed(self) -> Obj:
         """The pod, with its failed status even if that was never stored or was erased later."""

@@ -138,10 +138,10 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> _Objection |
     if declared_dead and not pods.has_record(pods.failed_init(pod) or {}):
         doubt = "The host stopped reporting, so the pod's last status is stale."
     elif seen.init_finished or pods.init_finished(pod):
-        if pods.init_shown_finished(pod):
+        if pods.init_shown_finished(pod) and not seen.erased:
             return _doubt_after_init(pod, failure)
-        doubt = "Init had finished before the kubelet erased the container statuses."
-    elif statuses_erased(pod):
+        doubt = "Init has finished, and the kubelet has erased the container statuses."
+    elif statuses_erased(pod) or seen.erased:
         if any(event.get("reason") == "Started" for event in snapshot.events):
             doubt = "The pod has no container statuses, but its Events say that a container started."
         elif seen.gap:

@@ -31,6 +31,7 @@ def upgrade() -> None:
         sa.Column("init_finished", sa.Boolean(), nullable=False),
         sa.Column("main_started", sa.Boolean(), nullable=False),
         sa.Column("gap", sa.Boolean(), nullable=False),
+        sa.Column("erased", sa.Boolean(), nullable=False),
         sa.Column("deleted", sa.Boolean(), nullable=False),
         sa.Column("failure", sa.Text(), nullable=True),
         sa.Column("body", sa.Text(), nullable=False),
