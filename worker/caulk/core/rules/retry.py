@@ -160,7 +160,9 @@ def _other_failures(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> It
             cause = "Its pod was not seen to fail at the start." if kind == argo.POD else node.get("message", "")
             yield Reason.OTHER_FAILURE, f"{name} failed, and a retry would run it again. {cause}".strip()
         elif not (verdict := pods[node_id]).act:
-            passing = verdict.wait and verdict.reason in (Reason.NOT_WATCHED_YET, Reason.POISONED_HIT)
+            passing = verdict.reason == Reason.NOT_WATCHED_YET or (
+                verdict.wait and verdict.reason == Reason.POISONED_HIT
+            )
             reason = Reason.NOT_SETTLED if passing else Reason.OTHER_FAILURE
             yield reason, f"{name} must not run again ({verdict.reason}). {verdict.message}"
     retried = {named[name].get("id", "") for name in explained if _is_retry_of_a_pod(named[name], pods)}
