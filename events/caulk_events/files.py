@@ -79,18 +79,18 @@ class FileReader:
 
     def _event(self, envelope: dict[str, Any], place: str, kind: Any) -> Iterator[Event]:
         obj = envelope["object"]
+        if "v" in envelope and isinstance(kind, str) and kind not in argo.KINDS:  # a kind that a later release added
+            try:
+                yield Event.decode(msgspec.json.encode(envelope))
+            except ValueError as error:
+                raise UnreadableError(f"{place}: {error}") from error
+            return
         if isinstance(obj, dict) and isinstance(obj.get("items"), list):
             for index, item in enumerate(obj["items"], 1):
                 yield from self._event({**envelope, "object": item}, f"{place}, item {index}", kind)
             return
         if not isinstance(obj, dict) or not isinstance(kind := obj.get("kind") or kind or _implied_kind(obj), str):
             raise UnreadableError(f"{place}: not a Kubernetes object, as it has no `kind`. {_HOW}")
-        if kind not in argo.KINDS and "v" in envelope:  # an export, with a kind that a later release added
-            try:
-                yield Event.decode(msgspec.json.encode(envelope))
-            except ValueError as error:
-                raise UnreadableError(f"{place}: {error}") from error
-            return
         if kind not in argo.KINDS:
             self.skipped[kind] += 1
             return
@@ -99,6 +99,8 @@ class FileReader:
         try:
             trimmed = self._trim(kind, msgspec.json.encode(obj))
             _normalize(trimmed)
+            if envelope["type"] == EventType.VANISHED:
+                trimmed = {"kind": kind, "metadata": trimmed["metadata"]}
             yield Event.decode(msgspec.json.encode({**envelope, "kind": kind, "object": trimmed}))
         except (ValueError, TypeError, OverflowError) as error:
             raise UnreadableError(f"{place}: this {kind} cannot be read: {error}") from error

@@ -25,6 +25,7 @@ log = structlog.get_logger()
 PAGE = {argo.POD: 500, argo.TASK_RESULT: 250, argo.WORKFLOW: 50}
 #: The longest wait between tries, which is also how often a missing CRD is looked for.
 MAX_BACKOFF = 5
+_LIST_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,10 @@ class Source:
         self._log = log.bind(scope=str(scope))
         #: Set once everything from now on will be seen, or the kind turned out not to be installed.
         self.settled = threading.Event()
-        #: When it last heard from the server or gave up on it, on the monotonic clock.
-        self.stirred_at = time.monotonic()
+        #: When it must have heard from the server or given up on it, on the monotonic clock.
+        self.due_at = time.monotonic()
+        #: Whether the server is out of reach, or refuses.
+        self.failing = False
 
     def run(self, cursor: str | None, stop: threading.Event) -> None:
         self._cursor = cursor
@@ -101,7 +104,6 @@ class Source:
         relist_at = time.monotonic() + self._timing.relist_seconds
         failures = 0
         while not stop.is_set():
-            self.stirred_at = time.monotonic()
             try:
                 if self._cursor and self._is_ahead_of_server():
                     self._cursor, gap = None, "restore"
@@ -117,7 +119,8 @@ class Source:
                 stop.wait(0.1)
                 continue
             except ApiError as error:
-                problem = str(error)
+                problem, self.failing = str(error), error.status not in (404, 410)
+                self._allow(2 * MAX_BACKOFF)
                 if error.status == 410:
                     self._cursor, gap = None, "expired" if self._cursor else gap
                     self._complaint = ""
@@ -128,16 +131,21 @@ class Source:
                     problem = f"waiting for the CRD of {self._scope.kind}, which is not installed"
                 stop.wait(min(error.retry_after or 0, MAX_BACKOFF))
             except (ApiUnreachableError, KubeconfigError) as error:
-                problem = str(error)
+                problem, self.failing = str(error), True
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                problem = f"cannot read the API server's answer: {error}"
+                problem, self.failing = f"cannot read the API server's answer: {error}", True
             if problem != self._complaint and not stop.is_set():
                 self._complaint = problem
                 self._log.warning(problem)
             failures += 1
+            self._allow(MAX_BACKOFF)
             stop.wait(min(0.05 * 2 ** min(failures, 10), MAX_BACKOFF) * random.uniform(0.5, 1))
 
+    def _allow(self, seconds: float) -> None:
+        self.due_at = time.monotonic() + seconds
+
     def _recovered(self) -> None:
+        self.failing = False
         if self._complaint:
             self._complaint = ""
             self._log.info("the watch works again")
@@ -149,7 +157,8 @@ class Source:
         return latest.isdecimal() and cursor.isdecimal() and int(latest) < int(cursor)
 
     def _page(self, query: dict[str, str | int]) -> _Page:
-        return shallow.decode(_PAGE, self._api.request("GET", self._scope.path, query, timeout=60))
+        self._allow(_LIST_SECONDS)
+        return shallow.decode(_PAGE, self._api.request("GET", self._scope.path, query, timeout=_LIST_SECONDS))
 
     def _list(self, gap: str | None, stop: threading.Event) -> None:
         """Without a gap the cursor stays, so that the watch still brings every step since it."""
@@ -158,7 +167,6 @@ class Source:
         query: dict[str, str | int] = {"limit": PAGE[scope.kind], "labelSelector": scope.selector}
         while not stop.is_set():
             page = self._page(query)
-            self.stirred_at = time.monotonic()
             for item in page.items or ():
                 event = self._event(how, item)
                 uids.append(event.object["metadata"]["uid"])
@@ -183,7 +191,8 @@ class Source:
         }
         if stop.is_set():
             return
-        with closing(self._api.lines(self._scope.path, query, seconds + min(seconds, 5))) as lines:
+        self._allow(silence := seconds + min(seconds, 5))
+        with closing(self._api.lines(self._scope.path, query, silence)) as lines:
             for data in filter(bytes.strip, lines):
                 if stop.is_set():
                     return
@@ -198,7 +207,7 @@ class Source:
                     event = self._event(EventType(line.type), line.object)
                     self._cursor = event.object["metadata"].get("resourceVersion") or self._cursor
                 self._emit(self._scope, event, self._cursor)
-                self.stirred_at = time.monotonic()
+                self._allow(silence)
 
     def _event(self, how: EventType, data: msgspec.Raw) -> Event:
         kind = self._scope.kind

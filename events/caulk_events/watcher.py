@@ -105,9 +105,12 @@ class Watcher:
         self._stirred_at, self._paused_at = time.monotonic(), 0.0
 
     def wedged_seconds(self) -> float:
-        """How long the writer or a watch has stood still. Waiting for Redis, or for room in it, is not that."""
-        watches = (max(source.stirred_at, self._paused_at) for source in self._sources)
+        """How long the writer has stood still, or a watch is overdue. Waiting for a server or for room is neither."""
+        watches = (max(source.due_at, self._paused_at) for source in self._sources)
         return time.monotonic() - min([self._stirred_at, *watches])
+
+    def is_failing(self) -> bool:
+        return any(source.failing for source in self._sources)
 
     def run(self, stop: threading.Event) -> None:
         said = ""

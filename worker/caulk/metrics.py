@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from caulk.core.plan import State
+from caulk.core.plan import RESUBMIT, State
 from caulk.core.reasons import Reason
 from caulk_events import argo
 
@@ -37,5 +37,5 @@ def kind_label(kind: str) -> str:
 
 def count_action(rule: str, state: str, reason: str) -> None:
     ACTIONS.labels(rule, str(state), str(reason)).inc()
-    if state == State.LOST or reason == Reason.ARGO_FIRST:
+    if rule == RESUBMIT and (state == State.LOST or reason == Reason.ARGO_FIRST):
         RACES_LOST.inc()

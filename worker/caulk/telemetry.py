@@ -3,19 +3,29 @@
 import logging
 import re
 import sys
+import threading
+from typing import Any
 
 import structlog
 
-_PASSWORD = re.compile(r"(?<=://)([^:/@\s]*):[^\s\"]*(?=@)|(password)=[^&\s\"]+")
+_PASSWORD = re.compile(r"""(?<=://)([^:/\s]*):\S*(?=@)|(password)=(?:'[^']*'|"[^"]*"|[^&\s]+)""", re.IGNORECASE)
 
 
 def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda found: "password=***" if found[2] else f"{found[1]}:***", text)
+    return _PASSWORD.sub(lambda found: f"{found[2]}=***" if found[2] else f"{found[1]}:***", text)
 
 
-class _Formatter(structlog.stdlib.ProcessorFormatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return without_passwords(super().format(record))
+def _scrub(_logger: object, _method: str, event: structlog.typing.EventDict) -> dict[str, Any]:
+    """Before rendering, which escapes the characters that would tell where a password ends."""
+    return {name: _scrubbed(value) for name, value in event.items()}
+
+
+def _scrubbed(value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [_scrubbed(item) for item in value]
+    return without_passwords(str(value))
 
 
 def configure_logs(level: str, process: str) -> None:
@@ -26,25 +36,37 @@ def configure_logs(level: str, process: str) -> None:
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
     ]
-    render: list[structlog.typing.Processor] = [
-        structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(),
-    ]
+    render: structlog.typing.Processor = structlog.processors.JSONRenderer()
     if terminal:
         plain = structlog.dev.plain_traceback
-        render = [structlog.dev.ConsoleRenderer(repr_native_str=True, exception_formatter=plain, sort_keys=False)]
+        render = structlog.dev.ConsoleRenderer(repr_native_str=True, exception_formatter=plain, sort_keys=False)
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(foreign_pre_chain=shared, processors=[_Formatter.remove_processors_meta, *render]))
+    formatter = structlog.stdlib.ProcessorFormatter
+    last: list[structlog.typing.Processor] = [
+        formatter.remove_processors_meta,
+        structlog.processors.format_exc_info,
+        _scrub,
+        render,
+    ]
+    handler.setFormatter(formatter(foreign_pre_chain=shared, processors=last))
     handler.addFilter(_one_line)
     # Libraries speak only of trouble.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     for name in ("caulk", "caulk_events"):
         logging.getLogger(name).setLevel(level.upper())
     structlog.configure(
-        processors=[structlog.stdlib.filter_by_level, *shared, _Formatter.wrap_for_formatter],
+        processors=[structlog.stdlib.filter_by_level, *shared, formatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
         cache_logger_on_first_use=True,
     )
+    # Python would print these itself, as plain text and with whatever they hold.
+    logging.captureWarnings(True)
+    sys.excepthook = lambda _kind, error, _traceback: _uncaught(error)
+    threading.excepthook = lambda found: _uncaught(found.exc_value)
+
+
+def _uncaught(error: BaseException | None) -> None:
+    logging.getLogger("caulk").critical("an unexpected error", exc_info=error)
 
 
 def _one_line(record: logging.LogRecord) -> bool:

@@ -52,9 +52,12 @@ def events(follow: bool, limit: int | None) -> None:
         click.echo(_line({name: name.upper() for name in _COLUMNS.values()}))
     try:
         while True:
+            with database.read() as connection:
+                newest = history.last_id(connection)
             for stored in history.records(database, selection, after):
                 after = stored[0]
                 _print_one(_row(stored))
+            after = max(after, newest)  # a narrow selection would otherwise search the same events again
             time.sleep(0.5)
     except KeyboardInterrupt:
         return
@@ -78,7 +81,7 @@ def _row(stored: "Stored") -> printing.Row:
 
 def _line(row: printing.Row) -> str:
     return printing.plain(
-        "{id:<9} {at:<21} {kind:<19} {type:<9} {namespace:<16} {name} ".format_map(row) + (row["phase"] or "")
+        "{id:<9} {at:<21} {kind:<19} {type:<9} {namespace:<16} {name} ".format_map(row) + str(row["phase"] or "")
     )
 
 
@@ -124,12 +127,18 @@ def export() -> None:
 
     queries = options.queries()
     selection, reader = selecting.selection(queries), history.Events(queries.database)
-    out = sys.stdout.buffer
+    out, broken = sys.stdout.buffer, 0
     with printing.progress("Exporting") as advance:
         for _, record in history.records(queries.database, selection):
-            line = reader.of(record).encode()
+            try:
+                line = reader.of(record).encode()
+            except history.BrokenHistoryError:
+                broken += 1
+                continue
             # JSON may hold C1 control codes raw, which a terminal would obey.
             out.write((json.dumps(json.loads(line)).encode() if out.isatty() else line) + b"\n")
             advance(1)
     out.flush()
     selecting.note_pruned(queries, selection, "")
+    if broken:
+        raise CaulkError(f"{broken} events were left out, as they are damaged or build on events that are gone.")

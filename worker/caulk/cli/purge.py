@@ -24,9 +24,9 @@ def purge(workflow: str | None, yes: bool) -> None:
     from caulk.services import retention
     from caulk.store import pruning, runs
 
-    if workflow is None and "namespaces" not in options.flags():
-        raise click.UsageError("name a WORKFLOW, or a namespace with -n.")
     queries = options.queries()
+    if not workflow and (workflow is not None or "namespaces" not in options.flags() or not queries.namespaces):
+        raise click.UsageError("name a WORKFLOW, or a namespace with -n.")
     database = queries.database
     targets: dict[str | None, list[str]]
     if workflow is None:

@@ -1,6 +1,7 @@
 """`replay`."""
 
 import json
+import os
 from typing import TYPE_CHECKING
 
 import click
@@ -56,6 +57,8 @@ def replay(
         raise click.UsageError("select events with --since, --workflow, --from-id or the like, or give --all.")
     if apply and not (reason or "").strip():
         raise click.UsageError("--apply needs --reason, which is recorded with the job.")
+    if not (reason or "").isprintable():
+        raise click.UsageError("--reason must be one line of text.")
     from caulk.services.queries import Queries
 
     wiring = options.wiring()
@@ -103,13 +106,24 @@ def _diff(change: printing.Row) -> None:
     key = " ".join(part for part in change["key"] if part and part != change["workflow_uid"])
     what = "verdict" if change["change"] == "verdict" else change["table"]
     click.secho(printing.plain(f"@@ {change['namespace']}/{change['workflow']}: {what} {key}".rstrip()), fg="cyan")
-    for sign, side, colour in (("-", "before", "red"), ("+", "after", "green")):
-        for name, value in (change[side] or {}).items():
-            text = json.dumps(value, ensure_ascii=False)
-            if len(text) > _VALUE_LENGTH and options.flags().get("output") != "wide":
-                text = text[:_VALUE_LENGTH] + "..."
-            if value is not None or change["change"] == "changed":
-                click.secho(printing.plain(f"{sign} {name}: {text}"), fg=colour)
+    before, after = (
+        {name: json.dumps(value, ensure_ascii=False) for name, value in (change[side] or {}).items()}
+        for side in ("before", "after")
+    )
+    for sign, own, other, colour in (("-", before, after, "red"), ("+", after, before, "green")):
+        for name, text in own.items():
+            if text != "null" or other:
+                shown = text if options.flags().get("output") == "wide" else _excerpt(text, other.get(name, ""))
+                click.secho(printing.plain(f"{sign} {name}: {shown}"), fg=colour)
+
+
+def _excerpt(text: str, other: str) -> str:
+    """Of a long value, the part where it begins to differ."""
+    if max(len(text), len(other)) <= _VALUE_LENGTH:
+        return text
+    start = max(len(os.path.commonprefix([text, other])) - _VALUE_LENGTH // 4, 0)  # noqa: RUF071
+    end = start + _VALUE_LENGTH
+    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")
 
 
 def _apply(wiring: "Wiring", queries: "Queries", reason: str, rate: int, detach: bool) -> None:
@@ -147,7 +161,7 @@ def _follow(wiring: "Wiring", job: "Job", detach: bool) -> None:
             raise CaulkError(
                 f"interrupted. A running service goes on with it, as does `caulk replay --resume {job.id}`."
             ) from None
-        skipped = f" Left alone, with their history pruned: {job.skipped} workflows." if job.skipped else ""
+        skipped = f" Left alone, with their history pruned or damaged: {job.skipped} workflows." if job.skipped else ""
         printing.note(
             f"Job {job.id} is {job.state}: {job.events} events of {job.workflows} workflows. "
             f"Rows changed: {job.changed}.{skipped}"

@@ -18,6 +18,8 @@ from caulk.store import runs
 from caulk.wiring import Wiring
 from caulk.workqueue import Key, Lane
 
+_TRIES = 3
+
 
 def of_lane(wiring: Wiring, lane: Lane, wake: Wake) -> Handler:
     if lane == Lane.INTAKE:
@@ -62,7 +64,11 @@ def replayer(wiring: Wiring, wake: Wake) -> job.Replayer:
         for workflow in present:
             if rescue and not workflow.finished_at:
                 for attempt in failed:
-                    rescue(str(Key(attempt.namespace, attempt.name, attempt.uid)))
+                    key = str(Key(attempt.namespace, attempt.name, attempt.uid))
+                    # Zero means that the pod changed under the verdict, and no timer would bring it back here.
+                    for _ in range(_TRIES):
+                        if rescue(key) != 0:
+                            break
             reconcile(str(Key(workflow.namespace, workflow.name, uid)))
 
     return job.Replayer(wiring.database, act)

@@ -8,6 +8,7 @@ from caulk.core import plan
 from caulk.core.snapshot import Seen
 from caulk.processes import preflight, signals
 from caulk.processes.periodic import repeat
+from caulk.services.status import WATCH_TROUBLE
 from caulk.store import progress
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
@@ -20,7 +21,17 @@ from caulk_events.watcher import Hooks, Watcher
 
 
 def main(wiring: Wiring) -> int:
-    stop = signals.stop_event()
+    stop, watcher = signals.stop_event(), None
+
+    def show_progress() -> None:
+        metrics.WATCH_PROGRESS.set(time.time() - (watcher.wedged_seconds() if watcher else 0))
+
+    def tell_of_trouble() -> None:
+        if watcher and (watcher.is_failing() or watcher.wedged_seconds() > wiring.settings.liveness_seconds):
+            wiring.queue.beat(WATCH_TROUBLE)
+
+    # Also while it waits for a dependency, or the last stamp of a predecessor would pass for a wedged watch.
+    repeat(show_progress, 1)
     if not preflight.wait(wiring, stop, cluster=True):
         return 0
     settings, tasks = wiring.settings, Tasks(wiring)
@@ -47,6 +58,6 @@ def main(wiring: Wiring) -> int:
     )
     timing = Timing(settings.watch_seconds, settings.relist_seconds)
     watcher = Watcher(wiring.api, wiring.stream, wiring.scopes, Trimmer(settings.masks), timing, hooks)
-    repeat(lambda: metrics.WATCH_PROGRESS.set(time.time() - watcher.wedged_seconds()), 1)
+    repeat(tell_of_trouble, 1)
     watcher.run(stop)
     return 0

@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 from redis import RedisError
 
 from caulk.errors import StoreUnavailableError
+from caulk.services.status import WATCH_TROUBLE
 from caulk.settings import Settings
 from caulk.store import dead_letters, pauses, progress, tallies
 from caulk.store.database import Database
@@ -63,6 +64,8 @@ class SharedGauges(Collector):
             yield GaugeMetricFamily(
                 "caulk_redis_full", "Whether the watcher pauses for lack of room.", not stream.has_room()
             )
+            failing = queue.alive(WATCH_TROUBLE)
+            yield GaugeMetricFamily("caulk_watch_failing", "Whether a watch is refused, cut off or wedged.", failing)
             alive = {name: queue.alive(name) for name in (WATCH, *map(str, Lane))}
             yield _by("process", "caulk_process_up", "Whether such a process answers.", alive)
 

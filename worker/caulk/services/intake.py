@@ -31,6 +31,8 @@ BATCH = 250
 BATCH_BYTES = 8 << 20
 PASS_SECONDS = 2
 FLOOD_SECONDS = 2
+#: Dead letters that reach their limit within this time are a flood, however many good events lie between them.
+FLOOD_WINDOW = 3600
 
 
 class FloodError(Exception):
@@ -108,10 +110,11 @@ class Intake:
         return batch.size == count
 
     def _bury(self, connection: Connection, items: Sequence[_Item]) -> None:
-        """A few bad events among good ones never stop intake, however many they add up to."""
+        """A trickle of bad events among good ones never stops intake, however many it adds up to."""
         dead = [item for item in items if item.cause]
-        if dead and 2 * len(dead) > len(items):
-            if dead_letters.counts(connection).get(Lane.INTAKE, 0) >= self._settings.dead_letter_limit:
+        if dead:
+            since = 0 if 2 * len(dead) > len(items) else time.time() - FLOOD_WINDOW
+            if dead_letters.counts(connection, since).get(Lane.INTAKE, 0) >= self._settings.dead_letter_limit:
                 raise FloodError(dead[0].cause)
         for item in dead:
             dead_letters.add(connection, Lane.INTAKE, item.id, item.cause or "", item.entry.event)

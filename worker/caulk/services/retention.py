@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 
 import structlog
 
+from caulk.services.replay.job import request_of
 from caulk.settings import Settings
-from caulk.store import dead_letters, pruning, schema
+from caulk.store import dead_letters, jobs, pruning, schema
 from caulk.store.database import Database
 
 log = structlog.get_logger()
@@ -32,21 +33,33 @@ def prune(database: Database, settings: Settings, now: float) -> None:
 def purge(database: Database, uids: Iterable[str], namespace: str | None, advance: Callable[[int], None]) -> None:
     """Erase workflows, and with `namespace` all else that it has."""
     for uid in uids:
-        pruning.erase(database, uid)
         if namespace is None:
-            _erase_dead_letters(database, f"/{uid}", uid)
+            _erase_dead_letters(database, uid, *pruning.pods_of(database, uid))
+        _erase_jobs(database, uid, None)
+        pruning.erase(database, uid)
         advance(1)
     if namespace:
+        _erase_dead_letters(database, f"\0{namespace}/", f'"namespace":"{namespace}"')
+        _erase_jobs(database, None, namespace)
         pruning.erase_rest(database, namespace)
-        _erase_dead_letters(database, f"{namespace}/", f'"namespace":"{namespace}"')
     database.forget_deleted()
 
 
-def _erase_dead_letters(database: Database, in_key: str, in_body: str) -> None:
+def _erase_dead_letters(database: Database, *signs: str) -> None:
+    """An event that could not be read can only be searched as text. NUL marks where a key begins."""
+    with database.read() as connection:
+        letters = dead_letters.every(connection, discarded=True)
+    texts = {letter.id: f"\0{letter.key}\0".encode() + (letter.body or b"") for letter in letters}
+    found = [identifier for identifier, text in texts.items() if any(sign.encode() in text for sign in signs)]
     with database.write() as connection:
-        found = [
-            letter.id
-            for letter in dead_letters.every(connection, discarded=True)
-            if letter.key.startswith(in_key) or letter.key.endswith(in_key) or in_body.encode() in (letter.body or b"")
-        ]
         dead_letters.delete(connection, found)
+
+
+def _erase_jobs(database: Database, uid: str | None, namespace: str | None) -> None:
+    """Replays of nothing but that workflow or namespace."""
+    with database.read() as connection:
+        selections = {job.id: request_of(job).selection for job in jobs.every(connection)}
+    for identifier, selection in selections.items():
+        if (uid and selection.workflow_uid == uid) or selection.namespaces == (namespace,):
+            with database.write() as connection:
+                jobs.delete(connection, identifier)

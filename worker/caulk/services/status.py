@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _DAY = 86400
 LAG_SECONDS = 60
+#: The watcher beats under this name while a watch is failing or wedged.
+WATCH_TROUBLE = "watch-trouble"
 
 
 def of_store(database: Database, settings: Settings) -> Obj:
@@ -50,6 +52,7 @@ def of_store(database: Database, settings: Settings) -> Obj:
 def of_service(stream: "Stream", queue: WorkQueue) -> Obj:
     return {
         "processes": {name: queue.alive(name) for name in (WATCH, *map(str, Lane), WEBHOOK)},
+        "watch_failing": queue.alive(WATCH_TROUBLE),
         "backlog": stream.backlog(),
         "lag_seconds": round(stream.lag(), 1),
         "redis_full": not stream.has_room(),
@@ -62,6 +65,7 @@ def problems(store: Obj, service: Obj, settings: Settings) -> list[str]:
     down = [name for name in expected if not service["processes"][name]]
     found = (
         (down, f"Not answering: {', '.join(down)}. See their logs."),
+        (service.get("watch_failing"), "A watch is failing, so events go unseen. The watcher's log says why."),
         (
             service.get("redis_full"),
             "Redis is nearly full, so the watcher has paused. Mend intake, or give Redis more.",

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from caulk.store.database import chunks, fetch, upsert
 from caulk.store.schema import dead_letters as table
+from caulk.telemetry import without_passwords
 
 _CAUSE_LENGTH = 1000
 
@@ -22,7 +23,7 @@ class Letter(msgspec.Struct, frozen=True):
 
 
 def add(connection: Connection, lane: str, key: str, cause: str, body: bytes | None = None) -> None:
-    cause = cause[:_CAUSE_LENGTH].encode(errors="backslashreplace").decode()
+    cause = without_passwords(cause)[:_CAUSE_LENGTH].encode(errors="backslashreplace").decode()
     row = {"lane": lane, "key": key, "cause": cause, "body": body, "at": time.time(), "discarded": False}
     upsert(connection, table, [row], ("lane", "key"))
 
@@ -32,10 +33,9 @@ def every(connection: Connection, *, discarded: bool = False) -> list[Letter]:
     return sorted(found, key=lambda letter: letter.id)
 
 
-def counts(connection: Connection) -> dict[str, int]:
-    return dict(
-        connection.execute(select(table.c.lane, func.count()).where(~table.c.discarded).group_by(table.c.lane)).all()
-    )
+def counts(connection: Connection, since: float = 0) -> dict[str, int]:
+    query = select(table.c.lane, func.count()).where(~table.c.discarded, table.c.at >= since)
+    return dict(connection.execute(query.group_by(table.c.lane)).all())
 
 
 def keys(connection: Connection, lane: str) -> set[str]:

@@ -127,7 +127,7 @@ def _save_reports(connection: Connection, before: Fold, fold: Fold) -> set[NodeK
     """Up to Argo 3.5.1 a result names only its pod, so it finds its workflow when that pod is seen."""
     changed = _changed(before.reports, fold.reports)
     upsert(connection, schema.reports, changed)
-    reports, history = schema.reports, schema.history
+    reports = schema.reports
     new = {attempt.node_id for uid, attempt in fold.attempts.items() if uid not in before.attempts}
     strays = fetch_in(connection, Report, reports.c.node_id, new, reports.c.workflow_uid == "")
     adopted = [
@@ -136,9 +136,7 @@ def _save_reports(connection: Connection, before: Fold, fold: Fold) -> set[NodeK
         if report.pod_uid in fold.attempts
     ]
     upsert(connection, reports, adopted)
-    for report in adopted:
-        unbound = (history.c.workflow_uid == "", history.c.uid == report.uid)
-        connection.execute(history.update().where(*unbound).values(workflow_uid=report.workflow_uid))
+    _adopt_events(connection, new, fold)
     touched = {(report.workflow_uid, report.node_id) for report in (*changed, *adopted) if report.workflow_uid}
     # Any namesake node may have been lent a stray result.
     lent = {report.node_id for report in changed if not report.workflow_uid} | {r.node_id for r in adopted}
@@ -146,6 +144,17 @@ def _save_reports(connection: Connection, before: Fold, fold: Fold) -> set[NodeK
         query = select(schema.nodes.c.workflow_uid, schema.nodes.c.node_id).where(schema.nodes.c.node_id.in_(chunk))
         touched.update((uid, node_id) for uid, node_id in connection.execute(query))
     return touched
+
+
+def _adopt_events(connection: Connection, node_ids: Collection[str], fold: Fold) -> None:
+    """Every event of such a result moves, or a replay and a purge would each see only a part of it."""
+    c = schema.history.c
+    for chunk in chunks(node_ids):
+        unbound = select(c.id, c.body).where(c.workflow_uid == "", c.kind == argo.TASK_RESULT, c.name.in_(chunk))
+        for identifier, body in connection.execute(unbound).all():
+            if owner := fold.attempts.get(pods.owner_uid(load(body), argo.POD) or ""):
+                move = schema.history.update().where(c.id == identifier)
+                connection.execute(move.values(workflow_uid=owner.workflow_uid))
 
 
 def _derive_outputs(connection: Connection, touched: Collection[NodeKey]) -> None:

@@ -83,6 +83,10 @@ def last_at(connection: Connection) -> float | None:
     return found
 
 
+def count(connection: Connection, selection: Selection) -> int:
+    return connection.scalar(select(func.count()).select_from(table).where(*selection.conditions())) or 0
+
+
 def count_workflows(connection: Connection, selection: Selection) -> int:
     return connection.scalar(select(func.count(_c.workflow_uid.distinct())).where(*selection.conditions())) or 0
 
@@ -117,15 +121,24 @@ class Events:
         self._nodes = 0
 
     def of(self, record: Record) -> Event:
-        obj = load(record.body) if record.base is None else self._parts(record).whole()
-        return Event(kind=record.kind, type=EventType(record.type), at=record.at, object=obj)
+        try:
+            obj = load(record.body) if record.base is None else self._parts(record).whole()
+            return Event(kind=record.kind, type=EventType(record.type), at=record.at, object=obj)
+        except (ValueError, LookupError, TypeError) as error:
+            raise BrokenHistoryError(f"an event of {record.namespace}/{record.name} is damaged") from error
 
     def _parts(self, record: Record) -> Parts:
         digest, parts = self._recent.pop(record.uid, (None, None))
         self._nodes -= len(parts.nodes) + 50 if parts else 0
         chain = [record]
-        while chain[-1].base not in (None, digest):
-            chain.append(self._first_with(chain[-1]))
+        needed = set()
+        while (base := chain[-1].base) not in (None, digest):
+            earlier = None if base in needed else self._first_with(base)
+            if earlier is None:
+                whose = f"{record.namespace}/{record.name}"
+                raise BrokenHistoryError(f"the history of {whose} lacks an event that others build on")
+            needed.add(base)
+            chain.append(earlier)
         if chain[-1].base is None or parts is None:
             parts = Parts.of(load(chain.pop().body))
         for link in reversed(chain):
@@ -136,13 +149,11 @@ class Events:
             self._nodes -= len(self._recent.popitem(last=False)[1][1].nodes) + 50
         return parts
 
-    def _first_with(self, link: Record) -> Record:
+    def _first_with(self, digest: str | None) -> Record | None:
         with self._database.read() as connection:
-            found = _read(connection, select(*_COLUMNS).where(_c.digest == link.base).order_by(_c.id).limit(1))
-        if not found or found[0][1].base == link.base:
-            raise BrokenHistoryError(f"the history of {link.namespace}/{link.name} lacks an event that others build on")
-        return found[0][1]
+            found = _read(connection, select(*_COLUMNS).where(_c.digest == digest).order_by(_c.id).limit(1))
+        return found[0][1] if found else None
 
 
 class BrokenHistoryError(CaulkError):
-    """Rows were removed while they were being read, or by hand."""
+    """Rows were removed while they were being read, or were changed by hand."""

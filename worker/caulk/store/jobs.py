@@ -21,7 +21,7 @@ class Job(msgspec.Struct, frozen=True):
     request: str
     state: str
     updated_at: float
-    #: The UID of the last workflow that is finished.
+    #: The UID of the last workflow that is finished, while the job runs.
     position: str | None
     total: int
     workflows: int
@@ -55,4 +55,8 @@ def change(connection: Connection, job: Job, **values: Any) -> bool:
 
 def cancel(connection: Connection, identifier: int) -> bool:
     running = table.update().where(table.c.id == identifier, table.c.state == RUNNING)
-    return connection.execute(running.values(state=CANCELLED, updated_at=time.time())).rowcount == 1
+    return connection.execute(running.values(state=CANCELLED, position=None, updated_at=time.time())).rowcount == 1
+
+
+def delete(connection: Connection, identifier: int) -> None:
+    connection.execute(table.delete().where(table.c.id == identifier))

@@ -106,12 +106,12 @@ def prune_results(database: Database, namespace: str | None, others: Sequence[st
     """Of workflows whose history has gone, and whose last event is older. Returns the number of workflows."""
     count = 0
     for uid in _each(database, _pruned.c.workflow_uid, within(_pruned, namespace, others), _pruned.c.last_at < before):
+        revived = select(_history.c.id).where(_history.c.workflow_uid == uid).exists()
         with database.read() as connection:
-            revived = connection.scalar(select(_history.c.id).where(_history.c.workflow_uid == uid).limit(1))
-            if revived or _is_needed(connection, uid):
+            if connection.scalar(select(revived)) or _is_needed(connection, uid):
                 continue
-        erase(database, uid)
-        count += 1
+        # Every batch asks again, since a retry can bring the workflow back to life at any moment.
+        count += _erase(database, uid, _OF_A_WORKFLOW, ~revived)
     ledger, reports = schema.ledger, schema.reports
     known = select(_workflows.c.uid).where(_workflows.c.uid == ledger.c.workflow_uid).exists()
     closed = ledger.c.state.not_in(plan.OPEN)
@@ -123,15 +123,29 @@ def prune_results(database: Database, namespace: str | None, others: Sequence[st
 
 def erase(database: Database, uid: str) -> None:
     """Everything of one workflow."""
+    # A result whose pod was never seen is filed under no workflow, and is known only by its node.
+    namespace = select(_workflows.c.namespace).where(_workflows.c.uid == uid).scalar_subquery()
+    nodes = select(schema.nodes.c.node_id).where(schema.nodes.c.workflow_uid == uid)
+    for table, node_id in ((_history, _history.c.name), (schema.reports, schema.reports.c.node_id)):
+        delete(database, table, table.c.workflow_uid == "", table.c.namespace == namespace, node_id.in_(nodes))
+    _erase(database, uid, (_history, *_OF_A_WORKFLOW))
+
+
+def _erase(database: Database, uid: str, tables: Sequence[Table], *provided: Any) -> bool:
+    own = (_workflows.c.uid == uid, *provided)
     with database.write(derived.LOCK) as connection:
-        connection.execute(_workflows.update().where(_workflows.c.uid == uid).values(digest=None))
-    for table in (_history, *_OF_A_WORKFLOW):
-        delete(database, table, table.c.workflow_uid == uid)
+        connection.execute(_workflows.update().where(*own).values(digest=None, spec_digest=None))
+    for table in tables:
+        delete(database, table, table.c.workflow_uid == uid, *provided)
     with database.write(derived.LOCK) as connection:
         # With it, whatever intake has stored meanwhile.
-        for table in (_history, *_OF_A_WORKFLOW, _pruned):
-            connection.execute(table.delete().where(table.c.workflow_uid == uid))
-        connection.execute(_workflows.delete().where(_workflows.c.uid == uid))
+        for table in (*tables, _pruned):
+            connection.execute(table.delete().where(table.c.workflow_uid == uid, *provided))
+        return connection.execute(_workflows.delete().where(*own)).rowcount > 0
+
+
+def pods_of(database: Database, uid: str) -> list[str]:
+    return list(_each(database, _attempts.c.uid, _attempts.c.workflow_uid == uid))
 
 
 def workflows_in(database: Database, namespace: str) -> Iterator[str]:
@@ -140,8 +154,9 @@ def workflows_in(database: Database, namespace: str) -> Iterator[str]:
 
 def erase_rest(database: Database, namespace: str) -> None:
     """What a namespace has that belongs to no stored workflow."""
-    for uid in _each(database, _history.c.workflow_uid, _history.c.namespace == namespace):
-        erase(database, uid)
+    for table in (_history, _pruned):
+        for uid in _each(database, table.c.workflow_uid, table.c.namespace == namespace):
+            erase(database, uid)
     for table in (_history, schema.reports, schema.ledger, schema.cache_entries, _pruned):
         delete(database, table, table.c.namespace == namespace)
 

@@ -35,6 +35,11 @@ def request_of(job: Job) -> Request:
     return msgspec.json.decode(job.request, type=Request)
 
 
+def rest(job: Job) -> float:
+    """The seconds by which a job is ahead of its rate. They hold whoever wakes it early."""
+    return max(job.at + job.events / request_of(job).rate - time.time(), 0)
+
+
 def submit(database: Database, request: Request, who: str, reason: str) -> tuple[Job, bool]:
     """The job, and whether it is one that was asked for before and has not finished."""
     text = msgspec.json.encode(request).decode()
@@ -57,6 +62,8 @@ class Replayer:
         job = self._running(int(key.removeprefix(PREFIX)))
         if job is None:
             return None
+        if ahead := rest(job):
+            return ahead
         request, reader = request_of(job), history.Events(self._database)
         for uid in history.workflows(self._database, request.selection, job.position):
             before = job.events
@@ -69,7 +76,7 @@ class Replayer:
             if spent > STEP_SECONDS or events >= request.rate * STEP_SECONDS:
                 return max(events / request.rate - spent, 0)
         with self._database.write() as connection:
-            if jobs.change(connection, job, state=jobs.DONE):
+            if jobs.change(connection, job, state=jobs.DONE, position=None):
                 log.info("a replay is done", job=job.id, workflows=job.workflows, changed=job.changed)
         return None
 
@@ -79,7 +86,7 @@ class Replayer:
         return job if job and job.state == jobs.RUNNING else None
 
     def _workflow(self, job: Job, request: Request, work: Rebuilding) -> bool:
-        """False if the job is no longer this worker's to move on."""
+        """False if the job was not moved on, as another worker has done so or the history has changed."""
         try:
             work.add(history.records(self._database, work.selection))
             whole = True
@@ -88,7 +95,8 @@ class Replayer:
             whole = False
         if request.act and whole:
             # The rules need the rows, and the position moves only once they have acted.
-            self._commit(None, work, whole)
+            if not self._commit(None, work, whole):
+                return False
             self._act(request.act, work.uid)
         return self._commit(job, work, whole)
 
@@ -96,11 +104,10 @@ class Replayer:
         with self._database.write(derived.LOCK) as connection:
             locked = time.monotonic()
             whole = whole and not pruning.is_pruned(connection, work.uid)
-            # What intake has stored meanwhile.
-            while whole and (more := history.page(connection, work.selection, work.last_id)):
-                work.add(more)
-            # A workflow that was purged meanwhile stays purged.
-            whole = whole and bool(history.page(connection, work.selection, work.last_id - 1))
+            if whole and not work.catch_up(connection):
+                return False
+            # Rows that no event speaks for are not this job's to remove.
+            whole = whole and work.count > 0
             found = list(rebuild.differences(connection, work.uid, work.fold)) if whole else []
             work.changed += len(found)
             moved = job is None or jobs.change(

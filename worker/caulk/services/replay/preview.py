@@ -23,6 +23,7 @@ from caulk.store.ledger import Action
 from caulk_events import argo
 from caulk_events.models import Event, Obj
 
+_TRIES = 3
 #: These came from the moment, or from reads that are not kept, so no setting or rule can be compared with them.
 _OF_THE_MOMENT = (
     Reason.PAUSED,
@@ -47,24 +48,33 @@ class Preview:
         events = history.Events(self.database)
         for uid in history.workflows(self.database, selection):
             advance(1)
-            failures = _Failures(self.baseline.resubmit)
-            work = Rebuilding(uid, events, self.settings.masks, failures.note)
             with self.database.read() as connection:
                 if pruning.is_pruned(connection, uid):
                     continue
             try:
-                work.add(history.records(self.database, work.selection))
+                work, failures, found = self._compare(uid, events)
             except history.BrokenHistoryError:
                 self.counts["skipped"] += 1
                 continue
             with self.database.read() as connection:
-                found = list(rebuild.differences(connection, uid, work.fold))
                 recorded = ledger.newest(connection, (), uid, rule=plan.RESUBMIT) if failures.snapshots else []
             verdicts = list(self._verdicts(failures.snapshots, {row.target_uid: row for row in recorded if row.budget}))
             self.counts.update(workflows=1, events=work.count, rows=len(found), verdicts=len(verdicts))
             row = work.fold.workflows.get(uid)
             where = {"namespace": row and row.namespace, "workflow": row and row.name, "workflow_uid": uid or None}
             yield from (where | change for change in (*map(_row_change, found), *verdicts))
+
+    def _compare(self, uid: str, events: history.Events) -> tuple[Rebuilding, "_Failures", list[rebuild.Difference]]:
+        """No lock is held, so what intake stores meanwhile would otherwise show as a difference."""
+        for _ in range(_TRIES):
+            failures = _Failures(self.baseline.resubmit)
+            work = Rebuilding(uid, events, self.settings.masks, failures.note)
+            work.add(history.records(self.database, work.selection))
+            with self.database.read() as connection:
+                found = list(rebuild.differences(connection, uid, work.fold))
+                if not found or work.is_current(connection):
+                    break
+        return work, failures, found
 
     def _verdicts(self, snapshots: dict[str, Snapshot], recorded: dict[str, Action]) -> Iterator[Obj]:
         tries: dict[str, Counts] = {}

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from caulk.core.derive.fold import Fold
 from caulk.core.derive.rows import dump
+from caulk.store import history
 from caulk.store.history import Events, Selection, Stored
 from caulk_events import argo
 from caulk_events.models import Event, EventType
@@ -20,6 +22,15 @@ class Rebuilding:
         self.count = self.last_id = self.changed = 0
         self._events, self._seen = events, seen
         self._trim = None if masks <= {*DEFAULT_MASKS} else Trimmer(masks)
+
+    def catch_up(self, connection: Connection) -> bool:
+        """Add what intake has stored meanwhile. False if older events have come or gone, so that it must start anew."""
+        while more := history.page(connection, self.selection, self.last_id):
+            self.add(more)
+        return self.is_current(connection)
+
+    def is_current(self, connection: Connection) -> bool:
+        return history.count(connection, self.selection) == self.count
 
     def add(self, records: Iterable[Stored]) -> None:
         fold = self.fold
