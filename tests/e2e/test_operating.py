@@ -41,6 +41,11 @@ def test_a_running_service_is_measured_replays_and_shows_a_frozen_watcher(cluste
         assert monitor.value("caulk_event_stored_seconds_count") >= 5
         assert eventually(lambda: (found := status(caulk))["healthy"] and found, 60)["actions"] == {"would": 1}
 
+        (config := tmp_path / "new.yaml").write_text("resubmit_limit: 0")
+        assert store.json("replay", "--all") == []
+        (change,) = store.json("replay", "--all", "--config", config)
+        assert (change["before"]["verdict"], change["after"]["verdict"]) == ("resubmit", "leave")
+
         store.ingest(life(namespace="past"))
         before = store.rows(*DERIVED)
         with store.database.write() as connection:

@@ -242,7 +242,7 @@ def test_it_pauses_near_a_full_redis_and_loses_nothing(spine):
     with capture_logs() as logs, spine.watching():
         spine.stored("gaps")
         spine.redis.set("ballast", bytes(16 << 20))
-        spine.redis.config_set("maxmemory", int(spine.redis.info("memory")["used_memory"] * 1.15))
+        spine.redis.config_set("maxmemory", 21 << 20)
         pods = [spine.pod(f"task-{number}") for number in range(5)]
         for pod in pods:
             spine.delete(pod)

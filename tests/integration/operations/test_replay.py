@@ -5,7 +5,10 @@ import time
 
 import pytest
 
+from caulk.processes import replaying
 from caulk.services.replay import job, rebuilding
+from caulk.services.sweep import sweep
+from caulk.settings import Settings
 from caulk.store import history, jobs, pruning, schema
 from tests.support import recordings
 from tests.support.builders import Pod, Result, Workflow
@@ -104,6 +107,19 @@ def test_a_job_keeps_to_its_rate_even_if_woken_early_and_stops_when_cancelled(st
     assert "Cancelled job 1" in store.run("replay", "--cancel", 1).stderr
     assert step() is None
     assert (store.run("replay", "--resume", 1).exit_code, len(store.rows("workflows")["workflows"])) == (1, 1)
+
+
+def test_a_job_outlives_a_wiped_redis_and_a_service_that_dies(store, redis_server, monkeypatch):
+    monkeypatch.setattr(replaying, "_STALLED_SECONDS", 0.1)
+    store.ingest(life())
+    (redis := redis_server.client()).set("caulk:alive:reconcile", 1)
+    command, woken = ("replay", "--redis-url", redis_server.url), []
+
+    assert store.json(*command, "--all", *APPLY, "--detach")["state"] == "running"
+    sweep(store.database, Settings(), lambda _lane, keys: woken.extend(keys))
+
+    assert (redis.zrange("caulk:due:reconcile", 0, -1), woken) == ([b"replay:1"], ["replay:1"])
+    assert store.json(*command, "--resume", 1)["state"] == "done"
 
 
 def test_replaying_old_events_rolls_nothing_back(each_store):
