@@ -2,8 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from caulk.core.plan import RESUBMIT, State
-from caulk.core.reasons import Reason
+from caulk.core.plan import is_lost_race
 from caulk_events import argo
 
 _QUICK = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 2.5)
@@ -37,5 +36,5 @@ def kind_label(kind: str) -> str:
 
 def count_action(rule: str, state: str, reason: str) -> None:
     ACTIONS.labels(rule, str(state), str(reason)).inc()
-    if rule == RESUBMIT and (state == State.LOST or reason == Reason.ARGO_FIRST):
+    if is_lost_race(rule, state, reason):
         RACES_LOST.inc()

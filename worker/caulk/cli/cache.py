@@ -40,6 +40,7 @@ def cache() -> None:
 @cache.command("list")
 @options.limit
 @_flags
+@options.server
 def list_(limit: int | None) -> None:
     """List caulk's entries and, with --kfp-cache-url, KFP's rows.
 
@@ -55,7 +56,10 @@ def list_(limit: int | None) -> None:
         "WORKFLOW": "workflow",
         "TASK": "task",
     }
-    printing.stream(_cache().listing(options.row_limit(limit)), columns, empty="The cache is empty.")
+    remote, most = options.remote(), options.row_limit(limit)
+    printing.stream(
+        remote.listing("cache", most).rows if remote else _cache().listing(most), columns, empty="The cache is empty."
+    )
 
 
 @cache.command()
@@ -155,6 +159,7 @@ def undo(ids: tuple[int, ...], yes: bool) -> None:
 @cache.command()
 @click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 7d, or a time.")
 @_flags
+@options.server
 def stats(since: float | None) -> None:
     """Count hits and misses, and the GPU time that the hits saved.
 
@@ -164,7 +169,8 @@ def stats(since: float | None) -> None:
     """
     from caulk.services.listing import Listing
 
-    found = _cache().statistics(since)
+    remote = options.remote()
+    found = remote.get("cache/stats", since=since) if remote else _cache().statistics(since)
     if not options.is_table():
         printing.data(found)
         return

@@ -24,6 +24,7 @@ _choosing = options.combined(
 @click.group("dead-letters", invoke_without_command=True)
 @options.output
 @options.store
+@options.server
 def dead_letters() -> None:
     """List, retry and discard events that could not be stored, and passes that kept failing.
 
@@ -43,6 +44,7 @@ def dead_letters() -> None:
 @_cause
 @options.output
 @options.store
+@options.server
 def list_(cause: str | None) -> None:
     """List them. The table has a line for each cause; -o wide and -o json have one for each letter.
 
@@ -52,13 +54,17 @@ def list_(cause: str | None) -> None:
     """
     from caulk.services import mending
 
-    letters, empty = mending.choose(options.wiring().database, cause=cause), "There are no dead letters."
+    if remote := options.remote():
+        letters = remote.listing("dead-letters", cause=cause).rows
+    else:
+        letters = list(map(mending.row, mending.choose(options.wiring().database, cause=cause)))
+    empty = "There are no dead letters."
     if options.flags().get("output", "table") == "table":
         columns: printing.Columns = {"COUNT": "count", "LANE": "lane", "LAST": "at", "IDS": _some_ids, "CAUSE": "cause"}
-        printing.stream(mending.by_cause(letters), columns, empty=empty)
+        printing.stream(mending.grouped(letters), columns, empty=empty)
     else:
         columns = {name.upper(): name for name in ("id", "at", "lane", "key", "cause")}
-        printing.stream(map(mending.row, letters), columns, empty=empty)
+        printing.stream(letters, columns, empty=empty)
 
 
 def _some_ids(row: printing.Row) -> str:

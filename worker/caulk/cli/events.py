@@ -3,6 +3,8 @@
 import json
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -11,16 +13,18 @@ from caulk.cli import options, printing, selecting
 from caulk.errors import CaulkError
 
 if TYPE_CHECKING:
-    from caulk.store.history import Stored
+    from caulk.services.remote import Remote
 
 _COLUMNS = {name.upper(): name for name in ("id", "at", "kind", "type", "namespace", "name", "phase")}
 _FOLLOWED = 10
+_POLL_SECONDS = 0.5
 
 
 @click.group(invoke_without_command=True)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new events. With -o json, one object a line.")
 @options.limit
 @selecting.flags
+@options.server
 def events(follow: bool, limit: int | None) -> None:
     """List the stored events, oldest first.
 
@@ -33,50 +37,54 @@ def events(follow: bool, limit: int | None) -> None:
     """
     if click.get_current_context().invoked_subcommand:
         return
+    if limit is None and not selecting.is_given():
+        limit = _FOLLOWED if follow else options.row_limit(None)
+    remote = options.remote()
+    rows = _asked(remote, limit, follow) if remote else _stored(limit, follow)
+    if not follow:
+        printing.stream(rows, _COLUMNS, wide={"UID": "uid"}, empty="No stored event matches.")
+        return
+    if options.is_table():
+        click.echo(_line({name: name.upper() for name in _COLUMNS.values()}))
+    with suppress(KeyboardInterrupt):
+        for row in rows:
+            _print_one(row)
+
+
+def _stored(limit: int | None, follow: bool) -> Iterator[printing.Row]:
+    from caulk.services.views import event_row
     from caulk.store import history
 
     queries = options.queries()
     database, selection = queries.database, selecting.selection(queries)
-    if limit is None and not selecting.is_given():
-        limit = _FOLLOWED if follow else options.row_limit(None)
     with database.read() as connection:
         after = history.start_of_last(connection, selection, limit) if limit else 0
     if not follow:
-        rows = map(_row, history.records(database, selection, after))
-        printing.stream(rows, _COLUMNS, wide={"UID": "uid"}, empty="No stored event matches.")
         if after:
             printing.note(f"Showing the newest {limit}; --all shows everything.")
         selecting.note_pruned(queries, selection, "")
-        return
-    if options.is_table():
-        click.echo(_line({name: name.upper() for name in _COLUMNS.values()}))
-    try:
-        while True:
-            with database.read() as connection:
-                newest = history.last_id(connection)
-            for stored in history.records(database, selection, after):
-                after = stored[0]
-                _print_one(_row(stored))
-            after = max(after, newest)  # a narrow selection would otherwise search the same events again
-            time.sleep(0.5)
-    except KeyboardInterrupt:
-        return
+    while True:
+        with database.read() as connection:
+            newest = history.last_id(connection)
+        for identifier, record in history.records(database, selection, after):
+            yield event_row(after := identifier, record)
+        if not follow:
+            return
+        after = max(after, newest)  # a narrow selection would otherwise search the same events again
+        time.sleep(_POLL_SECONDS)
 
 
-def _row(stored: "Stored") -> printing.Row:
-    from caulk.core import times
-    from caulk.core.derive.rows import load
-
-    identifier, record = stored
-    body = load(record.body)
-    status = (body if record.base is None else body["header"]).get("status")
-    return {
-        "id": identifier,
-        "at": times.to_text(record.at or 0),
-        **{name: getattr(record, name) for name in ("kind", "type", "namespace", "name", "uid")},
-        "workflow_uid": record.workflow_uid or None,
-        "phase": status.get("phase") if isinstance(status, dict) else None,
-    }
+def _asked(remote: "Remote", limit: int | None, follow: bool) -> Iterator[printing.Row]:
+    given = options.flags()
+    query = {name: given.get(name) for name in ("since", "until", "from_id", "to_id")}
+    query |= {"workflow": given.get("of_workflow"), "kind": given.get("kinds"), "last": limit or None}
+    while True:
+        for page in remote.pages("events", **query):
+            yield from page.rows
+            query["cursor"] = page.rows[-1]["id"] if page.rows else query.get("cursor")
+        if not follow:
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 def _line(row: printing.Row) -> str:
@@ -96,7 +104,7 @@ def _print_one(row: printing.Row) -> None:
 
 @events.command()
 @click.argument("identifier", metavar="ID", type=click.IntRange(1, 2**62))
-@options.reading
+@options.asking
 def show(identifier: int) -> None:
     """Show one event with its whole object.
 
@@ -104,6 +112,9 @@ def show(identifier: int) -> None:
     Example:
       caulk events show 4711 -o yaml
     """
+    if remote := options.remote():
+        printing.data(remote.get(f"events/{identifier}"))
+        return
     from caulk.store import history
 
     queries = options.queries()

@@ -156,9 +156,13 @@ def usual_settings() -> "Settings":
 def wiring() -> "Wiring":
     from caulk.wiring import Wiring
 
-    if "server" in flags():
-        raise click.UsageError("this command needs the database, and cannot ask a --server.")
-    return Wiring(settings())
+    found = settings()
+    # Falling back to this machine's store would, say, pause nothing and report success.
+    if found.server and ("server" in flags() or not found.database_url):
+        raise click.UsageError(
+            "this command needs the database, and cannot ask a server. Unset --server or CAULK_SERVER."
+        )
+    return Wiring(found)
 
 
 def remote() -> "Remote | None":

@@ -145,6 +145,7 @@ def _apply(wiring: "Wiring", queries: "Queries", reason: str, rate: int, detach:
 def _follow(wiring: "Wiring", job: "Job", detach: bool) -> None:
     from caulk import telemetry
     from caulk.processes import replaying
+    from caulk.services.views import job_row
     from caulk.store import jobs
 
     telemetry.configure_logs("warning", "replay")
@@ -167,19 +168,9 @@ def _follow(wiring: "Wiring", job: "Job", detach: bool) -> None:
             f"Rows changed: {job.changed}.{skipped}"
         )
     if not options.is_table():
-        printing.data(_row(job))
+        printing.data(job_row(job))
     if job.state == jobs.CANCELLED:
         click.get_current_context().exit(1)
-
-
-def _row(job: "Job") -> printing.Row:
-    from caulk.core import times
-
-    same = ("id", "state", "who", "reason", "total", "workflows", "events", "changed", "skipped")
-    return {name: getattr(job, name) for name in same} | {
-        "at": times.to_text(job.at),
-        "request": json.loads(job.request),
-    }
 
 
 def _job(queries: "Queries", identifier: int) -> "Job":
@@ -192,6 +183,7 @@ def _job(queries: "Queries", identifier: int) -> "Job":
 
 
 def _list(queries: "Queries") -> None:
+    from caulk.services.views import job_row
     from caulk.store import jobs
 
     with queries.database.read() as connection:
@@ -203,7 +195,7 @@ def _list(queries: "Queries") -> None:
         "ACT": lambda row: ",".join(row["request"]["act"]) or None,
         "REASON": "reason",
     }
-    printing.stream(map(_row, found), columns, empty="No replay has been applied.")
+    printing.stream(map(job_row, found), columns, empty="No replay has been applied.")
 
 
 def _cancel(queries: "Queries", identifier: int) -> None:

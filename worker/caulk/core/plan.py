@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from caulk.core.pods import Failure
+from caulk.core.reasons import Reason
 
 RESUBMIT, RETRY, CACHE = "resubmit", "retry", "cache"
 RULES = (RESUBMIT, RETRY, CACHE)
@@ -55,3 +56,7 @@ NEXT: dict[State, frozenset[State]] = {
 OPEN = (State.DEFERRED, State.INTENDED)
 #: The states in which a pod was deleted, or is about to be.
 ACTED = (State.INTENDED, State.DONE, State.LOST)
+
+
+def is_lost_race(rule: str, state: str, reason: str) -> bool:
+    return rule == RESUBMIT and (state == State.LOST or reason == Reason.ARGO_FIRST)

@@ -6,6 +6,7 @@ import time
 
 import structlog
 
+from caulk import samples
 from caulk.clients.kfp_cache import CacheUnavailableError
 from caulk.core import plan
 from caulk.effects.cache.rows import Table
@@ -43,6 +44,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
         queue.renew()
         if tasks.is_idle(lane):
             tasks.ping(lane)
+        samples.share(wiring.redis)
 
     def sweep_in_turn() -> None:
         if queue.take_turn("sweep", settings.sweep_seconds):

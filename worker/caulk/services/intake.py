@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 import structlog
 from sqlalchemy import Connection
 
-from caulk import metrics
+from caulk import metrics, samples
 from caulk.core.derive.rows import load
 from caulk.services import completeness, triggers
 from caulk.services.passes import Wake
 from caulk.settings import Settings
 from caulk.store import dead_letters, derived, progress, runs
 from caulk.store.database import Database, chunks, is_outage
-from caulk.workqueue import Lane
+from caulk.workqueue import Key, Lane
 from caulk_events import argo
 from caulk_events.models import LISTING, Event, EventType, UnreadableError
 from caulk_events.source import Scope
@@ -61,7 +61,7 @@ class _Stored:
     events: list[Event] = field(default_factory=list)
     work: triggers.Work = field(default_factory=set)
     #: For each workflow that ended, whether outputs are missing.
-    ended: list[bool] = field(default_factory=list)
+    ended: list[tuple[Key, bool]] = field(default_factory=list)
 
 
 class Intake:
@@ -105,8 +105,10 @@ class Intake:
         for lane in (Lane.RESCUE, Lane.RECONCILE):
             self._wake(lane, [str(key) for its_lane, key in stored.work if its_lane == lane])
         _count(stored.events)
-        for lacking in stored.ended:
+        for key, lacking in stored.ended:
             metrics.WORKFLOWS_ENDED.labels("missing" if lacking else "complete").inc()
+            if lacking:
+                samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}")
         return batch.size == count
 
     def _bury(self, connection: Connection, items: Sequence[_Item]) -> None:
@@ -131,12 +133,12 @@ class Intake:
                 events = [item.event for item in items if item.event]
                 if events[0].kind == LISTING:
                     events = [gone for listing in events for gone in _close_list(connection, listing)]
-                ended = completeness.just_ended(connection, events) if self._settings.metrics_address else []
+                ended = completeness.just_ended(connection, events)
                 found = [
                     triggers.after(connection, self._settings, chunk, derived.ingest(connection, chunk, live=True))
                     for chunk in chunks(events)
                 ]
-                lacking = [completeness.lacks_outputs(connection, workflow) for workflow in ended]
+                lacking = [(Key.of(workflow), completeness.lacks_outputs(connection, workflow)) for workflow in ended]
         except Exception as error:
             if is_outage(error):
                 raise
@@ -157,6 +159,8 @@ def _count(events: Sequence[Event]) -> None:
         metrics.EVENTS_STORED.labels(metrics.kind_label(kind)).inc(count)
     for event in events:
         metrics.STORED_SECONDS.observe(max(now - (event.at or now), 0))
+    if events:
+        samples.note(samples.STORED_SECONDS, round(max(now - (events[0].at or now), 0), 3))
 
 
 def _close_list(connection: Connection, listing: Event) -> list[Event]:

@@ -33,12 +33,16 @@ def row(letter: Letter) -> Obj:
 
 
 def by_cause(letters: Sequence[Letter]) -> list[Obj]:
+    return grouped(list(map(row, letters)))
+
+
+def grouped(rows: Sequence[Obj]) -> list[Obj]:
     """Causes that differ only in their numbers are one cause."""
-    groups: dict[tuple[str, str], list[Letter]] = {}
-    for letter in letters:
-        groups.setdefault((letter.lane, re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "#", letter.cause)), []).append(letter)
+    groups: dict[tuple[str, str], list[Obj]] = {}
+    for each in rows:
+        groups.setdefault((each["lane"], re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "#", each["cause"])), []).append(each)
     return [
-        row(group[-1]) | {"count": len(group), "ids": [letter.id for letter in group]}
+        group[-1] | {"count": len(group), "ids": [each["id"] for each in group]}
         for group in sorted(groups.values(), key=len, reverse=True)
     ]
 

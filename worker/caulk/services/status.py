@@ -4,17 +4,20 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from caulk import samples
 from caulk.core import times
-from caulk.core.plan import OPEN
+from caulk.core.plan import OPEN, is_lost_race
 from caulk.services import actions
 from caulk.services.queries import Queries
 from caulk.settings import Settings
 from caulk.store import dead_letters, history, jobs, ledger, pauses, progress, tallies
 from caulk.store.database import Database
-from caulk.workqueue import WATCH, WEBHOOK, Lane, WorkQueue
+from caulk.workqueue import SERVE, WATCH, WEBHOOK, Lane, WorkQueue
 from caulk_events.models import Obj
 
 if TYPE_CHECKING:
+    from redis import Redis
+
     from caulk_events.stream import Stream
 
 _DAY = 86400
@@ -28,7 +31,9 @@ def of_store(database: Database, settings: Settings) -> Obj:
     with database.read() as connection:
         last = history.last_at(connection)
         letters = dead_letters.counts(connection)
-        states = Counter(ledger.count_states(connection, now - _DAY))
+        reasons, states = ledger.count_reasons(connection, now - _DAY), Counter[str]()
+        for _, state, _, count in reasons:
+            states[state] += count
         gaps = progress.gaps(connection, now - _DAY)
         return {
             "last_event_at": last and times.to_text(last),
@@ -38,6 +43,8 @@ def of_store(database: Database, settings: Settings) -> Obj:
                 for scope, cause, since, until in gaps
             ],
             "actions": dict(states),
+            "reasons": [dict(zip(("rule", "state", "reason", "count"), each, strict=True)) for each in reasons],
+            "races_lost": sum(count for *outcome, count in reasons if is_lost_race(*outcome)),
             "open_actions": sum(states[state] for state in OPEN),
             "dead_letters": sum(letters.values()),
             "dead_letter_flood": letters.get(Lane.INTAKE, 0) >= settings.dead_letter_limit,
@@ -51,7 +58,7 @@ def of_store(database: Database, settings: Settings) -> Obj:
 
 def of_service(stream: "Stream", queue: WorkQueue) -> Obj:
     return {
-        "processes": {name: queue.alive(name) for name in (WATCH, *map(str, Lane), WEBHOOK)},
+        "processes": {name: queue.alive(name) for name in (WATCH, *map(str, Lane), WEBHOOK, SERVE)},
         "watch_failing": queue.alive(WATCH_TROUBLE),
         "backlog": stream.backlog(),
         "lag_seconds": round(stream.lag(), 1),
@@ -59,9 +66,21 @@ def of_service(stream: "Stream", queue: WorkQueue) -> Obj:
     }
 
 
+def of_samples(redis: "Redis") -> Obj:
+    def spread(name: str) -> Obj | None:
+        values = sorted(map(float, samples.latest(redis, name)))
+        return {"median": values[len(values) // 2], "max": values[-1]} if values else None
+
+    return {
+        "stored_seconds": spread(samples.STORED_SECONDS),
+        "webhook_seconds": spread(samples.WEBHOOK_SECONDS),
+        "outputs_missing": samples.latest(redis, samples.OUTPUTS_MISSING),
+    }
+
+
 def problems(store: Obj, service: Obj, settings: Settings) -> list[str]:
     """Each with its remedy."""
-    expected = [name for name in service.get("processes", ()) if name != WEBHOOK or settings.webhook_cert_file]
+    expected = [WATCH, *map(str, Lane), *([WEBHOOK] if settings.webhook_cert_file else [])] if service else []
     down = [name for name in expected if not service["processes"][name]]
     found = (
         (down, f"Not answering: {', '.join(down)}. See their logs."),

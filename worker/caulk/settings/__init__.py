@@ -166,7 +166,7 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     retention_by_namespace: dict[Namespace, Retention] = {}
     """Other `history_days` or `result_days` for some namespaces. In the file only."""
     dead_letter_limit: Annotated[int, Field(ge=1)] = 100
-    """With this many dead events, intake stops at a batch that is mostly more of them."""
+    """With this many dead events, intake stops at a batch that is mostly more, or at any more within an hour."""
     watch_seconds: Seconds = 30
     """How long each watch stays open. A connection that is silent for 5 s more is replaced."""
     relist_seconds: Seconds = 6 * 3600

@@ -163,6 +163,7 @@ def _sqlite_engine(url: URL) -> Engine:
     )
     def configure(connection: sqlite3.Connection, _record: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute(f"PRAGMA journal_size_limit={64 << 20}")
         connection.execute("PRAGMA secure_delete=ON")
 
     return engine

@@ -207,9 +207,13 @@ def newest(
     return _read(connection, *conditions, limit=limit)
 
 
-def count_states(connection: Connection, since: float) -> dict[str, int]:
-    query = select(_table.c.state, func.count()).where(_table.c.at >= since).group_by(_table.c.state)
-    return dict(connection.execute(query).all())
+def count_reasons(connection: Connection, since: float) -> list[tuple[str, str, str, int]]:
+    """Rule, state, reason and count, commonest first."""
+    group = (_table.c.rule, _table.c.state, _table.c.reason)
+    query = (
+        select(*group, func.count()).where(_table.c.at >= since).group_by(*group).order_by(func.count().desc(), *group)
+    )
+    return [(rule, state, reason, count) for rule, state, reason, count in connection.execute(query)]
 
 
 class Brief(msgspec.Struct, frozen=True):

@@ -69,7 +69,7 @@ class Parts:
         for node_id, node in body["extended"].items():
             nodes[node_id] = dump(node | {"children": load(nodes[node_id])["children"] + node["children"]})
         for node_id in body["removed"]:
-            del nodes[node_id]
+            nodes.pop(node_id, None)
         return Parts(dump(body["header"]), dump(body["spec"]) if "spec" in body else self.spec, nodes)
 
 

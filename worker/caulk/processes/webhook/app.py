@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from caulk import metrics
+from caulk import metrics, samples
 from caulk.services.admission import Answer, Review, Rule
 
 log = structlog.get_logger()
@@ -56,7 +56,8 @@ def build(webhooks: Mapping[str, Webhook], secret: str) -> Starlette:
             return PlainTextResponse(f"Not an AdmissionReview: {error}", 400)
         asked.deadline = began + webhooks[name].seconds
         answer = await _ask(webhooks[name].rule, asked, pools[name])
-        metrics.WEBHOOK_SECONDS.labels(name, answer.outcome).observe(time.monotonic() - began)
+        metrics.WEBHOOK_SECONDS.labels(name, answer.outcome).observe(seconds := time.monotonic() - began)
+        samples.note(samples.WEBHOOK_SECONDS, round(seconds, 4))
         return Response(_allow(asked, answer), media_type="application/json")
 
     async def healthy(_request: Request) -> Response:

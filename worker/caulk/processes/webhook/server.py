@@ -7,6 +7,7 @@ import structlog
 import uvicorn
 from redis import RedisError
 
+from caulk import samples
 from caulk.errors import InputError, StoreUnavailableError
 from caulk.holds import Holds
 from caulk.processes import signals
@@ -63,6 +64,7 @@ def main(wiring: Wiring) -> int:
         served.refresh()
         with suppress(RedisError):
             wiring.queue.beat(WEBHOOK)
+            samples.share(wiring.redis)
     server.should_exit = True
     thread.join()
     return 0 if stop.is_set() else 1
