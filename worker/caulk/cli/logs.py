@@ -3,6 +3,7 @@
 import codecs
 import re
 import sys
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -11,6 +12,7 @@ from caulk.errors import CaulkError
 
 #: Colours stay. Every other control code could move the cursor, or make the terminal do worse.
 _CONTROL = re.compile(r"(\x1b\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_BEGUN_COLOUR = re.compile(r"\x1b(\[[0-9;]{0,60})?\Z")
 
 
 @click.command()
@@ -55,12 +57,9 @@ def logs(
     except NoLogError as error:
         raise CaulkError(str(error)) from error
     printing.note(log.about)
-    out, decoder = sys.stdout.buffer, codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    out = sys.stdout.buffer
     try:
-        for chunk in log.chunks:
-            if out.isatty():
-                text = _CONTROL.sub(lambda found: found[1] or printing.plain(found[0]), decoder.decode(chunk))
-                chunk = text.encode(sys.stdout.encoding, "backslashreplace")
+        for chunk in _for_terminal(log.chunks) if out.isatty() else log.chunks:
             out.write(chunk)
             out.flush()
     except KeyboardInterrupt:
@@ -69,3 +68,18 @@ def logs(
         log.close()
         if out.isatty():
             out.write(b"\x1b[0m")
+
+
+def _for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A character or a colour may be split between two chunks."""
+    decoder, held = codecs.getincrementaldecoder("utf-8")("backslashreplace"), ""
+    for chunk in chunks:
+        text = held + decoder.decode(chunk)
+        held = begun[0] if (begun := _BEGUN_COLOUR.search(text)) else ""
+        yield _harmless(text.removesuffix(held))
+    yield _harmless(held + decoder.decode(b"", final=True))
+
+
+def _harmless(text: str) -> bytes:
+    shown = _CONTROL.sub(lambda found: found[1] or printing.plain(found[0]), text)
+    return shown.encode(sys.stdout.encoding, "backslashreplace")

@@ -17,7 +17,7 @@ from caulk.errors import CaulkError
 
 class S3:
     def __init__(self) -> None:
-        self._clients: dict[tuple[str, str | None, str | None], Any] = {}
+        self._clients: dict[tuple[str | None, ...], Any] = {}
         self._lock = threading.Lock()
 
     def open(self, wanted: S3Object, last_bytes: int | None = None) -> Download:
@@ -32,7 +32,7 @@ class S3:
             raise NoLogError(
                 "its archive has been deleted" if gone else f"the archive's store answered {code}"
             ) from error
-        except (BotoCoreError, OSError) as error:
+        except (BotoCoreError, OSError, ValueError) as error:
             raise NoLogError(f"the archive's store cannot be read ({type(error).__name__})") from error
 
         def chunks() -> Iterator[bytes]:
@@ -51,7 +51,7 @@ class S3:
             Path(f).read_text().strip() if f else None for f in (store.access_key_file, store.secret_key_file)
         )
         with self._lock:
-            if (key := (store.url, access, secret)) not in self._clients:
+            if (key := (store.url, store.region, store.ca_file, access, secret)) not in self._clients:
                 self._clients[key] = botocore.session.get_session().create_client(
                     "s3",
                     endpoint_url=store.url,

@@ -2,13 +2,25 @@
 
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
+from urllib.parse import unquote
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field
 
 from caulk.core.logs import NoLogError
 from caulk_events.models import Obj
 
 _NAMESPACE = "{namespace}"
+#: One wording for every key that is refused, so that a refusal says nothing of who else has it.
+OUTSIDE = "its archive lies outside the keys that this namespace may read"
+
+
+def _ends_a_folder(prefix: str) -> str:
+    if prefix and (not prefix.endswith("/") or _NAMESPACE in prefix.replace(_NAMESPACE + "/", "")):
+        raise ValueError("put / at its end and after {namespace}, or one namespace's prefix would cover another's")
+    return prefix
+
+
+_Prefix = Annotated[str, AfterValidator(_ends_a_folder)]
 
 
 class S3Store(BaseModel, frozen=True, extra="forbid"):
@@ -22,19 +34,16 @@ class S3Store(BaseModel, frozen=True, extra="forbid"):
     secret_key_file: str | None = None
     ca_file: str | None = None
     #: What every key of a namespace must start with. `{namespace}` stands for its name.
-    key_prefix: str = ""
+    key_prefix: _Prefix = ""
     #: Other prefixes for some namespaces.
-    key_prefixes: dict[str, str] = {}
-
-    @field_validator("key_prefix")
-    @classmethod
-    def _ends_the_name(cls, prefix: str) -> str:
-        if _NAMESPACE in prefix and "/" not in prefix.partition(_NAMESPACE)[2][:1]:
-            raise ValueError("put / after {namespace}, or one namespace's prefix would cover another's")
-        return prefix
+    key_prefixes: dict[str, _Prefix] = {}
 
     def prefix(self, namespace: str) -> str:
         return self.key_prefixes.get(namespace, self.key_prefix).replace(_NAMESPACE, namespace)
+
+    def sets_apart(self, namespace: str) -> bool:
+        """Whether the namespace has a prefix of its own, rather than one that all share."""
+        return bool(self.key_prefixes[namespace]) if namespace in self.key_prefixes else _NAMESPACE in self.key_prefix
 
     def is_at(self, endpoint: str | None) -> bool:
         return endpoint in (None, "", self.url.partition("://")[2].rstrip("/"), *self.known_as)
@@ -54,7 +63,11 @@ def locate(place: Obj, namespace: str, stores: Sequence[S3Store]) -> S3Object:
         where = f"bucket {bucket} at {place.get('endpoint')}" if bucket else "a bucket that is not known"
         raise NoLogError(f"its archive is in {where}, which is not among caulk's s3_stores")
     store, bucket = found[0]
-    # Some servers resolve dots and backslashes as a file system would.
-    if not key.startswith(store.prefix(namespace)) or "\\" in key or {".", ".."} & {*key.split("/")}:
-        raise NoLogError("its archive lies outside the keys that this namespace may read")
+    if not key.startswith(store.prefix(namespace)) or not is_plain(key):
+        raise NoLogError(OUTSIDE)
     return S3Object(store, bucket, key)
+
+
+def is_plain(key: str) -> bool:
+    """Some servers decode a key once more, and resolve dots and backslashes as a file system would."""
+    return unquote(key) == key and "\\" not in key and key.isprintable() and not {".", ".."} & {*key.split("/")}

@@ -1,6 +1,7 @@
 """Which pods and containers hold the log of a node."""
 
-from collections import deque
+import re
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from caulk_events import argo
 #: A tail holds no more than this, whatever the length of its lines.
 MAX_TAIL_BYTES = 32 << 20
 
+_CONTAINER = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _WITHOUT_POD = {
     "Suspend": "is a suspend step, which runs no pod",
     "HTTP": "is an HTTP step, which runs in Argo's shared agent and has no log of its own",
@@ -37,6 +39,10 @@ class Target:
     def is_last(self) -> bool:
         return self.attempt is None or self.attempt is self.task.attempts[-1]
 
+    @property
+    def is_reused(self) -> bool:
+        return self.task.is_memoized or bool(self.attempt and self.attempt.cache_hit)
+
     def __str__(self) -> str:
         return f"{self.task.name}, attempt {self.number}"
 
@@ -45,17 +51,22 @@ def targets(
     run: Run, wanted: str, selected: Collection[str], *, attempt: int | None, every: bool, container: str | None
 ) -> list[Target]:
     """By default the last attempt of each task under the node."""
+    if container and not _CONTAINER.fullmatch(container):
+        raise NoLogError(f"No container can have the name {container!r}.")
     tasks = [run.tasks[node_id] for node_id in selected if node_id in run.tasks]
     with_pods = [task for task in tasks if task.has_pod and (task.attempts or task.ran_unseen or task.is_memoized)]
     with_pods = [task for task in with_pods if not task.is_driver] or ([] if _is_v2_hit(tasks) else with_pods)
     if not with_pods:
         raise NoLogError(_why_no_pod(wanted, tasks))
-    members = [task for task in tasks if task.node.get("type") == "Container"]
-    named = [task for task in members if wanted in (task.node_id, task.node_name, task.name)]
+    members = defaultdict(list)
+    for task in sorted(run.tasks.values(), key=lambda task: (task.began, task.node_name)):
+        if task.node.get("type") == "Container":
+            members[task.node.get("boundaryID")].append(task)
     found: dict[str, list[Target]] = {}
     for task in sorted(with_pods, key=lambda task: (task.began, task.node_name)):
-        asked = [container] if container else [_member(each) for each in named if _is_in(each, task)]
-        own = [_member(each) for each in sorted(members, key=lambda each: each.began) if _is_in(each, task)]
+        own = [_member(each) for each in members[task.node_id]]
+        named = [_member(each) for each in members[task.node_id] if wanted in (each.node_id, each.node_name, each.name)]
+        asked = [container] if container else named
         for number, each in run.numbered(task):
             for name in asked or own or _default_containers(each):
                 found.setdefault(names.without_retries(task.node_name) or task.node_id, []).append(
@@ -66,10 +77,6 @@ def targets(
     if not chosen:
         raise NoLogError(f"{wanted} has no attempt {attempt}: its last is {max(last.values())}.")
     return chosen
-
-
-def _is_in(member: Task, task: Task) -> bool:
-    return member.node.get("boundaryID") == task.node_id
 
 
 def _member(task: Task) -> str:

@@ -27,7 +27,9 @@ def workflows_with(connection: Connection, namespaces: Sequence[str], pod_or_nod
     uids |= set(connection.scalars(select(nodes.c.workflow_uid).where(nodes.c.node_id == pod_or_node)))
     # The ID of a node that is not stored, and the name of a pod that was not seen, start with the workflow's name.
     names = [pod_or_node[:end] for end, character in enumerate(pod_or_node) if character == "-"]
-    uids |= set(connection.scalars(select(workflows.c.uid).where(workflows.c.name.in_(names)).limit(_MOST)))
+    c = workflows.c
+    named = select(c.uid).where(c.name.in_(names), *([c.namespace.in_(namespaces)] if namespaces else []))
+    uids |= set(connection.scalars(named.order_by(c.created_at.desc()).limit(_MOST)))
     found = [row for row in runs.workflows(connection, uids) if not namespaces or row.namespace in namespaces]
     return sorted(found, key=lambda row: (row.created_at, row.version or 0), reverse=True)
 

@@ -1,5 +1,6 @@
 """`GET /k8s/pod/logs` as KFP's frontend server answers it, for node IDs as well as pod names."""
 
+import re
 from dataclasses import replace
 from typing import Annotated
 
@@ -17,7 +18,7 @@ router = APIRouter(include_in_schema=False)
 PATH = "/k8s/pod/logs"
 #: KFP's UI shows a mild notice for exactly these words, and an error for any others.
 NOT_FOUND = "pod not found"
-_Text = Annotated[str, Query(max_length=300)]
+_Text = Annotated[str, Query(max_length=600)]
 
 
 @router.get(PATH)
@@ -42,10 +43,17 @@ def pod_logs(
     # Namesakes are told apart by their run, or else by the day. For a cached task the UI names another run's pod.
     own = [row for row in found if runid and row.run_id == runid]
     for row in own or sorted(found, key=lambda row: not row.created_at.startswith(createdat[:10])):
-        try:
-            return asked.stream(reader.log(row.uid, podname, LogRequest()))
-        except NotFoundError:
-            continue
-        except NoLogError as error:
-            return PlainTextResponse(str(error), 404)
+        for task in _meanings(podname, row.name):
+            try:
+                return asked.stream(reader.log(row.uid, task, LogRequest()))
+            except NotFoundError:
+                continue
+            except NoLogError as error:
+                return PlainTextResponse(str(error), 404)
     return PlainTextResponse(NOT_FOUND, 404)
+
+
+def _meanings(podname: str, workflow: str) -> list[str]:
+    """KFP's UI makes a pod name for any node, a Retry node too, by putting the template's name into its ID."""
+    made = re.fullmatch(rf"{re.escape(workflow)}-.*-(\d+)", podname)
+    return [podname, f"{workflow}-{made[1]}"] if made else [podname]

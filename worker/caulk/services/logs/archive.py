@@ -1,6 +1,5 @@
 """Read the log that Argo archived for a node."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -12,7 +11,7 @@ from caulk.core.derive.rows import Output, Workflow, load
 from caulk.core.logs import NoLogError, Target
 from caulk.core.tasks import Run
 from caulk.settings import Settings
-from caulk.store import lookups
+from caulk.store import lookups, runs
 from caulk.store.database import Database
 from caulk_events.models import Obj
 
@@ -46,39 +45,59 @@ class Archive:
             output = lookups.log_output(connection, workflow.uid, target.task.node_id, target.container)
         if output is None:
             raise NoLogError("Argo archived no log for it")
-        if output.provisional and len(target.task.attempts) > 1:
+        never_ran = target.attempt and target.attempt.failure and not target.attempt.main_started
+        if (output.provisional or never_ran) and len(target.task.attempts) > 1:
             raise NoLogError("the archive may still be that of an earlier attempt")
-        kind, place = artifacts.resolve(load(output.value), *artifacts.repositories(run.workflow, target.task.node))
+        location = load(output.value)
+        kind, place = artifacts.resolve(location, *artifacts.repositories(run.workflow, target.task.node))
+        if kind in _URLS:
+            raise NoLogError("its archive is at a URL")
         if kind == "s3" and self._stores:
             found = archives.locate(place, workflow.namespace, self._stores)
-            self._check_owner(workflow, output, place, confined=confined and not found.store.prefix(workflow.namespace))
+            shared = confined and not found.store.sets_apart(workflow.namespace)
+            self._check_owner(workflow, target, output, place | {"bucket": found.bucket}, shared=shared)
             return self._from_s3(found, tail)
-        if self._argo is None or kind in _URLS:
-            needed = "s3_stores" if kind == "s3" else "argo_server_url"
-            raise NoLogError(
-                "its archive is at a URL" if kind in _URLS else f"caulk needs {needed} to read its archive"
-            )
-        self._check_owner(workflow, output, place, confined=confined)
+        if self._argo is None:
+            raise NoLogError(f"caulk needs {'s3_stores' if kind == 's3' else 'argo_server_url'} to read its archive")
+        if not archives.is_plain(artifacts.key_of(location)):
+            raise NoLogError(archives.OUTSIDE)
+        self._check_owner(workflow, target, output, place, shared=confined)
         download = self._from_argo(self._argo, workflow, output)
         return download if tail is None else Download(logs.tail(download.chunks, tail), download.close)
 
-    def _check_owner(self, workflow: Workflow, output: Output, place: Obj, *, confined: bool) -> None:
-        """Keys are made from names, so a namesake workflow overwrites them, and any tenant can quote them."""
+    def _check_owner(self, workflow: Workflow, target: Target, output: Output, place: Obj, *, shared: bool) -> None:
+        """Keys are made from names, so a namesake workflow overwrites them, and any tenant can quote them.
+
+        `shared` says that the reader is confined, and that no key prefix keeps other namespaces' objects from them.
+        """
+        writers = self._other_writers(workflow, output, place)
+        if shared:
+            is_a_log = (output.log_key or "").rpartition("/")[2] == f"{target.container}.log"
+            if not is_a_log or any(other.namespace != workflow.namespace for other in writers):
+                raise NoLogError(archives.OUTSIDE)
+        makers = {workflow.name}
+        if target.is_reused:
+            makers |= {other.name for other in writers if _age(other) < _age(workflow)}
+        # Only a namesake counts as overwriting, or a tenant could hide another's log by quoting its key.
+        later = {other.namespace for other in writers if other.name in makers and _age(other) > _age(workflow)}
+        if workflow.namespace in later:
+            raise NoLogError("a later pod of the same name has overwritten its archive")
+        if later:
+            raise NoLogError(archives.OUTSIDE)
+
+    def _other_writers(self, workflow: Workflow, output: Output, place: Obj) -> list[Workflow]:
+        """The other workflows with a task that ran, and that names this object as its log."""
+        writers = []
         with self._database.read() as connection:
-            claims = lookups.claims_on(connection, output.log_key or "")
-        age = (workflow.created_at, workflow.version or 0)
-        for other, owner, reused in claims:
-            _, theirs = artifacts.resolve(load(other.value), *artifacts.repositories(load(owner.header), {}))
-            apart = any(
-                place.get(name) and theirs.get(name) not in (None, place[name]) for name in ("bucket", "container")
-            )
-            if reused or apart or owner.uid == workflow.uid:
-                continue
-            # Only a namesake counts as overwriting, or a tenant could hide another's log by quoting its key.
-            if owner.name == workflow.name and (owner.created_at, owner.version or 0) > age:
-                raise NoLogError("a later pod of the same name has overwritten its archive")
-            if confined and owner.namespace != workflow.namespace and owner.created_at <= workflow.created_at:
-                raise NoLogError("its archive lies outside the keys that this namespace may read")
+            for other, owner, reused in lookups.claims_on(connection, output.log_key or ""):
+                if reused or owner.uid == workflow.uid:
+                    continue
+                whole = runs.whole(connection, owner) or {}
+                node = whole.get("status", {}).get("nodes", {}).get(other.node_id, {})
+                _, theirs = artifacts.resolve(load(other.value), *artifacts.repositories(whole, node))
+                if not any(place.get(f) and theirs.get(f) and place[f] != theirs[f] for f in ("bucket", "container")):
+                    writers.append(owner)
+        return writers
 
     def _from_s3(self, found: archives.S3Object, tail: int | None) -> Download:
         if tail is None:
@@ -87,8 +106,8 @@ class Archive:
         size = min((tail + 1) * _LINE_BYTES, logs.MAX_TAIL_BYTES)
         data = b"".join(self._s3.open(found, size).chunks)
         enough = len(data) < size or data.count(b"\n") > tail or size == logs.MAX_TAIL_BYTES
-        chunks: Iterator[bytes] = iter([data] if enough else self._s3.open(found, logs.MAX_TAIL_BYTES).chunks)
-        return Download(logs.tail(chunks, tail))
+        download = Download([data]) if enough else self._s3.open(found, logs.MAX_TAIL_BYTES)
+        return Download(logs.tail(download.chunks, tail), download.close)
 
     def _from_argo(self, argo: Rest, workflow: Workflow, output: Output) -> Download:
         named = f"{quote(workflow.namespace, safe='')}/{quote(workflow.name, safe='')}"
@@ -103,3 +122,7 @@ class Archive:
             return argo.download(f"/{by}/{artifact}")
         except (RefusedError, UnavailableError) as error:
             raise NoLogError(f"its archive cannot be read: {error}") from error
+
+
+def _age(workflow: Workflow) -> tuple[str, int]:
+    return workflow.created_at, workflow.version or 0

@@ -1,10 +1,13 @@
 """Read each attempt's log from the live pod, else Argo's archive, else the evidence that caulk saved."""
 
+import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from caulk.clients.downloads import Download
 from caulk.core import logs, names, plan, pods
+from caulk.core.cache import marks
 from caulk.core.derive.rows import Attempt, Workflow, load
 from caulk.core.logs import NoLogError, Target
 from caulk.core.tasks import Run
@@ -23,6 +26,8 @@ _WORDS = {
     ARCHIVE: "Argo's archive",
     EVIDENCE: "the last lines that caulk saved before deleting it",
 }
+#: A kubelet answers 200 with these words when the host has cleaned the container away.
+_CLEANED = b"unable to retrieve container logs for "
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,23 @@ class _Found:
     source: str
     about: str
     download: Download
+
+
+class _Current:
+    """The download that is being read. Once closed, it also closes one that another thread was still opening."""
+
+    def __init__(self) -> None:
+        self._download, self._closed = Download(()), threading.Event()
+
+    def take(self, download: Download) -> bool:
+        self._download = download
+        if closed := self._closed.is_set():
+            download.close()
+        return not closed
+
+    def close(self) -> None:
+        self._closed.set()
+        self._download.close()
 
 
 @dataclass(frozen=True)
@@ -49,19 +71,20 @@ class Finder:
         if len(targets) == 1:
             found = self._find(workflow, run, targets[0], request)
             return Log(found.source, found.about, found.download.chunks, found.download.close)
-        opened: list[Download] = []
-        chunks = self._several(workflow, run, targets, request, opened)
-        return Log("several", f"{len(targets)} logs, each under its heading.", chunks, lambda: _close(opened))
+        current = _Current()
+        chunks = self._several(workflow, run, targets, request, current)
+        return Log("several", f"{len(targets)} logs, each under its heading.", chunks, current.close)
 
     def _several(
-        self, workflow: Workflow, run: Run, targets: Sequence[Target], request: LogRequest, opened: list[Download]
+        self, workflow: Workflow, run: Run, targets: Sequence[Target], request: LogRequest, current: _Current
     ) -> Iterator[bytes]:
         for target in targets:
             try:
                 found = self._find(workflow, run, target, request)
             except NoLogError as error:
                 found = _Found("", str(error), Download(()))
-            opened[:] = [found.download]
+            if not current.take(found.download):
+                return
             # Names are the author's text, and must not pass for control codes or another heading.
             yield f"==> {''.join(c if c.isprintable() else ' ' for c in found.about)} <==\n".encode()
             chunk = b"\n"
@@ -70,8 +93,7 @@ class Finder:
             yield b"\n" if chunk.endswith(b"\n") else b"\n\n"
 
     def _find(self, workflow: Workflow, run: Run, target: Target, request: LogRequest) -> _Found:
-        attempt, title = target.attempt, str(target)
-        reused = target.task.is_memoized or bool(attempt and attempt.cache_hit)
+        attempt, title, reused = target.attempt, str(target), target.is_reused
         if reused:
             title += " was reused; this is the original's log"
         if attempt and attempt.failure and not attempt.main_started and not target.chosen:
@@ -79,7 +101,7 @@ class Finder:
                 target, title = replace(target, container=failed["name"]), f"{title} failed before main started"
         pod = self._original(attempt) if attempt and reused else attempt
         sources: list[tuple[str, Callable[[], Download]]] = [
-            (ARCHIVE, lambda: self.archive.open(workflow, run, target, request.tail, confined=self.confined))
+            (ARCHIVE, lambda: self._archived(workflow, run, target, pod, request.tail))
         ]
         if pod or not reused:
             sources.insert(0, (LIVE, lambda: self._live(workflow, run, target, pod, request)))
@@ -105,12 +127,20 @@ class Finder:
             if hit.cached_from:
                 found = [runs.attempt(connection, hit.cached_from)]
             else:
-                row = load(hit.body)["metadata"].get("labels", {}).get(argo.KFP + "cache_id")
-                makers = cache.makers(connection, hit.cache_key or "")
-                found = [
-                    each for each in makers if load(each.body)["metadata"]["labels"].get(argo.KFP + "cache_id") == row
-                ]
+                row = marks.label(load(hit.body), marks.ROW_ID)
+                makers = cache.makers(connection, hit.cache_key or "") if row else []
+                found = [each for each in makers if marks.label(load(each.body), marks.ROW_ID) == row]
         return next((each for each in found if each and each.namespace == hit.namespace), None)
+
+    def _archived(
+        self, workflow: Workflow, run: Run, target: Target, pod: Attempt | None, tail: int | None
+    ) -> Download:
+        """An original that is stored speaks for itself: a hit may lack its key, or hold one that was overwritten."""
+        if pod and pod is not target.attempt:
+            workflow, run, _ = self.queries.run(pod.workflow_uid, None)
+            task = run.tasks[pod.node_id]
+            target = replace(target, task=task, attempt=next(each for each in task.attempts if each.uid == pod.uid))
+        return self.archive.open(workflow, run, target, tail, confined=self.confined)
 
     def _live(
         self, workflow: Workflow, run: Run, target: Target, attempt: Attempt | None, request: LogRequest
@@ -130,6 +160,8 @@ class Finder:
             if not cluster.read(argo.POD, workflow.namespace, name, pod["metadata"]["uid"]):
                 download.close()
                 raise gone
+            if pods.phase(pod) in ("Succeeded", "Failed"):
+                download = _unless_cleaned(download)
         except ApiError as error:
             raise (gone if error.status == 404 else NoLogError(f"for the live pod {error}")) from error
         except (ApiUnreachableError, KubeconfigError, CaulkError) as error:
@@ -146,6 +178,10 @@ class Finder:
         return Download(chunks if tail is None else logs.tail(chunks, tail))
 
 
-def _close(opened: Sequence[Download]) -> None:
-    for download in opened:
+def _unless_cleaned(download: Download) -> Download:
+    chunks = iter(download.chunks)
+    first = list(itertools.islice(chunks, 1))
+    if first and first[0].startswith(_CLEANED):
         download.close()
+        raise NoLogError("its host has cleaned the container away")
+    return Download(itertools.chain(first, chunks), download.close)
