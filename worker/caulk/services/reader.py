@@ -10,6 +10,7 @@ from caulk.services.logs.archive import Archive
 from caulk.services.logs.finder import Finder
 from caulk.services.queries import Queries
 from caulk.settings import Settings
+from caulk_events.models import Obj
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Reader:
     archive: Archive
     #: Whether the reader may see nothing outside the namespaces of `queries`.
     confined: bool = False
+    #: Whether the reader may see the log lines that the ledger holds as evidence.
+    sees_logs: Callable[[], bool] = lambda: True
 
     def workflows(
         self, phase: str | None = None, search: str | None = None, limit: int | None = None, cursor: str | None = None
@@ -44,7 +47,13 @@ class Reader:
         cursor: str | None = None,
     ) -> Listing:
         """Newest first."""
-        return actions.actions(self.queries, workflow, since, limit, rule, cursor)._replace(notes=self.warnings())
+        rows, _, more = actions.actions(self.queries, workflow, since, limit, rule, cursor)
+        return Listing(self.without_evidence_logs(rows), self.warnings(), more)
+
+    def without_evidence_logs(self, rows: list[Obj]) -> list[Obj]:
+        if not any(row["evidence"]["log"] for row in rows) or self.sees_logs():
+            return rows
+        return [row | {"evidence": row["evidence"] | {"log": None}} for row in rows]
 
     def summary(self, workflow: str | None = None, since: float | None = None) -> Listing:
         return actions.summary(self.queries, workflow, since)._replace(notes=self.warnings())

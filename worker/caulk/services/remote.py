@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
@@ -15,6 +16,7 @@ from caulk_events.models import Obj
 
 SOURCE, ABOUT = "X-Caulk-Log-Source", "X-Caulk-Log-About"
 MAX_PAGE = 1000
+_LAST_SECOND = 253402300799
 
 
 class Remote:
@@ -25,6 +27,10 @@ class Remote:
 
     def _open(self, path: str, query: Obj, *, patient: bool = False) -> urllib3.BaseHTTPResponse:
         given = {name: value for name, value in query.items() if value is not None and value is not False}
+        # The server would take a Unix time far ahead for milliseconds.
+        for name in given.keys() & {"since", "until"}:
+            if not isinstance(given[name], str):
+                given[name] = datetime.fromtimestamp(min(given[name], _LAST_SECOND), UTC).isoformat()
         url = f"{self._url}/api/v1/{path}?{urlencode(given | {'namespace': self._namespaces}, True, errors='replace')}"
         timeout = urllib3.Timeout(connect=5, read=None if patient else 60)
         try:
@@ -43,9 +49,10 @@ class Remote:
         try:
             return msgspec.json.decode(response.data, type=dict[str, Any])
         except (ValueError, urllib3.exceptions.HTTPError) as error:
-            raise CaulkError(
-                f"{self._url} answered {response.status}, but not as caulk does. Check --server."
-            ) from error
+            raise self._stranger(response.status) from error
+
+    def _stranger(self, status: int = 200) -> CaulkError:
+        return CaulkError(f"{self._url} answered {status}, but not as caulk does. Check --server.")
 
     def get(self, path: str, **query: Any) -> Obj:
         return self._body(self._open(path, query))
@@ -53,8 +60,8 @@ class Remote:
     def pages(self, path: str, limit: int | None = None, **query: Any) -> Iterator[Listing]:
         while True:
             page = self.get(path, **query, limit=min(limit or MAX_PAGE, MAX_PAGE))
-            if not isinstance(page.get("items"), list):
-                raise CaulkError(f"{self._url} answered, but not as caulk does. Check --server.")
+            if not {"items", "notes", "next"} <= page.keys():
+                raise self._stranger()
             yield Listing(page["items"], page["notes"], page["next"])
             if not page["next"] or (limit and (limit := limit - len(page["items"])) <= 0):
                 return
@@ -89,9 +96,12 @@ class Remote:
 
     def log(self, workflow: str, task: str, request: LogRequest) -> Log:
         response = self._open(_of(workflow, "log"), {"task": task, **asdict(request)}, patient=True)
+        if SOURCE not in response.headers:
+            response.close()
+            raise self._stranger()
         download = downloads.of_response(response)
         about = unquote(response.headers.get(ABOUT, ""))
-        return Log(response.headers.get(SOURCE, ""), about, download.chunks, download.close)
+        return Log(response.headers[SOURCE], about, download.chunks, download.close)
 
 
 def _of(workflow: str, part: str) -> str:

@@ -16,6 +16,7 @@ from caulk.settings import Settings, host_and_port
 COOKIE = "caulk-token"
 REMEMBERED_SECONDS = 10
 _REMEMBERED = 5000
+_PROXY_HEADERS = ("forwarded", "via", "x-real-ip")
 _RUNS = (
     {"verb": "list", "group": "argoproj.io", "resource": "workflows"},
     {"verb": "list", "group": "pipelines.kubeflow.org", "resource": "runs"},
@@ -78,7 +79,7 @@ class Access:
         if not self.is_open:
             raise _login("A bearer token is needed.")
         # A web page can point a name of its own at this address, and a proxy can bring anyone here.
-        proxied = any(name in request.headers for name in ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host"))
+        proxied = any(name in _PROXY_HEADERS or name.startswith("x-forwarded-") for name in request.headers)
         if proxied or not _is_local_name(request.headers.get("Host", "")):
             raise HTTPException(403, "Without a login, caulk answers only to localhost, and not through a proxy.")
         return Viewer(self, None)

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from urllib.parse import quote
 
-import anyio
 import structlog
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -18,7 +18,7 @@ from caulk.core.logs import NoLogError
 from caulk.errors import BadCursorError, CaulkError, NotFoundError
 from caulk.processes.web import api, console, kfp, login, pages
 from caulk.processes.web.access import Access
-from caulk.processes.web.context import MAX_LOGS_AT_ONCE
+from caulk.processes.web.streams import Streams
 from caulk.wiring import Wiring
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
 
@@ -45,7 +45,7 @@ _FAULTS = (
 def build(wiring: Wiring) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.log_threads = anyio.CapacityLimiter(MAX_LOGS_AT_ONCE)
+        app.state.streams = Streams()
         yield
 
     app = FastAPI(
@@ -107,6 +107,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if path.endswith(kfp.PATH):
         return PlainTextResponse(detail, status, headers)
     if status == 401:
-        back = pages.prefix(request) + path + (f"?{request.url.query}" if request.url.query else "")
+        query = request.scope["query_string"].decode(errors="replace")
+        back = pages.prefix(request) + quote(path) + (f"?{query}" if query else "")
         return pages.render(request, "login.html", 401, problem=detail if request.cookies else None, back=back)
     return pages.render(request, "error.html", status, code=status, detail=detail)

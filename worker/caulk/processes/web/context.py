@@ -1,27 +1,22 @@
 """What every route starts from: the viewer, and a reader that is confined to what they may see."""
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Annotated
-from urllib.parse import quote
 
-import anyio
-from fastapi import Depends, HTTPException, Query, Request
+from fastapi import Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import StringConstraints
 from redis import RedisError
 
 from caulk.processes import private_redis
 from caulk.processes.web.access import Viewer
+from caulk.processes.web.streams import LogResponse
 from caulk.services import status
 from caulk.services.listing import Log
 from caulk.services.reader import Reader
-from caulk.services.remote import ABOUT, SOURCE
 from caulk.wiring import Wiring
 from caulk_events.models import Obj
 
-MAX_LOGS_AT_ONCE = 64
 Namespace = Annotated[str, StringConstraints(pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$")]
 
 
@@ -38,7 +33,8 @@ class Context:
 
     def reader(self, *, logs: bool = False) -> Reader:
         self.viewer.require(self.namespaces, logs=logs)
-        return self.wiring.reader(self.namespaces, confined=logs and not self.viewer.sees_logs())
+        reader = self.wiring.reader(self.namespaces, confined=logs and not self.viewer.sees_logs())
+        return replace(reader, sees_logs=lambda: self.viewer.sees_logs(self.namespaces))
 
     def everywhere(self) -> Wiring:
         """For what belongs to no one namespace."""
@@ -46,9 +42,7 @@ class Context:
         return self.wiring
 
     def without_evidence_logs(self, actions: list[Obj]) -> list[Obj]:
-        if not any(row["evidence"]["log"] for row in actions) or self.viewer.sees_logs(self.namespaces):
-            return actions
-        return [row | {"evidence": row["evidence"] | {"log": None}} for row in actions]
+        return self.reader().without_evidence_logs(actions)
 
     def health(self) -> Obj:
         wiring, service, faults = self.everywhere(), {}, []
@@ -65,24 +59,8 @@ class Context:
         return {"healthy": not problems, "problems": problems, "notes": notes, **service, **store}
 
     def stream(self, log: Log) -> StreamingResponse:
-        """Logs have threads of their own, so that silent followed ones cannot hold up other requests."""
-        limiter: anyio.CapacityLimiter = self.request.app.state.log_threads
-        if not limiter.available_tokens:
-            log.close()
-            raise HTTPException(503, f"{MAX_LOGS_AT_ONCE} logs are being read already. Try again shortly.")
-
-        async def chunks() -> AsyncIterator[bytes]:
-            take = partial(next, iter(log.chunks), None)
-            try:
-                while (
-                    chunk := await anyio.to_thread.run_sync(take, abandon_on_cancel=True, limiter=limiter)
-                ) is not None:
-                    yield chunk
-            finally:
-                log.close()
-
-        headers = {SOURCE: log.source, ABOUT: quote(log.about[:1000], safe=" :,;'"), "X-Accel-Buffering": "no"}
-        return StreamingResponse(chunks(), media_type="text/plain; charset=utf-8", headers=headers)
+        user = self.viewer.user
+        return LogResponse(log, self.request.app.state.streams, user.name if user else None)
 
 
 def _context(
