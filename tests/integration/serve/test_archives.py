@@ -1,0 +1,111 @@
+"""Which stores and keys are read."""
+
+import pytest
+
+from caulk.core.archives import OUTSIDE
+from tests.support.argo_programs import ArgoServer, install_other_crds
+from tests.support.builders import Workflow
+from tests.support.daemon import free_port
+from tests.support.s3 import BUCKET
+from tests.support.scripted import Scripted
+from tests.support.serving import archived
+
+
+def quoting(world, namespace, outputs, **repository):
+    workflow = world.workflow(namespace, **repository).node("train", "Succeeded", outputs=outputs)
+    world.see(workflow)
+    return workflow
+
+
+def test_a_store_that_the_operator_did_not_name_is_never_contacted(world, namespace, tmp_path):
+    with Scripted(lambda _query: [b"secret"], tmp_path) as other:
+        endpoint = f"127.0.0.1:{other._server.server_port}"
+        world.s3.put(key := f"{namespace}/main.log", b"in the named store")
+        for outputs, words in [
+            (archived(key, endpoint=endpoint, bucket=BUCKET, insecure=True), "not among caulk's s3_stores"),
+            (archived(key, endpoint=world.s3.endpoint, bucket="other"), "not among caulk's s3_stores"),
+            (archived("", kind="http", url=f"http://{endpoint}/main.log"), "its archive is at a URL"),
+        ]:
+            done = world.logs(quoting(world, namespace, outputs), "train", argo_server_url=f"http://{endpoint}")
+            assert done.stdout == ""
+            assert words in done.stderr
+        workflow = quoting(world, namespace, archived(key), endpoint=endpoint)
+        done = world.logs(workflow, "train", s3_stores=[world.s3.store(known_as=[endpoint])])
+        assert done.stdout == "in the named store"
+        assert other.queries == []
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "victim/main.log",
+        "{}-2/main.log",
+        "{}/../victim/main.log",
+        "{}/%2e%2e/victim/main.log",
+        "{}/..\\victim/main.log",
+    ],
+)
+def test_a_key_prefix_confines_a_namespace(world, namespace, key):
+    stores = [world.s3.store(key_prefix="{namespace}/")]
+    for each in ("victim", f"{namespace}-2", namespace):
+        world.s3.put(f"{each}/main.log", each.encode())
+    own = quoting(world, namespace, archived(f"{namespace}/main.log"))
+    assert world.logs(own, "train", s3_stores=stores).stdout == namespace
+    done = world.logs(quoting(world, namespace, archived(key.format(namespace))), "train", s3_stores=stores)
+    assert done.stdout == ""
+    assert OUTSIDE in done.stderr
+
+
+@pytest.mark.parametrize(
+    "prefix", [{"key_prefix": "{namespace}"}, {"key_prefix": "{namespace}-logs/"}, {"key_prefixes": {"a": "team-a"}}]
+)
+def test_a_prefix_that_would_cover_a_neighbour_is_refused(world, prefix):
+    done = world.command("workflows", s3_stores=[world.s3.store(**prefix)])
+    assert done.exit_code == 2
+    assert "would cover another's" in done.stderr
+
+
+@pytest.mark.parametrize("lines", [[], [b"short\n"] * 50_000, [bytes([65 + n]) * 9000 + b"\n" for n in range(9)]])
+def test_a_tail_of_an_archive_is_exact_whatever_the_length_of_its_lines(world, namespace, lines):
+    workflow = quoting(world, namespace, world.archive(Workflow("run", namespace), "train", b"".join(lines)))
+    for count in (0, 3, 100_000):
+        done = world.logs(workflow, "train", "--tail", count)
+        assert (done.exit_code, done.stdout_bytes) == (0, b"".join(lines[-count:] if count else []))
+
+
+def test_a_store_that_refuses_or_is_down_is_named_as_the_reason(world, namespace, tmp_path):
+    workflow = quoting(world, namespace, world.archive(Workflow("run", namespace), "train", b"log"))
+    (tmp_path / "wrong").write_text("wrong")
+    for change, words in [
+        ({"secret_key_file": str(tmp_path / "wrong")}, "store answered SignatureDoesNotMatch"),
+        ({"secret_key_file": str(tmp_path / "missing")}, "cannot be read (FileNotFoundError)"),
+        ({"url": f"http://127.0.0.1:{free_port()}", "known_as": [world.s3.endpoint]}, "cannot be read"),
+    ]:
+        assert words in world.logs(workflow, "train", s3_stores=[world.s3.store(**change)]).stderr
+    assert "needs s3_stores" in world.logs(workflow, "train", s3_stores=[]).stderr
+
+
+def test_argo_server_reads_the_archive_but_never_a_namesakes(world, cluster, namespace, tmp_path):
+    install_other_crds(cluster)
+    keys = {name: (world.s3.folder / name).read_text().strip() for name in ("accessKey", "secretKey")}
+    cluster.create({"kind": "Secret", "metadata": {"name": "s3", "namespace": namespace}, "stringData": keys})
+    secrets = {f"{name}Secret": {"name": "s3", "key": name} for name in keys}
+    (tmp_path / "token").write_text(cluster.server.tokens["admin"])
+
+    def run(folder):
+        world.s3.put(key := f"{namespace}/{folder}/main.log", f"one\n{folder}\n".encode())
+        workflow = world.workflow(namespace, insecure=True, region="us-east-1", **secrets)
+        workflow = workflow.spec(templates=[{"name": "step"}]).node("train", "Succeeded", outputs=archived(key))
+        world.see(workflow := workflow.create(cluster))
+        return workflow
+
+    with ArgoServer(cluster, namespace) as argo:
+        settings = {"s3_stores": [], "argo_server_url": argo.url, "argo_server_token_file": str(tmp_path / "token")}
+        old = run("old")
+        done = world.logs(old, "train", **settings)
+        assert done.stdout == "one\nold\n", done.stderr
+        cluster.delete("Workflow", namespace, "run")
+        assert world.logs(run("new"), "train", "--tail", 1, **settings).stdout == "new\n"
+        done = world.logs(old, "train", **settings)
+        assert done.stdout == ""
+        assert "its archive cannot be read: Argo Server answered" in done.stderr
