@@ -75,6 +75,14 @@ def test_a_log_that_breaks_off_is_not_passed_as_whole(world, namespace, tmp_path
     assert server.process.stop() == 0
 
 
+def test_a_long_live_log_arrives_whole(world, running):
+    workflow, log = running
+    data = b"".join(b"line %d\n" % number for number in range(100_000))
+    for chunk in (data, None):
+        log.put(chunk)
+    assert world.logs(workflow, "train", "--server", world.server.url).stdout_bytes == data
+
+
 def test_only_colours_reach_a_terminal_and_a_pipe_gets_every_byte(world, running):
     workflow, log = running
     chunks = [b"\x1b[3", b"1mred \xc3", b"\xa9 \x1b]0;title\x07\x1b[2J\xc2\x9b \xff\x1b"]
@@ -84,7 +92,7 @@ def test_only_colours_reach_a_terminal_and_a_pipe_gets_every_byte(world, running
     for chunk in (*chunks, None):
         log.put(chunk)
     ours, theirs = pty.openpty()
-    command = [*world.caulk.command, "logs", workflow.uid, "train", "--server", world.server.url]
+    command = [*world.caulk.command, "logs", workflow.uid, "train", "-f", "--server", world.server.url]
     subprocess.run(command, stdout=theirs, env={"PYTHONUTF8": "1"}, check=True, timeout=120)
     os.close(theirs)
     shown = b""

@@ -17,6 +17,22 @@ class Download:
     close: Callable[[], None] = lambda: None
 
 
+def batched(download: Download) -> Download:
+    """The API server sends a few kilobytes at a time, and passing on each piece costs more than its bytes."""
+
+    def chunks() -> Iterator[bytes]:
+        held = bytearray()
+        for chunk in download.chunks:
+            held += chunk
+            if len(held) >= CHUNK:
+                yield bytes(held)
+                held.clear()
+        if held:
+            yield bytes(held)
+
+    return Download(chunks(), download.close)
+
+
 def of_response(response: urllib3.BaseHTTPResponse) -> Download:
     def chunks() -> Iterator[bytes]:
         try:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from caulk.clients.downloads import Download
+from caulk.clients.downloads import Download, batched
 from caulk.core import logs, names, plan, pods
 from caulk.core.cache import marks
 from caulk.core.derive.rows import Attempt, Workflow, load
@@ -166,7 +166,7 @@ class Finder:
             raise (gone if error.status == 404 else NoLogError(f"for the live pod {error}")) from error
         except (ApiUnreachableError, KubeconfigError, CaulkError) as error:
             raise NoLogError("the cluster cannot be reached for the live pod") from error
-        return download
+        return download if request.follow else batched(download)
 
     def _evidence(self, attempt: Attempt, target: Target, tail: int | None) -> Download:
         with self.queries.database.read() as connection:
