@@ -1,7 +1,8 @@
 """What the commands read from the store."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from caulk.core.derive import outputs as kinds
 from caulk.core.derive.rows import Workflow
@@ -13,6 +14,7 @@ from caulk.store import runs
 from caulk.store.database import Database
 from caulk_events.models import Obj
 
+_DIGITS = re.compile(r"\d+")
 _METADATA_NOTE = (
     "This is a KFP v2 run: its parameter values and artifacts live in ML Metadata, where KFP's UI shows them. "
     "Argo, and so caulk, sees only logs and exit codes."
@@ -47,13 +49,18 @@ class Queries:
     def run(self, wanted: str, task: str | None) -> tuple[Workflow, Run, set[str] | None]:
         """The workflow, its tasks, and the IDs of the nodes that `task` selects."""
         row = self.find(wanted)
-        with self.database.read() as connection:
-            run = Run(row.name, runs.whole(connection, row) or {}, runs.attempts(connection, row.uid))
-            known = {output.node_id for output in runs.latest_outputs(connection, row.uid)} if task else ()
-        selected = None if task is None else run.select(task) or {task}.intersection(known)
+        run = self._load(row)
+        selected = None if task is None else run.select(task)
+        if task and not selected:
+            with self.database.read() as connection:
+                selected = {task}.intersection(o.node_id for o in runs.latest_outputs(connection, row.uid))
         if task is not None and not selected:
             raise NotFoundError(f"workflow {row.name} has no task {task!r}. `caulk tasks {row.name}` lists them.")
         return row, run, selected
+
+    def _load(self, row: Workflow) -> Run:
+        with self.database.read() as connection:
+            return Run(row.name, runs.whole(connection, row) or {}, runs.attempts(connection, row.uid))
 
     def tasks(self, wanted: str, task: str | None) -> Listing:
         row, run, selected = self.run(wanted, task)
@@ -63,6 +70,15 @@ class Queries:
         if memoized := sorted({each.name for each in chosen if each.has_pod and each.is_memoized}):
             notes.append(f"Memoized, so no pod ran: {', '.join(memoized)}.")
         return Listing([attempt for _, attempt in ordered], notes)
+
+    def timeline(self, wanted: str) -> Listing:
+        """Every attempt and memoized step. Those of one second are in the order of their names."""
+        workflow, run, _ = self.run(wanted, None)
+        tasks = run.tasks.values()
+        rows = [row for task in tasks for _, row in views.attempt_rows(run, task)]
+        rows += (views.memoized_row(run, t) for t in tasks if t.has_pod and t.is_memoized and not t.attempts)
+        rows.sort(key=lambda row: (row["created_at"] or "", _natural(row["task"]), row["attempt"], row["node_id"]))
+        return Listing(rows, views.lacks(workflow))
 
     def outputs(self, wanted: str, task: str | None) -> Listing:
         row, run, selected = self.run(wanted, task)
@@ -76,7 +92,26 @@ class Queries:
         return Listing([views.output_row(run, tasks[output.node_id], output) for output in found], notes)
 
     def attempts_of_task(self, wanted: str, node_id: str) -> list[Obj]:
-        """Those of a Pod node and of Argo's other retries of it."""
-        _, run, _ = self.run(wanted, None)
-        tasks = run.retries_of(run.tasks[node_id]) if node_id in run.tasks else ()
+        """Those of a Pod node and of Argo's other retries of it. Any name that selects one task will do."""
+        _, run, selected = self.run(wanted, node_id)
+        chosen = [task for each in selected or () if (task := run.tasks.get(each)) and task.has_pod]
+        tasks = run.retries_of(chosen[0]) if chosen else []
+        if not {task.node_id for task in chosen} <= {task.node_id for task in tasks}:
+            return []
         return [row for task in tasks for _, row in views.attempt_rows(run, task)]
+
+
+@dataclass(frozen=True)
+class OneLook(Queries):
+    """Reads each run once, for a page that asks several things of it."""
+
+    _runs: dict[str, Run] = field(default_factory=dict)
+
+    def _load(self, row: Workflow) -> Run:
+        if row.uid not in self._runs:
+            self._runs[row.uid] = super()._load(row)
+        return self._runs[row.uid]
+
+
+def _natural(name: str) -> str:
+    return _DIGITS.sub(lambda found: found[0].zfill(12), name)

@@ -50,12 +50,22 @@ def attempt_rows(run: Run, task: Task) -> Iterator[tuple[tuple[str, int, bool, s
     if not (task.attempts or task.ran_unseen or task.is_kfp_v2_hit):
         return
     for number, attempt in run.numbered(task):
-        row: Obj = {"node_id": task.node_id, "task": task.name, "node_name": task.node_name, "driver": task.is_driver}
-        row |= {"attempt": number}
+        row = _named(task, number)
         if attempt:
             yield attempt.age_order, row | _seen(attempt, node if attempt is task.attempts[-1] else {})
         else:
             yield (node.get("startedAt") or "", 0, False, task.node_name), row | _unseen(run, task)
+
+
+def memoized_row(run: Run, task: Task) -> Obj:
+    """Like an attempt's row, for a step that Argo answered from its own cache."""
+    reused = {"pod": None, "cache": "hit", "message": "Memoized by Argo, so no pod ran."}
+    return _named(task, 1) | _unseen(run, task) | reused
+
+
+def _named(task: Task, number: int) -> Obj:
+    named = {"node_id": task.node_id, "task": task.name, "node_name": task.node_name}
+    return named | {"driver": task.is_driver, "attempt": number}
 
 
 def _seen(attempt: Attempt, node: Obj) -> Obj:

@@ -1,4 +1,4 @@
-"""Counts for the console's first page."""
+"""Counts for the console."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,3 +34,13 @@ def failed_starts(
         *_within(namespaces, since), _c.action == plan.DELETE, _c.host_fault
     )
     return [(index, state, count) for index, state, count in connection.execute(query.group_by("bucket", _c.state))]
+
+
+def decisions(connection: Connection, workflow_uid: str) -> int:
+    return connection.scalar(select(func.count()).where(_c.workflow_uid == workflow_uid)) or 0
+
+
+def resubmitted(connection: Connection, workflow_uid: str) -> set[str]:
+    """The UIDs of the workflow's pods that caulk deleted and Argo replaced."""
+    done = (_c.workflow_uid == workflow_uid, _c.action == plan.DELETE, _c.state == State.DONE)
+    return set(connection.scalars(select(_c.target_uid).where(*done)))

@@ -45,7 +45,10 @@ def stacked(counts: Iterable[tuple[int, str, int]], since: float, step: float) -
 
 
 def timeline(rows: Sequence[Obj], now: float) -> float:
-    """Give each attempt its `wait` and `run` as a start and a width, and its `seconds`. Returns the whole span."""
+    """Give each attempt its `wait` and `run` as a start and a width, and its `seconds`. Returns the whole span.
+
+    An unfinished attempt lasts until `now`, which for a run that has ended is its end.
+    """
     spans = []
     for row in rows:
         created, started, finished = (

@@ -1,24 +1,26 @@
 """The console's pages."""
 
-import codecs
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
 from caulk.clients.kfp_cache import CacheUnavailableError
+from caulk.core import times
 from caulk.core.logs import NoLogError
 from caulk.processes.web import charts, pages
 from caulk.processes.web.api import Named
 from caulk.processes.web.context import Asked, Context
 from caulk.services import mending, views
 from caulk.services.cache.commands import Cache
-from caulk.services.listing import LogRequest
+from caulk.services.listing import Log, LogRequest
+from caulk.services.queries import OneLook
 from caulk.store import jobs, overview, pauses
 from caulk_events.models import Obj
 
@@ -26,9 +28,15 @@ router = APIRouter(include_in_schema=False)
 
 RANGES = {"1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 PHASES = ("Running", "Succeeded", "Failed", "Error", "Pending")
-PAGE = 200
+PAGE, SHORT_PAGE = 200, 50
 LOG_LINES, LOG_BYTES = 2000, 2 << 20
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_ONLY: dict[str, Callable[[Obj], bool]] = {
+    "": lambda row: True,
+    "failed": lambda row: row["phase"] in ("Failed", "Error"),
+    "unstarted": lambda row: row["failed_start"],
+    "cached": lambda row: bool(row["cache"]),
+}
 Text = Annotated[str, Query(max_length=4000)]
 Number = Annotated[int, Query(ge=1, le=10**6)]
 
@@ -66,7 +74,9 @@ def overview_page(asked: Asked, range: Literal["1h", "24h", "7d", "30d"] = "24h"
 
 @router.get("/runs")
 def runs_page(asked: Asked, q: Text = "", phase: Text = "", cursor: Text = "") -> HTMLResponse:
-    listing = asked.reader().workflows(phase if phase in PHASES else None, q.strip() or None, 50, cursor or None)
+    listing = asked.reader().workflows(
+        phase if phase in PHASES else None, q.strip() or None, SHORT_PAGE, cursor or None
+    )
     return _render(asked, "runs.html", "runs", listing=listing, phases=PHASES)
 
 
@@ -76,34 +86,34 @@ def run_page(
     workflow: Named,
     tab: Literal["timeline", "outputs", "decisions"] = "timeline",
     q: Text = "",
-    only: Literal["", "failed", "cached"] = "",
+    only: Literal["", "failed", "unstarted", "cached"] = "",
     drivers: bool = False,
     page: Number = 1,
 ) -> HTMLResponse:
     reader = asked.reader()
     run = views.workflow_row(reader.queries.find(workflow))
-    decisions = reader.actions(run["uid"]).rows[::-1]
-    values: Obj = {"decisions": len(decisions), "span": 0}
+    with reader.queries.database.read() as connection:
+        values: Obj = {"decisions": overview.decisions(connection, run["uid"])}
+        values["rescued"] = overview.resubmitted(connection, run["uid"])
     if tab == "decisions":
-        rows, notes = decisions, list[str]()
+        rows, notes = reader.actions(run["uid"]).rows[::-1], list[str]()
     else:
-        rows, notes, _ = reader.outputs(run["uid"]) if tab == "outputs" else reader.tasks(run["uid"])
+        rows, notes, _ = reader.outputs(run["uid"]) if tab == "outputs" else reader.queries.timeline(run["uid"])
     values["has_drivers"] = any(row.get("driver") for row in rows)
     rows = [row for row in rows if drivers or not row.get("driver")]
     if tab == "timeline":
-        values["span"] = charts.timeline(rows, time.time())
-        values["rescued"] = {
-            row["target_uid"] for row in decisions if row["action"] == "delete" and row["state"] == "done"
-        }
+        values["span"] = charts.timeline(rows, times.to_seconds(run["finished_at"]) or time.time())
         values["phases"] = Counter(row["phase"] for row in rows)
-        wanted = {
-            "": lambda row: True,
-            "failed": lambda row: row["phase"] in ("Failed", "Error"),
-            "cached": lambda row: row["cache"],
-        }
-        rows = list(filter(wanted[only], rows))
-    rows = [row for row in rows if q.lower() in f"{row['task']} {row.get('name', '')} {row.get('pod') or ''}".lower()]
+        rows = list(filter(_ONLY[only], rows))
+    if words := q.strip().lower():
+        rows = [row for row in rows if _matches(row, words)]
     return _render(asked, "run.html", "runs", run=run, tab=tab, notes=notes, **values, **_paged(rows, page))
+
+
+def _matches(row: Obj, words: str) -> bool:
+    """A pod matches only by its whole name, since every one starts with the workflow's."""
+    texts = (row["task"] or row.get("target"), row.get("name"), row.get("host"))
+    return words in (row.get("pod"), row.get("target")) or any(words in text.lower() for text in texts if text)
 
 
 def _paged(rows: Sequence[Obj], page: int) -> Obj:
@@ -117,22 +127,31 @@ def log_page(
     asked: Asked, workflow: Named, task: Text, attempt: Number | None = None, container: Text = ""
 ) -> HTMLResponse:
     reader = asked.reader(logs=True)
+    reader = replace(reader, queries=OneLook(reader.queries.database, reader.queries.namespaces))
     run = views.workflow_row(reader.queries.find(workflow))
-    text, about, found = "", "", True
-    try:
-        log = reader.log(run["uid"], task, LogRequest(attempt, False, container or None, LOG_LINES))
-        about, data = log.about, bytearray()
-        with closing(log):
-            for chunk in log.chunks:
-                data += chunk
-                del data[:-LOG_BYTES]
-        text = _ANSI.sub("", codecs.decode(data, "utf-8", "replace"))
-    except NoLogError as error:
-        about, found = str(error), False
     attempts = reader.queries.attempts_of_task(run["uid"], task)
-    shown = attempt or max((row["attempt"] for row in attempts if row["node_id"] == task), default=None)
-    values = {"text": text, "about": about, "found": found, "attempts": attempts, "shown": shown, "task": task}
-    return _render(asked, "log.html", "runs", run=run, lines=LOG_LINES, container=container, attempt=attempt, **values)
+    own = [row for row in attempts if row["node_id"] == task] or attempts
+    shown = attempt or max((row["attempt"] for row in own), default=None)
+    values: Obj = {"task": task, "attempt": attempt, "container": container, "attempts": attempts, "shown": shown}
+    try:
+        log = reader.log(run["uid"], task, LogRequest(attempt, False, container.strip() or None, LOG_LINES))
+        text, cut = _end_of(log)
+        values |= {"found": True, "about": log.about, "text": text, "cut": cut}
+    except NoLogError as error:
+        values |= {"found": False, "about": str(error)}
+    return _render(asked, "log.html", "runs", run=run, **values)
+
+
+def _end_of(log: Log) -> tuple[str, bool]:
+    """As a terminal would leave it, with a progress bar drawn once; and whether more may have come before."""
+    data = bytearray()
+    with closing(log):
+        for chunk in log.chunks:
+            data += chunk
+            del data[:-LOG_BYTES]
+    lines = _ANSI.sub("", data.decode(errors="replace")).split("\n")
+    text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    return text, len(lines) >= LOG_LINES or len(data) == LOG_BYTES
 
 
 @router.get("/operations")
@@ -142,12 +161,13 @@ def operations_page(
     reader, everywhere = asked.reader(), asked.viewer.sees_runs()
     database, values = reader.queries.database, dict[str, Any](next=None, problem=None, rows=[])
     if tab == "ledger":
-        values["rows"], _, values["next"] = reader.actions(limit=50, cursor=cursor or None)
+        values["rows"], _, values["next"] = reader.actions(limit=SHORT_PAGE, cursor=cursor or None)
     elif tab == "cache":
         cache = Cache(reader.queries, None if asked.namespaces else asked.wiring.cache_table)
         values["statistics"] = cache.statistics(None)
+        values["most"] = SHORT_PAGE
         try:
-            values["rows"].extend(cache.listing(50))
+            values["rows"].extend(cache.listing(SHORT_PAGE))
         except CacheUnavailableError:
             values["problem"] = "KFP's cache database does not answer, so its rows are missing here."
     elif tab == "pauses":

@@ -1,20 +1,21 @@
 """The console keeps a bearer token in a cookie that scripts cannot read."""
 
 import re
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlencode
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse, Response
 
 from caulk.processes.web import pages
-from caulk.processes.web.access import COOKIE
+from caulk.processes.web.access import COOKIE, Access, Viewer
 
 router = APIRouter(include_in_schema=False)
 
 #: Browsers keep no larger cookie.
 MAX_TOKEN = 4000
 _MAX_BODY = 16 << 10
+_SERVICE_ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):[^:]+")
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
@@ -32,13 +33,22 @@ async def login(request: Request) -> Response:
     try:
         if not re.fullmatch(rf"[!-~]{{1,{MAX_TOKEN}}}", token):
             raise HTTPException(401, f"A token is one word of {MAX_TOKEN} characters at most.")
-        await run_in_threadpool(request.app.state.access.user_of, token)
+        back = await run_in_threadpool(_landing, request.app.state.access, token, back)
     except HTTPException as error:
         return pages.render(request, "login.html", 401, problem=error.detail, back=back)
     response = RedirectResponse(back, 303)
     secure = "https" in (request.url.scheme, request.headers.get("X-Forwarded-Proto"))
     response.set_cookie(COOKIE, token, path=pages.prefix(request) or "/", secure=secure, httponly=True, samesite="lax")
     return response
+
+
+def _landing(access: Access, token: str, back: str) -> str:
+    """A service account that may not see every namespace starts in its own."""
+    user = access.user_of(token)
+    own = _SERVICE_ACCOUNT.fullmatch(user.name)
+    if not own or "namespace" in parse_qs(back.partition("?")[2]) or Viewer(access, user).sees_runs():
+        return back
+    return back + ("&" if "?" in back else "?") + urlencode({"namespace": own[1]})
 
 
 @router.post("/logout")

@@ -1,5 +1,6 @@
 """Render the console's templates. Everything is escaped, and no page has a script or style of its own."""
 
+import re
 import shlex
 import time
 from typing import Any
@@ -10,6 +11,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from caulk.core import names, times
+from caulk.processes.web import deeds
 from caulk.processes.web.access import COOKIE
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
@@ -32,6 +34,15 @@ def _ago(text: str | None) -> str:
     return "" if seconds is None else duration(time.time() - seconds).partition(" ")[0] + " ago"
 
 
+def _count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def _quoted(text: str) -> list[str]:
+    """Split a message, so that every second part is a command that stood in backticks."""
+    return re.split(r"`([^`]+)`", text)
+
+
 def _took(row: Any) -> str:
     start, end = times.to_seconds(row["started_at"]), times.to_seconds(row["finished_at"])
     return duration((end or time.time()) - start) if start and (end or row["phase"] == "Running") else ""
@@ -50,35 +61,43 @@ _ENVIRONMENT.filters |= {
     "took": _took,
     "moment": times.to_text,
     "shell": shlex.quote,
+    "number": "{:,}".format,
+    "counted": _count,
+    "deed": deeds.describe,
+    "quoted": _quoted,
+    "retry_suffix": names.retry_suffix,
 }
-_ENVIRONMENT.filters |= {"number": "{:,}".format, "retry_suffix": names.retry_suffix}
 
 
 def prefix(request: Request) -> str:
     return str(request.app.state.wiring.settings.serve_prefix)
 
 
+def _query(values: dict[str, Any]) -> str:
+    return urlencode({name: value for name, value in values.items() if value not in (None, "")}, doseq=True)
+
+
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    namespace = request.query_params.get("namespace", "")
+    # The links on a page that refuses a malformed address must not repeat it.
+    namespaces = [] if status == 422 else list(filter(None, request.query_params.getlist("namespace")))
 
     def link(*parts: str, **query: object) -> str:
-        """A page's address, in the namespace that is being looked at unless another is given."""
-        given = {name: value for name, value in {"namespace": namespace, **query}.items() if value not in (None, "")}
-        return f"{prefix(request)}/{'/'.join(quote(part, safe='') for part in parts)}" + (
-            f"?{urlencode(given)}" if given else ""
-        )
+        """A page's address, in the namespaces that are being looked at unless another is given."""
+        path = "/".join(quote(part, safe="") for part in parts)
+        return f"{prefix(request)}/{path}?{_query({'namespace': namespaces, **query})}".removesuffix("?")
 
     def again(**query: object) -> str:
         """This page with some of its query changed."""
-        given = {**request.query_params, "cursor": None, "page": None, **query}
-        return "?" + urlencode({name: value for name, value in given.items() if value not in (None, "")})
+        return "?" + _query({**request.query_params, "namespace": namespaces, "cursor": None, "page": None, **query})
 
     shared = {
         "link": link,
         "again": again,
         "prefix": prefix(request),
-        "namespace": namespace,
+        "namespaces": namespaces,
         "query": request.query_params,
+        "user": None,
+        "section": "",
+        "can_log_out": status != 401 and bool(request.cookies.get(COOKIE)),
     }
-    shared |= {"user": None, "section": "", "can_log_out": bool(request.cookies.get(COOKIE))}
     return HTMLResponse(_ENVIRONMENT.get_template(template).render(shared | values), status)
