@@ -1,0 +1,104 @@
+"""A store with something for every page: the recordings, and what they lack."""
+
+import json
+import time
+
+from caulk.core import times
+from caulk.store import cache, dead_letters, jobs, ledger, pauses
+from tests.support import recordings
+from tests.support.builders import NVML_ERROR, Pod, Result, Workflow
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;"
+EVIDENCE = 'level=info msg="Downloading artifact: dataset"\n50%\r100%\n\x1b[31mconnection reset by peer\x1b[0m'
+RUN_ID = "0b1f6c52-7d3e-4a55-9c1d-52f0a7c9e311"
+HOUR = 3600
+STATES = ("done", "done", "left", "done", "would", "done", "lost", "done", "deferred", "failed")
+
+
+def action(pod, workflow, state="done", age=60, task="train", **fields):
+    at = time.time() - age
+    values = {
+        "rule": "resubmit",
+        "action": "delete",
+        "target": pod.name,
+        "target_uid": pod.uid,
+        "namespace": pod.namespace,
+        "workflow": workflow.name,
+        "workflow_uid": workflow.uid,
+        "node_id": pod.node_id,
+        "task": task,
+        "budget": pod.node_id,
+        "host": pod.obj["spec"]["nodeName"],
+        "reason": "HostRestarted",
+        "message": "Init container init ended as Unknown with exit 255, and main never started.",
+        "host_fault": True,
+        "inputs": json.dumps({"pod": pod.obj}),
+        "intended_at": at if state in ("done", "lost") else None,
+    }
+    return ledger.Action(**values | fields, state=state, at=at, updated_at=at)
+
+
+def rescued():
+    """In team-a: a failed start that was resubmitted, a memoized step, and a task that failed by itself."""
+    run = Workflow("nightly-train", "team-a").labelled({"pipeline/runid": RUN_ID})
+    run = run.node("prepare", "Succeeded", memoizationStatus={"hit": True}, finishedAt="2026-01-01T00:00:00Z")
+    run = run.node("train", "Succeeded").node("evaluate", "Failed", message="Error (exit code 1)")
+    run = run.status(phase="Failed", progress="2/3", finishedAt="2026-01-01T00:00:10Z")
+    lost = Pod(run).lost_in_init().version(1)
+    again = Pod(run, host="gpu-2").main_ended().meta(creationTimestamp="2026-01-01T00:00:03Z").version(3)
+    failed = Pod(run, "evaluate").main_ended(1).meta(creationTimestamp="2026-01-01T00:00:04Z")
+    result = Result(run, pod=again, accuracy="0.93", report="epoch 1 loss 0.41\n" * 40)
+    objects = [run, lost, {"type": "DELETED", "object": lost.version(2).obj}, again, failed, result]
+    return objects, [action(lost, run, log=EVIDENCE, result_uid=again.uid)]
+
+
+def hostile():
+    """In team-b: markup wherever a tenant can write."""
+    run = Workflow("markup", "team-b").labelled({"pipeline/runid": MARKUP})
+    run = run.node("train", "Failed", displayName=MARKUP, message=MARKUP).status(phase="Failed", message=MARKUP)
+    pod = Pod(run, host=MARKUP).lost_in_init()
+    objects = [run, pod, Result(run, pod=pod, **{MARKUP: MARKUP, "long": MARKUP * 20})]
+    return objects, [action(pod, run, "left", task=MARKUP, message=MARKUP, reason=MARKUP, log=MARKUP)]
+
+
+def sweeps():
+    """In team-c: more runs and ledger rows than a page holds, over three days and five hosts."""
+    objects, actions = [], []
+    for number in range(60):
+        age = 2 * HOUR + number**2 * 70
+        created = times.to_text(time.time() - age)
+        run = Workflow(f"sweep-{number:02}", "team-c").meta(creationTimestamp=created).node("train", "Succeeded")
+        run = run.status(phase="Succeeded", progress="1/1", startedAt=created)
+        run = run.status(finishedAt=times.to_text(time.time() - age + 900 + 37 * number))
+        pod = Pod(run, host=f"gpu-{number**2 % 9 + 1}").main_not_started()
+        objects += [run, pod]
+        actions.append(action(pod, run, STATES[number % 10], age, reason="GpuRuntime", message=NVML_ERROR))
+    return objects, actions[::-1]
+
+
+def wide(tasks):
+    """A run of many tasks, of which every hundredth failed."""
+    run, pods = Workflow(f"wide-{tasks}", "team-c"), []
+    bare = Workflow(run.name, run.namespace).meta(uid=run.uid)
+    for number in range(tasks):
+        task, code = f"shard({number}:{number})", int(number % 100 == 99)
+        run.obj["status"]["nodes"] |= bare.node(task, "Failed" if code else "Succeeded").obj["status"]["nodes"]
+        pod = Pod(bare, task).main_ended(code)
+        pods += [pod, Result(bare, task, pod, rows=str(number))]
+    return [run, *pods]
+
+
+def fill(store):
+    store.json("import", *map(recordings.path, recordings.NAMES))
+    objects, actions = zip(sweeps(), hostile(), rescued(), strict=True)
+    store.load(*(each for group in objects for each in group), *wide(230))
+    run, now = objects[-1][0], time.time()
+    with store.database.write(ledger.LOCK) as connection:
+        for row in (each for group in actions for each in group):
+            ledger.record(connection, row)
+        entry = cache.Entry("pod", "team-a", "5e1f" * 16, "print", run.uid, run.name, "prepare", "{}", "1", -1, now)
+        cache.add(connection, entry)
+        for key in ("1-0", "2-0"):
+            dead_letters.add(connection, "intake", key, f"event {key} has no metadata.uid")
+        jobs.add(connection, "ada", "Rebuild outputs after the upgrade", "{}", 60)
+        pauses.add(connection, [pauses.Pause("resubmit", "team-c", "ada", "Driver rollout", now - HOUR)])
