@@ -1,7 +1,10 @@
 """`./dev demo`: caulk at work on a real API server, with recordings in the part of Argo."""
 
+import argparse
+import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -13,6 +16,8 @@ from rich.console import Console
 from tests.support import binaries, recordings
 from tests.support.cachedb import POISONED, CacheDb
 from tests.support.cluster import Cluster
+from tests.support.daemon import free_port
+from tests.support.demo_clock import Clock
 from tests.support.player import failed_to_start, play
 from tests.support.servers import Mysql
 from tests.support.service import READY, Caulk, eventually
@@ -20,6 +25,7 @@ from tests.support.service import READY, Caulk, eventually
 OUTPUTS = "argo-3.4-outputs"
 GPU_INIT = "argo-4.1-gpu-init-delete"
 NAMESPACE = "demo"
+CONSOLE_AT = "the console is at"
 SERVERS = ("etcd", "kube-apiserver", "redis-server")
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
@@ -56,7 +62,7 @@ def wait_until_stored(caulk, workflow):
     eventually(succeeded, what=f"caulk to store the end of workflow {workflow}")
 
 
-def play_rescue(cluster):
+def play_rescue(cluster, clock):
     events = recordings.load(GPU_INIT)
     failure = first_failure(events)
     recreation = next(index for index in range(failure, len(events)) if events[index]["type"] == "ADDED")
@@ -67,7 +73,8 @@ def play_rescue(cluster):
         len(events) - 1: "The workflow succeeds, with none of its retries used.",
     }
 
-    def narrate(index, _event):
+    def narrate(index, event):
+        clock(index, event)
         if index in captions:
             say(f"  - {captions[index]}")
 
@@ -92,7 +99,18 @@ def repair(starting):
         show(caulk, "cache", "verify")
 
 
-def live(mysql):
+def keep_open(service):
+    """Until Ctrl-C."""
+    address = re.search(rf"{CONSOLE_AT} (http://[\w.:/\[\]-]+)", service.wait_for_log(CONSOLE_AT).log())[1]
+    with contextlib.suppress(KeyboardInterrupt):
+        heading(f"The console is at {address}")
+        say(f"The run whose GPU pod died in init is at {address}runs/gpu-init")
+        say("Ctrl-C stops everything, and removes the demo's data.")
+        service.popen.wait()
+        raise DemoError(f"caulk stopped by itself:\n{service.log()}")
+
+
+def live(mysql, stay):
     heading("Starting etcd, kube-apiserver and `caulk run --act all`")
     with Cluster() as cluster, Caulk(cluster.kubeconfig) as caulk:
         cluster.create({"kind": "Namespace", "metadata": {"name": NAMESPACE}})
@@ -100,12 +118,12 @@ def live(mysql):
         try:
             heading(f"1. Outputs outlive their pods (recording {OUTPUTS})")
             say("Some tasks report by pod annotation, others by WorkflowTaskResult. Both soon vanish.")
-            play(cluster, recordings.load(OUTPUTS), NAMESPACE)
+            play(cluster, recordings.load(OUTPUTS), NAMESPACE, before=Clock())
             wait_until_stored(caulk, "outputs")
             show(caulk, "outputs", "outputs")
 
             heading(f"2. A GPU pod that died in init is resubmitted (recording {GPU_INIT})")
-            play_rescue(cluster)
+            play_rescue(cluster, Clock(longest_pause=2 if stay else 0))
             eventually(
                 lambda: any(action["state"] == "done" for action in caulk.json("actions")),
                 what="the ledger to show the resubmission as done",
@@ -116,15 +134,17 @@ def live(mysql):
             show(caulk, "actions", "--summary")
         except (AssertionError, DemoError, TimeoutError) as error:
             raise DemoError(f"{error}\n\nThe log of `caulk run`:\n{service.log()}") from error
-    repair(mysql)
-    heading("What was real")
-    say(
-        "caulk, the API server and the deletion were real. Argo's part and the kubelet's were a recording, "
-        "made with real Argo 3.4 and 4.1 controllers."
-    )
+        repair(mysql)
+        heading("What was real")
+        say(
+            "caulk, the API server and the deletion were real. Argo's part and the kubelet's were a recording, "
+            "made with real Argo 3.4 and 4.1 controllers."
+        )
+        if stay:
+            keep_open(service)
 
 
-def offline(cause, mysql):
+def offline(cause, mysql, stay):
     heading("The servers cannot be had, so this demo reads the recordings as files")
     console.print(str(cause))
     with Caulk() as caulk:
@@ -138,12 +158,17 @@ def offline(cause, mysql):
         lines = [f"{json.dumps(event)}\n" for event in events[: first_failure(events) + 1]]
         show(caulk, "explain", "-f", "-", input="".join(lines))
         show(caulk, "tasks", "gpu-init")
-    repair(mysql)
-    heading("What was real")
-    say("caulk's reading and its verdict. Argo's part was a recording, and no pod was deleted here.")
+        repair(mysql)
+        heading("What was real")
+        say("caulk's reading and its verdict. Argo's part was a recording, and no pod was deleted here.")
+        if stay:
+            keep_open(caulk.start("serve", "--serve-address", f"127.0.0.1:{free_port()}"))
 
 
 def main():
+    parser = argparse.ArgumentParser(prog="./dev demo", description="Watch caulk store outputs and rescue a GPU pod.")
+    parser.add_argument("--stay", action="store_true", help="then keep the console open until Ctrl-C")
+    stay = parser.parse_args().stay
     cause = None
     try:
         binaries.ensure([*SERVERS, "mysqld"])
@@ -154,9 +179,9 @@ def main():
     with ThreadPoolExecutor(1) as pool:
         mysql = pool.submit(Mysql().start)
         if cause:
-            offline(cause, mysql)
+            offline(cause, mysql, stay)
         else:
-            live(mysql)
+            live(mysql, stay)
 
 
 if __name__ == "__main__":
