@@ -135,3 +135,13 @@ def test_a_result_without_labels_does_not_leave_its_workflow_nameless(store):
     run = Workflow()
     store.load(Result(run, a="1").meta(labels={}))
     assert [row["name"] for row in store.json("workflows")] == ["run"]
+
+
+def test_an_object_cannot_join_a_workflow_of_another_namespace(store):
+    victim = Workflow().node()
+    pod = Pod(victim).main_ended()
+    store.load(victim, pod, Result(victim, loss="real"))
+    forged = (Pod(victim, "other"), Result(victim, loss="forged"), Result(victim, pod=pod, loss="forged"))
+    store.load(*(each.meta(namespace="intruder", creationTimestamp="2026-02-01T00:00:00Z") for each in forged))
+    assert [row["pod_uid"] for row in store.json("tasks", victim.uid)] == [pod.uid]
+    assert [row["value"] for row in store.json("outputs", victim.uid) if row["name"] == "loss"] == ["real"]

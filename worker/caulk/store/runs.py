@@ -20,7 +20,12 @@ _NEWEST_FIRST = (_workflows.c.created_at.desc(), _workflows.c.version.desc().nul
 def newest(connection: Connection, namespaces: Sequence[str], limit: int | None, *, named: str) -> list[Workflow]:
     """`named` is a name, a UID or a KFP run ID."""
     query = _within(namespaces).where((_workflows.c.name == named) | _has_id(named))
-    return [Workflow(*values) for values in connection.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
+    return [
+        Workflow(*values)
+        for values in connection.execute(
+            query.order_by((_workflows.c.uid == named).desc(), *_NEWEST_FIRST).limit(limit)
+        )
+    ]
 
 
 def page(

@@ -121,7 +121,7 @@ class Fold:
         uid = pod["metadata"]["uid"]
         old = self.attempts.get(uid)
         how, version, newer = self._how(event, old.version if old else None)
-        workflow_uid = pods.owner_uid(pod, argo.WORKFLOW) or (old.workflow_uid if old else self._by_name(pod))
+        workflow_uid = self._owner(pod, argo.WORKFLOW) or (old.workflow_uid if old else self._by_name(pod))
         body = dump(pod)
         self._record(event, how, workflow_uid, body)
         self._mention(workflow_uid, pod)
@@ -153,11 +153,11 @@ class Fold:
     def _result(self, event: Event) -> None:
         result = event.object
         meta = result["metadata"]
-        pod_uid = pods.owner_uid(result, argo.POD)
+        pod_uid = self._owner(result, argo.POD)
         if pod_uid:
             workflow_uid = self.attempts[pod_uid].workflow_uid if pod_uid in self.attempts else ""
         else:
-            workflow_uid = pods.owner_uid(result, argo.WORKFLOW) or self._by_name(result)
+            workflow_uid = self._owner(result, argo.WORKFLOW) or self._by_name(result)
             self._mention(workflow_uid, result)
         self._record(event, event.type, workflow_uid, dump(result))
         if says_something(outputs := result.get("outputs", {})):
@@ -179,6 +179,12 @@ class Fold:
         old = self.reports.get(key := (report.uid, report.written_at))
         if old is None or how == EventType.RESTORED or _supersedes(report.version, old.version):
             self.reports[key] = report
+
+    def _owner(self, obj: Obj, kind: str) -> str | None:
+        """Anyone can write any UID there, but an owner in another namespace is none."""
+        uid = pods.owner_uid(obj, kind)
+        known = (self.attempts if kind == argo.POD else self.workflows).get(uid or "")
+        return None if known and known.namespace != obj["metadata"]["namespace"] else uid
 
     def _by_name(self, obj: Obj) -> str:
         meta = obj["metadata"]

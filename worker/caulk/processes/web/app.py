@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from caulk.core.logs import NoLogError
 from caulk.errors import BadCursorError, CaulkError, NotFoundError
 from caulk.processes.web import api, console, kfp, login, pages
-from caulk.processes.web.access import Access
+from caulk.processes.web.access import COOKIE, Access
 from caulk.processes.web.streams import Streams
 from caulk.wiring import Wiring
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
@@ -109,5 +109,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if status == 401:
         query = request.scope["query_string"].decode(errors="replace")
         back = pages.prefix(request) + quote(path) + (f"?{query}" if query else "")
-        return pages.render(request, "login.html", 401, problem=detail if request.cookies else None, back=back)
+        return pages.render(
+            request, "login.html", 401, problem=detail if request.cookies.get(COOKIE) else None, back=back
+        )
     return pages.render(request, "error.html", status, code=status, detail=detail)

@@ -6,12 +6,10 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import StringConstraints
-from redis import RedisError
 
-from caulk.processes import private_redis
+from caulk.processes import health
 from caulk.processes.web.access import Viewer
 from caulk.processes.web.streams import LogResponse
-from caulk.services import status
 from caulk.services.listing import Log
 from caulk.services.reader import Reader
 from caulk.wiring import Wiring
@@ -41,22 +39,8 @@ class Context:
         self.viewer.require()
         return self.wiring
 
-    def without_evidence_logs(self, actions: list[Obj]) -> list[Obj]:
-        return self.reader().without_evidence_logs(actions)
-
     def health(self) -> Obj:
-        wiring, service, faults = self.everywhere(), {}, []
-        store = status.of_store(wiring.database, wiring.settings)
-        try:
-            if running := private_redis.of_service(wiring):
-                service = status.of_service(running.stream, running.queue)
-            else:
-                faults.append("No service was found, so nothing new is being recorded.")
-        except RedisError:
-            faults.append("Redis does not answer.")
-        problems = [*faults, *status.problems(store, service, wiring.settings)]
-        notes = status.notes(wiring.database, wiring.settings)
-        return {"healthy": not problems, "problems": problems, "notes": notes, **service, **store}
+        return health.gather(self.everywhere(), with_causes=False)
 
     def stream(self, log: Log) -> StreamingResponse:
         user = self.viewer.user
