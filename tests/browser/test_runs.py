@@ -11,7 +11,7 @@ def test_overview_counts_rescues_and_failed_starts_in_the_chosen_range(page):
     tiles = page.locator(".tile")
     expect(tiles.filter(has_text="Runs rescued").locator("strong")).to_have_text("1")
     expect(tiles.filter(has_text="Health")).to_contain_text("Degraded")
-    expect(page.locator(".notice code")).to_have_text("caulk dead-letters")
+    expect(page.locator(".notice code")).to_have_text(["caulk run", "caulk dead-letters"])
     follow(page, "7d")
     expect(tiles.filter(has_text="Failed starts").locator("strong")).to_have_text("62")
     expect(tiles.filter(has_text="GPU time saved")).to_contain_text("cache hit")

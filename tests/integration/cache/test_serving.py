@@ -38,7 +38,7 @@ def webhook(cluster, tmp_path_factory):
     hook = SimpleNamespace(rule=mock.Mock(return_value=Answer()), kubeconfig=str(cluster.user(RIGHTS)))
     built = app.build({"cache": app.Webhook(lambda review: hook.rule(review), 25)}, SECRET)
     server = uvicorn.Server(uvicorn.Config(built, ssl_certfile=certificate, ssl_keyfile=key, log_config=None))
-    listening = listen("127.0.0.1:0")
+    listening = listen("127.0.0.1:0", "--webhook-address")
     thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
     thread.start()
     endpoint = registration.Endpoint(f"https://127.0.0.1:{listening.getsockname()[1]}", certificate.read_bytes())
