@@ -1,13 +1,6 @@
 import pytest
 
 from tests.support.cachedb import CacheDb
-from tests.support.offline import opened
-
-
-@pytest.fixture
-def store(tmp_path):
-    with opened(f"sqlite:///{tmp_path / 'store.db'}") as empty:
-        yield empty
 
 
 @pytest.fixture

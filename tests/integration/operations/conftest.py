@@ -2,7 +2,6 @@ import pytest
 from structlog.testing import capture_logs
 
 from caulk import telemetry
-from tests.support.offline import opened
 
 
 @pytest.fixture(autouse=True)
@@ -13,16 +12,3 @@ def _apart_from_this_machine(monkeypatch, tmp_path):
     monkeypatch.setattr(telemetry, "configure_logs", lambda *_: None)
     with capture_logs():
         yield
-
-
-@pytest.fixture
-def store(tmp_path):
-    with opened(f"sqlite:///{tmp_path / 'store.db'}") as empty:
-        yield empty
-
-
-@pytest.fixture
-def each_store(database_url):
-    """On SQLite and on PostgreSQL."""
-    with opened(database_url) as empty:
-        yield empty
