@@ -93,7 +93,7 @@ def test_the_recorded_pod_whose_main_ran_unreported_is_left_on_the_marks_alone(l
     (pod,) = watch()
     lanes.rescue(pod)
     assert lanes.verdict(pod) == ("left", "MainMayHaveStarted")
-    assert "Init had finished" in lanes.row(pod).message
+    assert "Init has finished, and the kubelet has erased" in lanes.row(pod).message
     assert lanes.live(pod)
 
 

@@ -47,7 +47,8 @@ def _default(value):
 
 
 def commands():
-    return "\n".join(("# Commands", "", _GENERATED, "", _COMMANDS, *_sections(click.Context(caulk, info_name="caulk"))))
+    root = click.Context(caulk, info_name="caulk", **caulk.context_settings)
+    return "\n".join(("# Commands", "", _GENERATED, "", _COMMANDS, *_sections(root)))
 
 
 def _sections(parent):
