@@ -43,7 +43,10 @@ def test_a_list_may_be_typed_in_any_usual_way(saved, text):
         ("act: all\nresubmit_limt: 2", "line 2: resubmit_limt: no such setting; did you mean resubmit_limit"),
         ("act: all\n\nact: []", "line 3: act is given twice"),
         ("\nact: resubmitt", "line 2: act.0: must be one of resubmit"),
-        ("s3_stores:\n- url: http://s3\n  buckets: [a]\n  key_prefix: 'x/{namespace}'", "line 4: .*put / at its end and after"),
+        (
+            "s3_stores:\n- url: http://s3\n  buckets: [a]\n  key_prefix: 'x/{namespace}'",
+            "line 4: .*put / at its end and after",
+        ),
         ("retention_by_namespace:\n  a: {history_day: 1}", "line 2: .*did you mean history_days"),
         ("- act", "line 1: expected one document"),
         ("act: cache", "needs kfp_cache_url"),
