@@ -5,6 +5,7 @@ from caulk.core.derive.fold import Fold
 from caulk.core.plan import Verdict
 from caulk.core.rules import retry
 from caulk.settings import Settings
+from caulk_events import argo
 from tests.support.objects.builders import ARGO, CREATED, ENDED, Pod, Workflow
 
 FAILED_START = Verdict(True, "ContainerLost", "")
@@ -157,7 +158,7 @@ EVIDENCE = {
     "its successor is not stored yet": ([gone(LOST)], SECOND, {}, "NotWatchedYet"),
     "its deletion is not stored yet": ([LOST.event()], None, {}, "NotWatchedYet"),
     "it was never seen": ([], None, {}, MAYBE),
-    "Argo labelled it before it went": ([gone(LOST.labelled({retry.COMPLETED: "true"}))], None, {}, None),
+    "Argo labelled it before it went": ([gone(LOST.labelled({argo.COMPLETED_LABEL: "true"}))], None, {}, None),
     "it was collected after its node ended": ([gone(LOST, LATER)], None, {}, None),
     "its node ended after it went": ([gone(LOST, CREATED)], None, {}, MAYBE),
     "the grace period does not count": ([gone(LOST, LATER, grace=30)], None, {}, MAYBE),

@@ -48,6 +48,12 @@ end
 redis.call('ZADD', KEYS[1], now + ARGV[3] + 0.5, ARGV[1])
 return tonumber(redis.call('HGET', KEYS[3], ARGV[1]) or 0)
 """
+_BUSY = """
+local first = redis.call('ZRANGE', KEYS[1], 0, 99, 'WITHSCORES')
+for i = 2, #first, 2 do
+  if tonumber(first[i]) <= now or first[i] % 1 ~= 0 then return 1 end
+end
+"""
 _HELD = """
 if redis.call('GET', KEYS[2]) ~= ARGV[2] then return 0 end
 local dirty = tonumber(redis.call('ZSCORE', KEYS[1], ARGV[1]) or 0.5) % 1 == 0
@@ -113,6 +119,7 @@ class WorkQueue:
         bodies = (_MARK, _DUE, _CLAIM, _HELD + _RENEW, _HELD + _RELEASE, _TURN, _BEAT)
         scripts = (redis.register_script(_PRELUDE + body) for body in bodies)
         self._mark, self._due, self._claim, self._renew, self._release, self._turn, self._beat = scripts
+        self._busy = redis.register_script(_PRELUDE + _BUSY)
         self._held: set[Lease] = set()
         self._lock = threading.Lock()
 
@@ -124,6 +131,10 @@ class WorkQueue:
 
     def due(self, lane: Lane, limit: int = 100) -> list[str]:
         return [key.decode() for key in self._due([f"caulk:due:{lane}"], [limit])]
+
+    def is_busy(self, lane: Lane) -> bool:
+        """Whether a key is due or being worked on."""
+        return bool(self._busy([f"caulk:due:{lane}"]))
 
     def claim(self, lane: Lane, key: str) -> Lease | None:
         """None if the key is not due, or another worker has it."""

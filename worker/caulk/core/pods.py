@@ -53,8 +53,11 @@ class Failure:
 
 
 def owner_uid(obj: Obj, kind: str) -> str | None:
-    owners = obj["metadata"].get("ownerReferences", ())
-    return next((owner.get("uid") for owner in owners if owner.get("kind") == kind), None)
+    for owner in obj["metadata"].get("ownerReferences", ()):
+        if owner.get("kind") == kind:
+            uid: str | None = owner.get("uid")
+            return uid
+    return None
 
 
 def version(obj: Obj) -> int | None:
@@ -143,7 +146,8 @@ def started(status: Obj) -> bool:
 
 
 def main_started(pod: Obj) -> bool:
-    return phase(pod) == "Succeeded" or any(map(started, mains(pod)))
+    regular = pod.get("status", {}).get("containerStatuses", ())
+    return phase(pod) == "Succeeded" or any(started(status) for status in regular if status["name"] != argo.WAIT)
 
 
 def _sidecars(pod: Obj) -> set[str]:
@@ -162,7 +166,7 @@ def init_shown_finished(pod: Obj) -> bool:
 
 
 def init_finished(pod: Obj) -> bool:
-    if condition(pod, "Initialized") or phase(pod) == "Running" or init_shown_finished(pod):
+    if phase(pod) == "Running" or condition(pod, "Initialized") or init_shown_finished(pod):
         return True
     return any(map(has_record, pod.get("status", {}).get("containerStatuses", ())))
 

@@ -25,7 +25,7 @@ _TRIES = 3
 
 def of_lane(wiring: Wiring, lane: Lane, wake: Wake) -> Handler:
     if lane == Lane.INTAKE:
-        return Intake(wiring.database, wiring.stream, wiring.settings, wake)
+        return Intake(wiring.database, wiring.stream, wiring.settings, wake, lambda: wiring.queue.is_busy(Lane.RESCUE))
     if lane == Lane.RESCUE:
         return _rescue(wiring, wake)
     reconcile, replay = _reconcile(wiring), replayer(wiring, wake)

@@ -14,17 +14,19 @@ from caulk.tasks import Tasks
 from caulk.wiring import Wiring
 from caulk.workqueue import WATCH, Key, Lane
 from caulk_events import argo
-from caulk_events.models import Event, EventType
+from caulk_events.models import LISTING, Event, EventType
 from caulk_events.source import Timing
 from caulk_events.trim import Trimmer
 from caulk_events.watcher import Hooks, Watcher
 
 
-def _has_gone(event: Event) -> bool:
-    """Each rescue echoes as two such events. Nothing is left to hurry for, and intake wakes what has no verdict."""
+def _is_over(event: Event) -> bool:
+    """The pod is going, or Argo is done with it. That needs no hurry, and intake wakes what has no verdict."""
     meta = event.object["metadata"]
-    return event.type == EventType.DELETED or (
-        meta.get("deletionGracePeriodSeconds") == 0 and not meta.get("finalizers")
+    return (
+        event.type == EventType.DELETED
+        or meta.get("labels", {}).get(argo.COMPLETED_LABEL) == "true"
+        or (meta.get("deletionGracePeriodSeconds") == 0 and not meta.get("finalizers"))
     )
 
 
@@ -46,13 +48,16 @@ def main(wiring: Wiring) -> int:
     settings, tasks = wiring.settings, Tasks(wiring)
     config = settings.resubmit if settings.enables(plan.RESUBMIT) else None
 
+    seen = {scope.kind: metrics.EVENTS_SEEN.labels(metrics.kind_label(scope.kind)) for scope in wiring.scopes}
+    seen[LISTING] = metrics.EVENTS_SEEN.labels(metrics.kind_label(LISTING))
+
     def inspect(event: Event) -> tuple[Sequence[str], str | None]:
-        metrics.EVENTS_SEEN.labels(metrics.kind_label(event.kind)).inc()
+        seen[event.kind].inc()
         if event.kind != argo.POD:
             return (), None
         pod = event.object
         marks = Seen.of(pod, event.type).marks(pod["metadata"]["uid"])
-        urgent = config and not _has_gone(event) and config.suspects(pod)
+        urgent = config and config.suspects(pod) and not _is_over(event)
         return marks, str(Key.of(pod)) if urgent else None
 
     def committed_cursors() -> dict[str, str]:

@@ -35,12 +35,11 @@ def main(wiring: Wiring, lane: Lane) -> int:
     tasks, queue, settings = Tasks(wiring), wiring.queue, wiring.settings
 
     def fire_timers() -> None:
-        if not queue.take_turn(f"tick:{lane}", TICK_SECONDS[lane] / 2):
-            return
         if lane == Lane.INTAKE and wiring.stream.backlog():
             queue.mark(lane, [intake.KEY])
+        due = queue.due(lane, 2 * SLOTS[lane])
         # While messages are waiting the workers are busy, and more would only repeat them.
-        if (due := queue.due(lane, 2 * SLOTS[lane])) and tasks.is_idle(lane):
+        if due and queue.take_turn(f"tick:{lane}", TICK_SECONDS[lane] / 2) and tasks.is_idle(lane):
             tasks.send(lane, due)
 
     def stay_alive() -> None:

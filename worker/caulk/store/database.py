@@ -42,6 +42,10 @@ class Database:
         self._writing = threading.Lock()
         self.engine = _sqlite_engine(self.url) if self._sqlite else _postgresql_engine(self.url)
 
+    @property
+    def has_one_writer(self) -> bool:
+        return self._sqlite
+
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._available(), self.engine.begin() as connection:
@@ -164,7 +168,9 @@ def _sqlite_engine(url: URL) -> Engine:
         raise InputError("an SQLite store must be a file, which caulk's processes share. Give sqlite:///PATH.")
     path = Path(url.database).expanduser()
     # With no isolation level the driver starts no transaction of its own, so `write` can take the lock first.
-    arguments = {"timeout": BUSY_SECONDS, "isolation_level": None}
+    arguments = {"timeout": BUSY_SECONDS, "isolation_level": None, "detect_types": sqlite3.PARSE_DECLTYPES}
+    # For the statements that go to the driver as plain SQL.
+    sqlite3.register_converter("BOOLEAN", b"0".__ne__)
     engine = create_engine(url.set(database=str(path)), connect_args=arguments, hide_parameters=True, max_overflow=40)
 
     @event.listens_for(engine, "connect")
@@ -176,9 +182,12 @@ def _sqlite_engine(url: URL) -> Engine:
         reraise=True,
     )
     def configure(connection: sqlite3.Connection, _record: object) -> None:
+        connection.execute("PRAGMA page_size=8192")  # only of a new file; two trimmed pods do not fit in the default
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute(f"PRAGMA journal_size_limit={64 << 20}")
         connection.execute("PRAGMA secure_delete=ON")
+        # A savepoint would otherwise copy each page that it changes to a file.
+        connection.execute("PRAGMA temp_store=MEMORY")
 
     return engine
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from caulk.store.schema import dead_letters as table
 from caulk.store.statements import chunks, fetch, upsert
@@ -53,8 +53,11 @@ def keys(connection: Connection, lane: str) -> set[str]:
     return set(connection.scalars(select(table.c.key).where(table.c.lane == lane)))
 
 
+_OF_KEY = select(table.c.id).where(table.c.lane == bindparam("lane"), table.c.key == bindparam("key"))
+
+
 def has(connection: Connection, lane: str, key: str) -> bool:
-    return connection.scalar(select(table.c.id).where(table.c.lane == lane, table.c.key == key)) is not None
+    return connection.scalar(_OF_KEY, {"lane": lane, "key": key}) is not None
 
 
 def remove(connection: Connection, lane: str, key: str) -> None:

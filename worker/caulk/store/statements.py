@@ -1,7 +1,7 @@
 """Read and write rows in batches, alike on SQLite and PostgreSQL."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
@@ -11,15 +11,15 @@ import msgspec
 from sqlalchemy import (
     ARRAY,
     Column,
-    ColumnElement,
     Connection,
+    CursorResult,
+    Delete,
     Insert,
     Select,
     Table,
     bindparam,
     func,
     select,
-    text,
     tuple_,
 )
 from sqlalchemy.dialects import sqlite
@@ -40,36 +40,49 @@ def chunks(values: Iterable[T], size: int = _CHUNK) -> Iterator[list[T]]:
 
 
 def fetch(connection: Connection, row: type[Row], table: Table, *conditions: Any) -> list[Row]:
-    return _rows(connection, row, _select(row, table).where(*conditions))
+    return _rows(row, [connection.execute(_select(row, table).where(*conditions))])
 
 
 def fetch_in(connection: Connection, row: type[Row], column: Any, values: Iterable[str], *conditions: Any) -> list[Row]:
-    query = _select_in(row, column)
-    query = query.where(*conditions) if conditions else query
-    return [found for chunk in chunks(values) for found in _rows(connection, row, query, {"values": chunk})]
+    query = _select(row, column.table).where(*conditions) if conditions else _select(row, column.table)
+    if conditions or connection.dialect.name != "sqlite":
+        results = (connection.execute(query.where(column.in_(chunk))) for chunk in chunks(values))
+    else:
+        sql = f"{_as_sqlite(query)} WHERE {column} IN "
+        results = (connection.exec_driver_sql(sql + _places("?", chunk), tuple(chunk)) for chunk in chunks(values))
+    return _rows(row, results)
 
 
 def fetch_pairs(connection: Connection, row: type[Row], first: Any, second: Any, pairs: Pairs) -> list[Row]:
     """The rows in which two columns hold one of the pairs."""
-    query = _select_pairs(connection.dialect.name, row, first, second)
-    return [found for chunk in _as_parameters(pairs) for found in _rows(connection, row, query, chunk)]
+    return _rows(row, _on_pairs(connection, _select(row, first.table), first, second, pairs))
 
 
 def delete_pairs(connection: Connection, first: Any, second: Any, pairs: Pairs) -> None:
-    for chunk in _as_parameters(pairs):
-        connection.execute(first.table.delete().where(_hold_a_pair(connection.dialect.name, first, second)), chunk)
+    list(_on_pairs(connection, _delete(first.table), first, second, pairs))
 
 
-def _as_parameters(pairs: Pairs) -> Iterator[dict[str, Any]]:
+def _on_pairs(
+    connection: Connection, statement: Query | Delete, first: Column[str], second: Column[str], pairs: Pairs
+) -> Iterator[CursorResult[Any]]:
+    """Neither database makes good use of its index for a plain list of pairs."""
     for chunk in chunks(pairs, 500):
-        firsts, seconds = map(list, zip(*chunk, strict=True))
-        yield {"pairs": chunk, "firsts": firsts, "seconds": seconds}
+        if connection.dialect.name == "sqlite":
+            among = f"({first}, {second}) IN (SELECT * FROM {_places('(?,?)', chunk, 'VALUES ')})"
+            values = tuple(itertools.chain.from_iterable(chunk))
+            yield connection.exec_driver_sql(f"{_as_sqlite(statement)} WHERE {among}", values)
+        else:
+            firsts, seconds = map(list, zip(*chunk, strict=True))
+            yield connection.execute(_among_arrays(statement, first, second), {"firsts": firsts, "seconds": seconds})
 
 
-def _rows(
-    connection: Connection, row: type[Row], query: Query, parameters: Mapping[str, Any] | None = None
-) -> list[Row]:
-    return list(itertools.starmap(row, connection.execute(query, parameters).all()))
+def _places(one: str, values: Sized, prefix: str = "") -> str:
+    """SQLAlchemy takes longer to name a list's parameters than SQLite takes to answer."""
+    return f"({prefix}{','.join([one] * len(values))})"
+
+
+def _rows(row: type[Row], results: Iterable[CursorResult[Any]]) -> list[Row]:
+    return [found for result in results for found in itertools.starmap(row, result.all())]
 
 
 # Building a statement costs more than running it, so each is built once.
@@ -81,23 +94,19 @@ def _select(row: type[msgspec.Struct], table: Table) -> Query:
 
 
 @cache
-def _select_in(row: type[msgspec.Struct], column: Column[str]) -> Query:
-    return _select(row, column.table).where(column.in_(bindparam("values", expanding=True)))
+def _delete(table: Table) -> Delete:
+    return table.delete()
 
 
 @cache
-def _select_pairs(dialect: str, row: type[msgspec.Struct], first: Column[str], second: Column[str]) -> Query:
-    return _select(row, first.table).where(_hold_a_pair(dialect, first, second))
+def _as_sqlite(statement: Query | Delete) -> str:
+    return str(statement.compile(dialect=sqlite.dialect()))
 
 
 @cache
-def _hold_a_pair(dialect: str, first: Column[str], second: Column[str]) -> ColumnElement[bool]:
-    """Neither database makes good use of its index for a plain list of pairs."""
-    both = tuple_(first, second)
-    if dialect == "sqlite":
-        pairs = text("SELECT * FROM :pairs").bindparams(bindparam("pairs", expanding=True, type_=both.type))
-        return both.in_(pairs.columns(first, second))
-    return both.in_(select(*(func.unnest(bindparam(name, type_=ARRAY(first.type))) for name in ("firsts", "seconds"))))
+def _among_arrays(statement: Query | Delete, first: Column[str], second: Column[str]) -> Query | Delete:
+    arrays = (func.unnest(bindparam(name, type_=ARRAY(first.type))) for name in ("firsts", "seconds"))
+    return statement.where(tuple_(first, second).in_(select(*arrays)))
 
 
 def upsert(

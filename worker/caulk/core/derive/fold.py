@@ -47,6 +47,8 @@ class Fold:
     history: list[Record] = field(default_factory=list)
     #: Workflow UIDs by namespace and name, for pods and results that have no owner.
     named: dict[tuple[str, str], str] = field(default_factory=dict)
+    #: The newest state of each pod, until `add` ends. Only the last of a pod's events needs reading into its row.
+    _newest: dict[str, Obj] = field(default_factory=dict, init=False)
 
     def add(self, events: Iterable[Event]) -> None:
         events = list(events)
@@ -62,6 +64,9 @@ class Fold:
                 self._record(event, event.type, owner or "", dump(event.object))
             elif is_task_pod(event.object):
                 self._pod(event)
+        while self._newest:
+            uid, pod = self._newest.popitem()
+            self.attempts[uid] = _showing(self.attempts[uid], pod)
 
     def workflow(self, uid: str) -> Obj | None:
         """The newest state of a Workflow, if all of its parts are here."""
@@ -126,29 +131,17 @@ class Fold:
         body = dump(pod)
         self._record(event, how, workflow_uid, body)
         self._mention(workflow_uid, pod)
-        row = _attempt(pod, workflow_uid, version, body) if newer or old is None else old
-        past = old or row
-        now = Seen.of(pod, how)
-        failure, failure_version = past.failure, past.failure_version
-        if not now.main_started and pods.failure(pod):
-            # A reported status is newer than the stored version that it carries.
-            rank = pods.version(pod)
-            rank = None if rank is None else 2 * rank + (how == EventType.REPORTED)
-            if _supersedes(rank, failure_version):
-                failure, failure_version = dump(pod["status"]), rank
-        self.attempts[uid] = row = replace(
-            row,
-            init_finished=past.init_finished or now.init_finished,
-            main_started=past.main_started or now.main_started,
-            gap=past.gap or now.gap,
-            erased=past.erased or now.erased,
-            deleted=past.deleted or how in _GONE,
-            failure=failure,
-            failure_version=failure_version,
-        )
+        row = old or Attempt(uid)
+        if newer or old is None:
+            self._newest[uid] = pod
+            row = replace(
+                row, namespace=pod["metadata"]["namespace"], workflow_uid=workflow_uid, version=version, body=body
+            )
+        self.attempts[uid] = _remembering(row, pod, how)
         outputs = pod["metadata"].get("annotations", {}).get(argo.OUTPUTS)
         if outputs and outputs != OMITTED and says_something(load(outputs)):
-            report = Report(uid, "", ANNOTATION, row.namespace, workflow_uid, row.node_id, uid, version, True, outputs)
+            node_id = names.node_of(self._newest[uid])[0] if uid in self._newest else row.node_id
+            report = Report(uid, "", ANNOTATION, row.namespace, workflow_uid, node_id, uid, version, True, outputs)
             self._report(report, how)
 
     def _result(self, event: Event) -> None:
@@ -227,28 +220,45 @@ def _seconds(ending: Obj) -> float:
     return max(end - start, 0) if start and end else 0
 
 
-def _attempt(pod: Obj, workflow_uid: str, version: int | None, body: str) -> Attempt:
+def _remembering(row: Attempt, pod: Obj, how: EventType) -> Attempt:
+    """With the facts that no later state unsets."""
+    now = Seen.of(pod, how)
+    if not now.main_started and pods.failure(pod):
+        # A reported status is newer than the stored version that it carries.
+        rank = pods.version(pod)
+        rank = None if rank is None else 2 * rank + (how == EventType.REPORTED)
+        if _supersedes(rank, row.failure_version):
+            row = replace(row, failure=dump(pod["status"]), failure_version=rank)
+    return replace(
+        row,
+        init_finished=row.init_finished or now.init_finished,
+        main_started=row.main_started or now.main_started,
+        gap=row.gap or now.gap,
+        erased=row.erased or now.erased,
+        deleted=row.deleted or how in _GONE,
+    )
+
+
+def _showing(row: Attempt, pod: Obj) -> Attempt:
+    """With what the pod's newest state says."""
     meta = pod["metadata"]
     node_id, node_name = names.node_of(pod)
     endings = [pods.ending(status) for status in pods.mains(pod)]
     ended, gpus = bool(endings) and all(endings), float(pods.gpus(pod))
-    return Attempt(
-        uid=meta["uid"],
-        namespace=meta["namespace"],
+    main = pods.ending(pods.status_of(pod, argo.MAIN))
+    return replace(
+        row,
         name=meta["name"],
-        workflow_uid=workflow_uid,
         node_id=node_id,
         node_name=node_name,
         created_at=meta.get("creationTimestamp") or "",
-        version=version,
         phase=pods.phase(pod),
         host=pods.host(pod),
         gpus=gpus,
-        exit_code=pods.ending(pods.status_of(pod, argo.MAIN)).get("exitCode"),
+        exit_code=main.get("exitCode"),
         main_ended_at=max(ending.get("finishedAt") or "" for ending in endings) if ended else None,
-        gpu_seconds=gpus * _seconds(pods.ending(pods.status_of(pod, argo.MAIN))) if gpus else 0.0,
+        gpu_seconds=gpus * _seconds(main) if gpus else 0.0,
         cache_key=marks.key(pod),
         cache_hit=marks.hit(pod),
         cached_from=marks.annotation(pod, marks.SOURCE),
-        body=body,
     )

@@ -46,26 +46,26 @@ class Node(msgspec.Struct, frozen=True):
 
 class Attempt(msgspec.Struct, frozen=True):
     uid: str
-    namespace: str
-    name: str
-    workflow_uid: str
-    node_id: str
-    node_name: str
-    created_at: str
-    version: int | None
-    phase: str
-    host: str | None
-    gpus: float
-    exit_code: int | None
+    namespace: str = ""
+    name: str = ""
+    workflow_uid: str = ""
+    node_id: str = ""
+    node_name: str = ""
+    created_at: str = ""
+    version: int | None = None
+    phase: str = ""
+    host: str | None = None
+    gpus: float = 0
+    exit_code: int | None = None
     #: When the last of the user's containers ended; empty if they have, at an unknown time.
-    main_ended_at: str | None
-    gpu_seconds: float
+    main_ended_at: str | None = None
+    gpu_seconds: float = 0
     #: For KFP's v1 cache: the key, whether the pod was a `hit` or a `poisoned` one, and whose outputs it got.
-    cache_key: str | None
-    cache_hit: str | None
-    cached_from: str | None
+    cache_key: str | None = None
+    cache_hit: str | None = None
+    cached_from: str | None = None
     #: JSON: the newest version of the pod.
-    body: str
+    body: str = ""
     init_finished: bool = False
     main_started: bool = False
     gap: bool = False

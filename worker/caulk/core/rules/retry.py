@@ -15,7 +15,6 @@ from caulk_events.models import Obj
 FAILED = ("Failed", "Error")
 #: Argo cleans pods up by name some seconds after the end, which would hit their replacements.
 SETTLE_SECONDS = 15
-COMPLETED = "workflows.argoproj.io/completed"
 PERSISTED = "pipeline/persistedFinalState"
 _GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry")
 #: How much older than its node a pod may look, since their times come from two clocks.
@@ -91,7 +90,7 @@ def after_poisoned_hit(attempts: Sequence[Attempt], *, mended: bool, mending: bo
 def _outlived(node: Obj, pod: Obj) -> bool:
     """Whether the pod still existed when its node ended. Argo makes no new pod after that."""
     meta = pod["metadata"]
-    if meta.get("labels", {}).get(COMPLETED) == "true":
+    if meta.get("labels", {}).get(argo.COMPLETED_LABEL) == "true":
         return True
     ended, deleted = times.to_seconds(node.get("finishedAt")), times.to_seconds(meta.get("deletionTimestamp"))
     same_host = node.get("hostNodeName") == pod.get("spec", {}).get("nodeName")
@@ -139,7 +138,7 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
         yield Reason.KFP_CANNOT, "KFP has stored this Workflow, but it has no run ID to retry it by."
     elif not config.has_argo_server:
         yield Reason.NO_SERVER, "Every failure was a failed start, but no Argo Server is known. Set argo_server_url."
-    if labels.get(COMPLETED) != "true" or ended.now - finished < SETTLE_SECONDS:
+    if labels.get(argo.COMPLETED_LABEL) != "true" or ended.now - finished < SETTLE_SECONDS:
         yield Reason.NOT_SETTLED, "Argo is still cleaning up after the workflow."
 
 

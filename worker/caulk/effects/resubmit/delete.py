@@ -66,7 +66,7 @@ class Resubmitter:
     def history(self, pod: Obj, *, gone: bool = False) -> Snapshot:
         """Everything that was seen of the pod."""
         key = Key.of(pod)
-        scope = str(Scope(argo.POD, key.namespace if self._settings.namespaces else None, self._settings.instance_id))
+        scope = self._scope(key)
         # Intake removes a mark only after SQL has the fact, so the marks must be read first.
         cursor, marks = self._stream.progress(scope, snapshot.EVERYTHING.marks(key.uid))
         with self._database.read() as connection:
@@ -77,13 +77,20 @@ class Resubmitter:
             pod=pod,
             pod_gone=gone,
             seen=Seen.from_marks(key.uid, marks) | (stored.seen if stored else Seen()),
-            watched=cursor.isdecimal() and int(cursor) >= (pods.version(pod) or 0),
+            watched=_has_reached(cursor, pod),
         )
         if (statuses_erased(pod) or found.seen.erased) and (
             result := self._cluster.read(argo.TASK_RESULT, key.namespace, names.node_of(pod)[0])
         ):
             found = replace(found, result_written_at=written_at(result))
         return found
+
+    def is_watched(self, pod: Obj) -> bool:
+        """A quick look at whether the watcher has caught up. Only `history` gives what a verdict may rest on."""
+        return _has_reached(self._stream.cursors().get(self._scope(Key.of(pod)), ""), pod)
+
+    def _scope(self, key: Key) -> str:
+        return str(Scope(argo.POD, key.namespace if self._settings.namespaces else None, self._settings.instance_id))
 
     def read_log(self, pod: Obj, whole: bytes) -> Future[str | None]:
         """Start reading the log of the init container that failed, or else of the last that ran."""
@@ -114,6 +121,10 @@ class Resubmitter:
             raise ChangedError
         # A pod that was already terminating goes with its last finalizer.
         return deleted or finalized
+
+
+def _has_reached(cursor: str, pod: Obj) -> bool:
+    return cursor.isdecimal() and int(cursor) >= (pods.version(pod) or 0)
 
 
 def _workflow_of(pod: Obj) -> Key:

@@ -3,13 +3,14 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import structlog
 from sqlalchemy import Connection
 
 from caulk import metrics, samples
+from caulk.core import plan
 from caulk.core.derive.rows import load
 from caulk.services.loop import completeness, triggers
 from caulk.services.loop.passes import Wake
@@ -27,8 +28,9 @@ log = structlog.get_logger()
 
 #: Intake's only key: the stream is read under one lease.
 KEY = "stream"
-#: Small enough that rescue never waits long for SQLite's one write lock.
-BATCH = 250
+BATCH = 1000
+#: While deletions share SQLite's one write lock with intake: its batch, and how long it gives way before each.
+SHARED_BATCH, GIVE_WAY_SECONDS = 150, 0.2
 BATCH_BYTES = 8 << 20
 PASS_SECONDS = 2
 FLOOD_SECONDS = 2
@@ -69,8 +71,17 @@ class _Stored:
 
 
 class Intake:
-    def __init__(self, database: Database, stream: Stream, settings: Settings, wake: Wake) -> None:
+    def __init__(
+        self,
+        database: Database,
+        stream: Stream,
+        settings: Settings,
+        wake: Wake,
+        rescuing: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._database, self._stream, self._settings, self._wake = database, stream, settings, wake
+        self._rescuing = rescuing
+        self._shares_lock = database.has_one_writer and settings.acts(plan.RESUBMIT)
         self._count, self._quiet_until = 10, 0.0
 
     def __call__(self, _key: str = KEY) -> float | None:
@@ -96,6 +107,7 @@ class Intake:
             return False
         self._resize(batch)
         items = [_Item(*pair) for pair in batch.entries]
+        self._give_way()
         with self._database.write(derived.LOCK) as connection:
             if progress.position(connection) != start:
                 return True  # the lease ran out, and another worker has stored this
@@ -114,6 +126,11 @@ class Intake:
             if lacking:
                 samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}")
         return batch.size == count
+
+    def _give_way(self) -> None:
+        until = time.monotonic() + GIVE_WAY_SECONDS
+        while self._shares_lock and self._rescuing() and time.monotonic() < until:
+            time.sleep(0.01)
 
     def _bury(self, connection: Connection, items: Sequence[_Item]) -> None:
         """A trickle of bad events among good ones never stops intake, however many it adds up to."""
@@ -138,7 +155,7 @@ class Intake:
 
     def _resize(self, batch: Batch) -> None:
         largest = max((len(entry.event) for _, entry in batch.entries), default=1)
-        self._count = max(2, min(BATCH, 4 * self._count, BATCH_BYTES // largest))
+        self._count = max(2, min(SHARED_BATCH if self._shares_lock else BATCH, 4 * self._count, BATCH_BYTES // largest))
 
     def _store(self, connection: Connection, items: Sequence[_Item], stored: _Stored) -> None:
         """If the events cannot be stored together, halve them until the one at fault stands alone."""

@@ -36,6 +36,8 @@ log = structlog.get_logger()
 LOG_SECONDS = 0.25
 #: The watcher is moments behind, which is quicker to wait out here than through a timer.
 _CATCH_UP = (0.02, 0.04, 0.08)
+#: No later state of the same pod overturns these.
+_FINAL = (*STORM, Reason.MAIN_STARTED, Reason.ARGO_FIRST, Reason.POD_GONE, Reason.WORKFLOW_GONE)
 
 
 class Rescue:
@@ -80,7 +82,7 @@ class Rescue:
         with self._database.read() as connection:
             row = ledger.find(connection, plan.RESUBMIT, plan.DELETE, key.uid)
             paused = pauses.covering(connection, plan.RESUBMIT, key.namespace)
-        if row and (row.acted_at or not plan.NEXT[State(row.state)] or row.reason in STORM):
+        if row and (row.acted_at or not plan.NEXT[State(row.state)] or row.reason in _FINAL):
             return None
         acting = self._cluster.may_act(plan.RESUBMIT, key.namespace)
         if paused or not acting:
@@ -116,12 +118,16 @@ class Rescue:
         return recorded
 
     def _gather(self, alone: Snapshot) -> Snapshot:
-        for pause in (*_CATCH_UP, None):
+        def gather() -> Snapshot:
             found = self._resubmitter.gather(alone.pod)
-            found = replace(found, seen=found.seen | alone.seen)
-            if pause is None or resubmit.decide(found, self._config).reason != Reason.NOT_WATCHED_YET:
-                break
-            time.sleep(pause)
+            return replace(found, seen=found.seen | alone.seen)
+
+        found = gather()
+        if not found.watched and resubmit.decide(found, self._config).reason == Reason.NOT_WATCHED_YET:
+            for pause in _CATCH_UP:
+                time.sleep(pause)
+                if self._resubmitter.is_watched(alone.pod):
+                    return gather()
         return found
 
     def _report(self, recorded: Recorded) -> Recorded:
