@@ -302,6 +302,13 @@ def test_the_result_of_a_hit_whose_pod_was_rejected_does_not_linger(scene, inval
     assert is_hit(pod) == bool(result_of(scene, pod)) == (not invalidated)
 
 
+def test_the_miss_of_a_new_task_asks_the_api_server_nothing(scene):
+    workflow = scene.workflow()
+    with mock.patch("caulk.effects.cluster.Cluster.read") as read:
+        assert marks.key(scene.start(workflow, task_pod(workflow)).obj)
+    read.assert_not_called()
+
+
 def test_a_result_that_a_pod_wrote_or_needs_is_left(scene):
     run(scene)
     workflow, pod = ask(scene)

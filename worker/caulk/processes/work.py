@@ -11,7 +11,7 @@ from caulk.clients.kfp_cache import CacheUnavailableError
 from caulk.core import plan
 from caulk.effects.cache.rows import Table
 from caulk.processes import handlers
-from caulk.processes.runtime import preflight, signals
+from caulk.processes.runtime import collector, preflight, signals
 from caulk.processes.runtime.periodic import repeat
 from caulk.services.cache import upkeep
 from caulk.services.loop import intake
@@ -63,6 +63,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
     def on_ready() -> None:
         if stop.is_set():  # the signal came before Celery had taken over the handlers
             os.kill(os.getpid(), signal.SIGTERM)
+        collector.settle()
         repeat(stay_alive, 1)
         repeat(fire_timers, TICK_SECONDS[lane])
         if lane == Lane.RECONCILE:

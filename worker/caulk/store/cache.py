@@ -82,6 +82,21 @@ def matching(connection: Connection, namespace: str, fingerprint: str) -> list[E
     return [Entry(*values) for values in found]
 
 
+_WAS_CACHED = select(_entries.c.pod_uid).where(
+    *(_entries.c[name] == bindparam(name) for name in ("namespace", "fingerprint"))
+)
+_HAS_RESULT = select(schema.reports.c.uid).where(
+    *(schema.reports.c[name] == bindparam(name) for name in ("workflow_uid", "node_id"))
+)
+_MAY_HAVE_HIT = select(_WAS_CACHED.exists() | _HAS_RESULT.exists())
+
+
+def may_have_hit(connection: Connection, namespace: str, fingerprint: str, node: derived.NodeKey) -> bool:
+    """Whether an earlier pod of the node may have been served: an entry is known, dropped or not, or a result is."""
+    values = {"namespace": namespace, "fingerprint": fingerprint, "workflow_uid": node[0], "node_id": node[1]}
+    return bool(connection.scalar(_MAY_HAVE_HIT, values))
+
+
 def alike(connection: Connection, chosen: Sequence[Entry], *, older_only: bool = False) -> list[Entry]:
     """These entries, and the others of their tasks, which would be served in their place."""
     newest = {(entry.namespace, entry.fingerprint): entry.at for entry in sorted(chosen, key=lambda each: each.at)}

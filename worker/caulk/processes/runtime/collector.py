@@ -1,4 +1,4 @@
-"""Python's collector of cycles, for a process that decodes events."""
+"""Python's collector of cycles, for processes that decode many objects."""
 
 import gc
 
@@ -6,3 +6,9 @@ import gc
 def relax() -> None:
     """A batch of events is tens of thousands of dicts in no cycle. By default each 700 of them start a search."""
     gc.set_threshold(50_000)
+
+
+def settle() -> None:
+    """Leave what start-up has loaded out of later searches, each of which would stall a request for 0.1 s."""
+    gc.collect()
+    gc.freeze()

@@ -12,7 +12,7 @@ from caulk import samples
 from caulk.core import plan
 from caulk.errors import InputError, StoreUnavailableError
 from caulk.holds import Holds
-from caulk.processes.runtime import signals
+from caulk.processes.runtime import collector, signals
 from caulk.processes.runtime.sockets import listen
 from caulk.processes.webhook import app, registration
 from caulk.processes.webhook.certificates import Certificate
@@ -64,6 +64,7 @@ def main(wiring: Wiring) -> int:
     thread = threading.Thread(target=server.run, args=([_listen(settings)],), daemon=True)
     tasks.ping(Lane.RESCUE)  # connects now, rather than during the first hold
     _warm_up(wiring)
+    collector.settle()
     thread.start()
     log.info("the webhook is listening", address=settings.webhook_address)
     while thread.is_alive() and not stop.wait(0.5):

@@ -36,10 +36,13 @@ class Serve:
         with self._database().read() as connection:
             paused = pauses.covering(connection, plan.CACHE, review.namespace)
             found = [] if paused or review.dry_run else cache.matching(connection, review.namespace, task.fingerprint)
+            node = pods.owner_uid(pod, argo.WORKFLOW) or "", pod["metadata"]["annotations"][argo.NODE_ID]
+            # Most misses are of a new task, and need no call to the API server.
+            is_new = not found and not cache.may_have_hit(connection, review.namespace, task.fingerprint, node)
         limits = (marks.staleness(pod), self._settings.cache_max_age_seconds or marks.UNLIMITED)
         entry = next((each for each in found if serving.is_fresh(time.time() - each.at, each.staleness, *limits)), None)
         patch = entry and serving.hit(pod, task, entry.pod_uid, entry.outputs, entry.execution_id)
-        if task.by_result and not review.dry_run:
+        if task.by_result and not review.dry_run and not is_new:
             if not self._prepare_result(pod, load(entry.outputs) if entry and patch else None, review):
                 patch = None
         return Answer("hit", patch) if patch else Answer("miss", () if paused else serving.miss(task))
