@@ -20,6 +20,14 @@ def test_list_says_what_waits_and_why(line, cluster, caulk):
     assert "no workflow 'other' is queued" in caulk.run("queue", "list", "other", "-n", line.namespace).stderr
 
 
+def test_list_shows_every_pod_that_kueue_holds(line, caulk):
+    line.submit("task", queue="missing").add(*(f"task-{n}" for n in range(25)), kueue_takes=True)
+    rows = caulk.json("queue", "list", "-n", line.namespace)
+    assert [(row["by"], row["reason"], row["message"]) for row in rows] == 25 * [
+        ("task", "NoSuchQueue", "LocalQueue missing doesn't exist")
+    ]
+
+
 def test_release_frees_everything_with_nothing_but_the_api_server(line, cluster, caulk):
     line.submit("workflow", lambda workflow: workflow.spec(suspend=True), name="mine").settle()
     line.submit("workflow", name="suspended").kueue("pending")

@@ -121,6 +121,11 @@ CASES = {
     "cycles": _cycle,
     "one-task-many-tries": _same_task,
     "many-templates": _many_templates,
+    "many-callers": lambda run: [
+        run.spec(
+            templates=[{"name": f"{n:x}", "parallelism": 1, "steps": [[{"template": f"{n:x}"}]]} for n in range(10_000)]
+        )
+    ],
     "deep-dropped-field": lambda run: [run.spec(volumes=nested(1200))],
     "deep-kept-field": lambda run: [run.spec(affinity=nested(1200))],
     "fairly-deep-kept-field": lambda run: [run.spec(affinity=nested(400))],

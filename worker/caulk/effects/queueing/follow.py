@@ -25,6 +25,7 @@ from caulk.effects.queueing.perform import is_unchanged, perform
 from caulk.store import ledger, pauses
 from caulk.store.database import Database
 from caulk.store.ledger import Action
+from caulk.store.statements import chunks
 from caulk.workqueue import Key
 from caulk_events import argo
 from caulk_events.faults import ApiError
@@ -33,6 +34,7 @@ log = structlog.get_logger()
 
 #: Steps for each transaction, and for each fresh look at the Workload that pods start under.
 _AT_ONCE = 20
+_OVERTAKEN = "The object changed before caulk could act."
 _States = Mapping[tuple[str, str], str]
 
 
@@ -97,10 +99,7 @@ class Queuer:
         """Steps of one kind are independent. A later kind counts on the earlier, so it waits if they met a change."""
         refusals: list[Notice] = []
         for act, same in itertools.groupby(decided.steps, lambda step: step.act):
-            todo, overtaken = list(same), False
-            while todo and not overtaken:
-                chunk, todo = todo[:_AT_ONCE], todo[_AT_ONCE:]
-                overtaken = not self._perform(key, chunk, refusals)
+            overtaken = not all(self._perform(key, chunk, refusals) for chunk in chunks(same, _AT_ONCE))
             if overtaken:
                 decided.look_again(0)
             if overtaken or (refusals and act in (Act.STOP, Act.DISCARD)):
@@ -114,36 +113,39 @@ class Queuer:
 
     def _perform(self, key: Key, chunk: Sequence[Step], refusals: list[Notice]) -> bool:
         """False if an object has changed, so that the workflow must be looked at again."""
-        recorded = chunk[0].act != Act.UPDATE
-        rows = [_intent(key, step) for step in chunk]
-        if recorded:
-            with self._database.write(ledger.LOCK) as connection:
-                rows = [ledger.record_again(connection, each) for each in rows]
+        if chunk[0].act == Act.UPDATE:
+            return _OVERTAKEN not in self._try(chunk, refusals)
+        with self._database.write(ledger.LOCK) as connection:
+            intents = [ledger.record_again(connection, _intent(key, step)) for step in chunk]
+        hindrances = self._try(chunk, refusals)
+        with self._database.write(ledger.LOCK) as connection:
+            for intent, why in zip(intents, hindrances, strict=True):
+                outcome = {"message": f"{why} {intent.message}"} if why else {"acted_at": time.time()}
+                ledger.move(connection, intent, state := State.LEFT if why else State.DONE, **outcome)
+                metrics.count_action(plan.QUEUEING, state, intent.reason)
+        if count := hindrances.count(None):
+            log.info("queueing", action=str(chunk[0].act), count=count, why=chunk[0].message)
+        return _OVERTAKEN not in hindrances
+
+    def _try(self, chunk: Sequence[Step], refusals: list[Notice]) -> list[str | None]:
+        """For each step, why it was not done, or None if it was."""
         admitted = {workloads.name(step.under): step.under for step in chunk if step.under}
         fresh = all(is_unchanged(self._cluster, workload) for workload in admitted.values())
-        # For each intent: whether it was done, None if refused, and else why not.
-        done: list[tuple[Action, bool | None, str | None]] = []
-        for step, intent in zip(chunk, rows, strict=True):
+        hindrances: list[str | None] = []
+        for step in chunk:
             if any(notice.subject == _gang(step) for notice in refusals):
-                done.append((intent, None, "Another pod of its batch could not be started."))
+                hindrances.append("Another pod of its batch could not be started.")
                 continue
             try:
-                # Workloads are numbered, so after one conflict the numbers that follow mean nothing.
-                if (ok := fresh and perform(self._cluster.client, step)) is False and step.act == Act.RESERVE:
-                    fresh = False
-                done.append((intent, ok, None if ok else "The object changed before caulk could act."))
+                done = fresh and perform(self._cluster.client, step)
             except ApiError as error:
                 refusals.append(notice := _refusal(step, error))
-                done.append((intent, None, notice.message))
-        if recorded:
-            with self._database.write(ledger.LOCK) as connection:
-                for intent, was_done, why in done:
-                    outcome = {"acted_at": time.time()} if was_done else {"message": f"{why} {intent.message}"}
-                    ledger.move(connection, intent, state := State.DONE if was_done else State.LEFT, **outcome)
-                    metrics.count_action(plan.QUEUEING, state, intent.reason)
-            if count := sum(bool(was_done) for _, was_done, _ in done):
-                log.info("queueing", action=str(chunk[0].act), count=count, why=chunk[0].message)
-        return all(was_done is not False for _, was_done, _ in done)
+                hindrances.append(notice.message)
+                continue
+            # Workloads are numbered, so after one conflict the numbers that follow mean nothing.
+            fresh = done if step.act == Act.RESERVE else fresh
+            hindrances.append(None if done else _OVERTAKEN)
+        return hindrances
 
     def _report(self, key: Key, scene: Scene, notices: Sequence[Notice], states: _States) -> None:
         about = reference(argo.WORKFLOW, *key)

@@ -12,10 +12,13 @@ from caulk.core.rules.queueing import rule as queueing
 from caulk.core.rules.queueing.choice import labels
 from caulk.core.rules.queueing.scene import Scene
 from caulk.effects.cluster import Cluster
+from caulk.store.statements import chunks
 from caulk.workqueue import Key
 from caulk_events import argo, kueue
 from caulk_events.models import Obj
 from caulk_events.trim import is_task_pod
+
+_IN_A_SELECTOR = 100
 
 
 def list_workloads(cluster: Cluster, namespace: str | None, selector: str) -> Iterator[Obj]:
@@ -32,17 +35,20 @@ def objects(cluster: Cluster, key: Key) -> Scene:
     return Scene(time.time(), workflow, own, made)
 
 
-def scene(cluster: Cluster, key: Key) -> Scene:
+def scene(cluster: Cluster, key: Key, *, every_task: bool = False) -> Scene:
     """The objects, and what they refer to."""
     found = objects(cluster, key)
+    if every_task:
+        found = replace(found, most_tasks=None)
     referred = {
         (kind, name): cluster.lookup(kind, key.namespace if kind == kueue.LOCAL_QUEUE else None, name)
         for kind, name in set(queueing.references(found))
     }
-    of_tasks, twins = {}, {}
-    if held := [pod["metadata"]["uid"] for pod in waiting.held_by_kueue(found)]:
+    of_tasks: dict[str, Obj] = {}
+    twins = {}
+    for held in chunks((pod["metadata"]["uid"] for pod in waiting.held_by_kueue(found)), _IN_A_SELECTOR):
         listed = list_workloads(cluster, key.namespace, f"{kueue.JOB_UID_LABEL} in ({','.join(held)})")
-        of_tasks = {labels(each)[kueue.JOB_UID_LABEL]: each for each in listed}
+        of_tasks |= {labels(each)[kueue.JOB_UID_LABEL]: each for each in listed}
     silent = (each for each in found.open if not workloads.words(each))
     overdue = (each for each in silent if found.now >= workloads.waiting_since(each) + waiting.SILENT_SECONDS)
     for shape in {labels(each)[marks.SHAPE] for each in overdue}:

@@ -11,7 +11,7 @@ from caulk.core.rules.queueing import marks, resources, waiting, workloads
 from caulk.core.rules.queueing import rule as queueing
 from caulk.core.rules.queueing.choice import labels
 from caulk.core.rules.queueing.scene import Config, Scene, created_at, is_gated
-from caulk.core.rules.queueing.steps import Act, Plan
+from caulk.core.rules.queueing.steps import Plan
 from caulk.effects.cluster import Cluster
 from caulk.effects.queueing import gather
 from caulk.effects.queueing.perform import perform
@@ -45,13 +45,14 @@ class Queue:
         return found
 
     def rows(self) -> list[Obj]:
-        return [row for key in self._required_keys() for row in self._rows(key, gather.scene(self._cluster, key))]
+        scenes = ((key, gather.scene(self._cluster, key, every_task=True)) for key in self._required_keys())
+        return [row for key, scene in scenes for row in self._rows(key, scene)]
 
     def _rows(self, key: Key, scene: Scene) -> Iterator[Obj]:
         """One for each open Workload and each pod that Kueue holds, or else one for the workflow."""
         said = Plan()
         waiting.report(scene, said)
-        notices = {notice.message.partition(" waits in ")[0]: notice for notice in said.notices}
+        notices = {notice.waiter: notice for notice in said.notices}
         common = {"namespace": key.namespace, "workflow": key.name, "workflow_uid": key.uid}
 
         def row(workload: Obj | None, subject: str, by: str, queue: str | None, count: int, since: float) -> Obj:
@@ -68,7 +69,7 @@ class Queue:
                 "priority": workload and workload["spec"].get("priority"),
                 "since": times.to_text(since),
                 "reason": str(notice.reason) if notice else str(Reason.EVICTED) if words else None,
-                "message": notice.message.partition(": ")[2] if notice else words and words[1],
+                "message": notice.words if notice else words and words[1],
             }
 
         for each in scene.open:
@@ -131,11 +132,7 @@ class Queue:
                 return False
             self._cluster.client.patch_metadata(scene.workflow, annotations={marks.RELEASED: who, marks.WAITING: None})
             scene = gather.objects(self._cluster, key)
-        steps = [
-            s
-            for s in queueing.decide(replace(scene, releasing=True), Config()).steps
-            if s.act in (Act.DISCARD, Act.START, Act.RESUME, Act.REMOVE)
-        ]
+        steps = queueing.decide(replace(scene, releasing=True), Config()).steps
         for step in steps:
             perform(self._cluster.client, step)
         return bool(steps)

@@ -119,16 +119,18 @@ def min_size(obj: Obj) -> int:
     return int(text)
 
 
+def _steps(template: Obj) -> list[Obj]:
+    groups = (*(template.get("steps") or ()), (template.get("dag") or {}).get("tasks") or ())
+    return [step for group in groups for step in group or () if isinstance(step, dict)]
+
+
 def _check_templates(spec: Obj, chosen: Choice) -> None:
     """Gated pods count towards `parallelism`, so a gang above it could never gather. Argo judges all else."""
     templates = [template for template in spec.get("templates") or () if isinstance(template, dict)]
-    callers = {
-        (step.get("template"), template.get("parallelism"))
-        for template in templates
-        for group in (*(template.get("steps") or ()), (template.get("dag") or {}).get("tasks") or ())
-        for step in group or ()
-        if isinstance(step, dict)
-    }
+    limited = [each for each in templates if isinstance(each.get("parallelism"), int) and each["parallelism"] > 0]
+    limited.sort(key=lambda each: each["parallelism"], reverse=True)
+    lowest = {step.get("template"): each["parallelism"] for each in limited for step in _steps(each)}
+    overall = spec.get("parallelism")
     for template in templates:
         name, own = template.get("name"), {"metadata": template.get("metadata") or {}}
         if chosen.by == marks.WORKFLOW and labels(own).get(marks.BY, chosen.by) != chosen.by:
@@ -136,8 +138,7 @@ def _check_templates(spec: Obj, chosen: Choice) -> None:
         if "{{" in str(annotations(own).get(marks.MIN_SIZE)):  # Argo fills it in later
             continue
         size = min_size(own)
-        limits = [spec.get("parallelism"), *(limit for called, limit in callers if called == name)]
-        if low := [limit for limit in limits if isinstance(limit, int) and 0 < limit < size]:
+        if low := [limit for limit in (overall, lowest.get(name)) if isinstance(limit, int) and 0 < limit < size]:
             raise UnclearError(f"template {name} needs {size} pods at once, but `parallelism` allows {min(low)}")
 
 

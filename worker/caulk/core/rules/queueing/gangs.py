@@ -81,12 +81,12 @@ class Stages:
         since = min(began) if is_dag else ""
         templates = {names.template_of(scene.nodes.get(node_id(pod), {})) for pod in members}
         for node in self._nodes[stage]:
-            ended = node.get("phase") in argo.FINISHED_PHASES and not names.retry_suffix(node["name"])
+            ended = node.get("phase") in argo.FINISHED_PHASES and not names.retry_suffix(node.get("name", ""))
             pod = scene.pod_of.get(node.get("id", ""))
             # Of a pod that has been cleaned up, only the template tells whether it was of the gang.
             if ended and (size(pod) > 1 if pod else names.template_of(node) in templates):
                 if not since or (node.get("finishedAt") or "") > since:
-                    present.add(node["name"])
+                    present.add(node.get("name", ""))
         return set(map(names.without_retries, present))
 
     def has_its_minimum(self, plan: Plan, stage: str, waiting: Sequence[Obj]) -> bool:

@@ -32,7 +32,7 @@ def amounts(quantities: Mapping[str, object]) -> Amounts:
 
 def show(amount: int) -> str:
     whole, part = divmod(amount, _NANO)
-    unit = next((name for name in ("Gi", "Mi") if whole and not part and whole % _SCALES[name] == 0), "")
+    unit = next((name for name in ("Gi", "Mi") if whole and not part and whole % int(_SCALES[name]) == 0), "")
     return f"{(Decimal(amount) / _NANO / _SCALES[unit]).normalize():f}{unit}"
 
 

@@ -64,6 +64,8 @@ class Scene:
     namespace: Obj = field(default_factory=lambda: {"metadata": {}})
     #: What the pods and Workloads refer to, by kind and name. None for one that does not exist.
     referred: Mapping[tuple[str, str], Obj | None] = field(default_factory=dict)
+    #: How many of the pods that Kueue holds back are asked about, oldest first. None for all.
+    most_tasks: int | None = 20
     #: Kueue's own Workloads for pods that it holds back, by the pod's UID.
     of_tasks: Mapping[str, Obj] = field(default_factory=dict)
     #: Kueue says nothing of a Workload like one that it has just turned down. These are those, by shape.

@@ -50,6 +50,9 @@ class Notice(NamedTuple):
     message: str
     #: It is why the workflow waits, and so stands on the Workflow for as long as it holds.
     holds: bool = True
+    #: If it tells of a wait in a queue: the Workload or pod, and Kueue's words for the cause.
+    waiter: str | None = None
+    words: str = ""
 
     @property
     def is_warning(self) -> bool:

@@ -15,15 +15,13 @@ from caulk_events.models import Obj
 #: Kueue judges a Workload within a second or two, or not until quota comes free.
 SILENT_SECONDS = 3
 HOLD_AND_WAIT_SECONDS = 600
-#: The pods held by Kueue that are asked about, oldest first.
-_TASKS = 20
 #: Reasons, and words for where Kueue has no reason of its own.
 _HOPELESS = re.compile("^ExceedsMaxQuota|^NoMatchingFlavor|> maximum capacity|LimitRange")
 
 
 def held_by_kueue(scene: Scene) -> list[Obj]:
     held = (pod for pod in scene.pods if is_alive(pod) and kueue.ADMISSION_GATE in gates(pod))
-    return [] if scene.is_over else sorted(held, key=created_at)[:_TASKS]
+    return [] if scene.is_over else sorted(held, key=created_at)[: scene.most_tasks]
 
 
 def report(scene: Scene, plan: Plan) -> None:
@@ -67,7 +65,9 @@ def _tell(scene: Scene, plan: Plan, subject: str, queue: str, said: tuple[str, s
         return
     # One Event for a queue, where one for each task would be a storm.
     topic = queue if subject.startswith("Pod ") else subject
-    plan.notices.append(Notice(topic, reason, f"{subject} waits in queue {queue}: {words}"))
+    plan.notices.append(
+        Notice(topic, reason, f"{subject} waits in queue {queue}: {words}", waiter=subject, words=words)
+    )
 
 
 def summary(notices: Sequence[Notice]) -> str | None:
