@@ -7,6 +7,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections import Counter
 from typing import NamedTuple
 
 import msgspec
@@ -31,6 +32,7 @@ HISTORY_TARGET = 12
 WAVE = 50
 #: Argo compresses the nodes of a Workflow that is larger.
 _COMPRESS_BYTES = 1 << 20
+_WORKFLOW, _TASKS = (argo.WORKFLOW,), (argo.POD, argo.TASK_RESULT)
 _RECORDING, _TASK = "argo-4.1-outputs", "outputs.prepare"
 
 
@@ -45,14 +47,16 @@ def run(options):
         _grow(server, WAVE)  # so that neither pays for first calls
         # The smaller one runs before and after, so that a drift of the machine's speed favours neither.
         first, large, last = (_grow(server, tasks) for tasks in (few, options.growth_tasks, few))
-    small = first._replace(seconds=(first.seconds + last.seconds) / 2)
+    small = first._replace(seconds=Counter({part: both / 2 for part, both in (first.seconds + last.seconds).items()}))
     figures = {
         "Events": lambda each: each.events,
-        "Received, MB": lambda each: each.received / 1e6,
-        "Received with the nodes unpacked, MB": lambda each: each.unpacked / 1e6,
+        "Received, MB": lambda each: each.received.total() / 1e6,
+        "Of that the Workflow, MB": lambda each: each.received[_WORKFLOW] / 1e6,
+        "The Workflow with its nodes unpacked, MB": lambda each: each.unpacked / 1e6,
         "History, MB": lambda each: each.history / 1e6,
-        "CPU for a byte received, ns": lambda each: each.seconds / each.received * 1e9,
-        "CPU for a byte with the nodes unpacked, ns": lambda each: each.seconds / each.unpacked * 1e9,
+        "CPU for a byte received, ns": _per_byte,
+        "For a byte of a pod or task result, ns": lambda each: each.seconds[_TASKS] / each.received[_TASKS] * 1e9,
+        "For a byte of the unpacked Workflow, ns": lambda each: each.seconds[_WORKFLOW] / each.unpacked * 1e9,
     }
     report.table(
         ["", f"{few:,} tasks", f"{options.growth_tasks:,} tasks", "Ratio"],
@@ -60,9 +64,13 @@ def run(options):
     )
     targets = {
         f"history at most {HISTORY_TARGET} times larger": large.history <= HISTORY_TARGET * small.history,
-        "CPU for a byte received no higher": large.seconds / large.received <= small.seconds / small.received,
+        "CPU for a byte received no higher": _per_byte(large) <= _per_byte(small),
     }
     return [target for target, met in targets.items() if not met]
+
+
+def _per_byte(result):
+    return result.seconds.total() / result.received.total() * 1e9
 
 
 def _shown(figure):
@@ -71,10 +79,11 @@ def _shown(figure):
 
 class _Result(NamedTuple):
     events: int
-    received: int
+    #: This and `seconds` are split into the Workflow's and the tasks'.
+    received: Counter
     unpacked: int
     history: int
-    seconds: float
+    seconds: Counter
 
 
 class _Watch(NamedTuple):
@@ -89,7 +98,7 @@ class _Watch(NamedTuple):
 def _grow(server, tasks):
     """The watcher's trimming and intake, in this process, with a real Redis and SQLite."""
     report.progress(f"growth: {tasks:,} tasks")
-    loop, events, received, seconds = _Loop(), 0, 0, 0.0
+    loop, events, received, seconds = _Loop(), 0, Counter(), Counter()
     with (
         server.client(socket_timeout=120) as redis,
         tempfile.TemporaryDirectory() as folder,
@@ -99,13 +108,15 @@ def _grow(server, tasks):
         stream = Stream(redis)
         intake = Intake(store.database, stream, Settings(), lambda *_: None)
         for wave in loop.waves(tasks):
-            began = time.process_time()
-            for kind, lines in wave.items():
-                stream.append(_trimmed(kind, lines))
-                events, received = events + len(lines), received + sum(map(len, lines))
-            while intake.step():
-                pass
-            seconds += time.process_time() - began
+            for part in (_WORKFLOW, _TASKS):
+                began = time.process_time()
+                for kind in part:
+                    stream.append(_trimmed(kind, wave[kind]))
+                    events += len(wave[kind])
+                    received[part] += sum(map(len, wave[kind]))
+                while intake.step():
+                    pass
+                seconds[part] += time.process_time() - began
         with store.database.read() as connection:
             stored, history = connection.execute(
                 select(func.count(), func.sum(func.length(schema.history.c.body)))
@@ -113,7 +124,7 @@ def _grow(server, tasks):
             with_outputs = connection.scalar(select(func.count(schema.outputs.c.node_id.distinct())))
     if (stored, with_outputs) != (events, tasks):
         raise RuntimeError(f"stored {stored} of {events} events, and outputs of {with_outputs} of {tasks} tasks")
-    return _Result(events, received, received + loop.spared, history, seconds)
+    return _Result(events, received, received[_WORKFLOW] + loop.spared, history, seconds)
 
 
 def _trimmed(kind, lines):

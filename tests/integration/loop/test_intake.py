@@ -65,6 +65,21 @@ def test_unreadable_events_become_dead_letters_and_block_nothing(intake, stream,
     ]
 
 
+@pytest.mark.parametrize("act", [(), ("resubmit",)])
+def test_it_gives_way_to_a_deletion_that_needs_its_lock_but_not_for_ever(database, stream, act):
+    stream.append([entry(pod := Pod())])
+    stored_while_rescuing = []
+
+    def rescuing():
+        stored_while_rescuing.append(stored(database))
+        return True
+
+    Intake(database, stream, Settings(act=act), lambda *_: None, rescuing)()
+
+    assert bool(stored_while_rescuing) == bool(act and database.has_one_writer)
+    assert (any(stored_while_rescuing), stored(database)) == (False, {pod.uid})
+
+
 def test_an_event_that_sql_refuses_is_singled_out_of_its_batch(intake, stream, database):
     good = [Pod(task=f"task-{number}") for number in range(6)]
     too_large = Pod().main_ended(2**63)

@@ -41,6 +41,17 @@ def test_a_burst_of_marks_earns_one_pass(queue):
     assert (queue.due(LANE), queue.claim(LANE, "key")) == ([], None)
 
 
+def test_a_lane_is_busy_while_a_key_is_due_or_held_but_not_for_a_timer(queue):
+    queue.mark(Lane.RESCUE, ["later"], delay=60)
+    assert not queue.is_busy(Lane.RESCUE)
+    queue.mark(Lane.RESCUE, ["now"])
+    assert queue.is_busy(Lane.RESCUE)
+    lease = queue.claim(Lane.RESCUE, "now")
+    assert queue.is_busy(Lane.RESCUE)
+    queue.release(lease)
+    assert not queue.is_busy(Lane.RESCUE)
+
+
 def test_a_key_has_one_worker_however_often_it_is_marked(queue):
     with ThreadPoolExecutor(8) as pool:
         leases = list(pool.map(lambda _: held(queue), range(50)))

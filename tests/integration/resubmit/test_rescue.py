@@ -112,6 +112,13 @@ def test_the_nodes_phase_is_read_live(lanes):
     assert lanes.live(pod)
 
 
+def test_a_pod_that_argo_saw_first_is_not_read_again(lanes):
+    pod = lanes.failed_pod(lanes.workflow("Failed"))
+    lanes.rescue(pod)
+    lanes.resubmitter.live_pod = crash
+    assert (lanes.rescue(pod), lanes.verdict(pod)) == (None, ("left", "ArgoWasFirst"))
+
+
 def test_an_observer_writes_nothing_and_its_verdict_can_be_acted_on_later(start, cluster, namespace):
     observer = start(act=())
     pod = observer.failed_pod()
