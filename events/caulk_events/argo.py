@@ -1,4 +1,4 @@
-"""Argo's and KFP's names, each spelled once."""
+"""Argo's and KFP's names that several modules need, and where the API server keeps each kind."""
 
 from caulk_events import kueue
 
@@ -35,9 +35,13 @@ WAIT = "wait"
 SUPERVISOR = "supervisor"
 
 FINISHED_PHASES = frozenset({"Succeeded", "Failed", "Error", "Skipped", "Omitted"})
+FAILED_PHASES = ("Failed", "Error")
+#: In a Workflow's status: its spec, merged with that of the WorkflowTemplate that it refers to.
+STORED_SPEC = "storedWorkflowTemplateSpec"
 
 KFP = "pipelines.kubeflow.org/"
 KFP_RUN_LABEL = "pipeline/runid"
+KFP_PERSISTED_LABEL = "pipeline/persistedFinalState"
 KFP_V2_LABEL = KFP + "v2_component"
 
 

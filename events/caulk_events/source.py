@@ -15,6 +15,7 @@ import structlog
 from caulk_events import argo, kueue, shallow
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
 from caulk_events.models import LISTING, Event, EventType, UnreadableError
+from caulk_events.scopes import Scope, Stamp
 from caulk_events.trim import Trimmer
 
 if TYPE_CHECKING:
@@ -27,37 +28,6 @@ PAGE = {argo.POD: 500, argo.TASK_RESULT: 250, argo.WORKFLOW: 50, kueue.WORKLOAD:
 #: The longest wait between tries, which is also how often a missing CRD is looked for.
 MAX_BACKOFF = 5
 _LIST_SECONDS = 60
-_SELECTED = {argo.POD: (argo.WORKFLOW_LABEL, f"!{argo.COMPONENT_LABEL}"), kueue.WORKLOAD: (kueue.OWNER_LABEL,)}
-
-
-@dataclass(frozen=True)
-class Scope:
-    kind: str
-    namespace: str | None = None
-    instance_id: str | None = None
-
-    def __str__(self) -> str:
-        return f"{self.kind}/{self.namespace or '*'}/{self.instance_id or '*'}"
-
-    @property
-    def path(self) -> str:
-        return argo.path(self.kind, self.namespace)
-
-    @property
-    def selector(self) -> str:
-        terms = [*_SELECTED.get(self.kind, ())]
-        if self.instance_id:
-            terms.append(f"{argo.INSTANCE_LABEL}={self.instance_id}")
-        return ",".join(terms)
-
-
-class Stamp(Scope):
-    """Its cursor is a Unix time: whatever happened in the scope before then has been emitted."""
-
-    SUFFIX = "@"
-
-    def __str__(self) -> str:
-        return super().__str__() + self.SUFFIX
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ EPOCH = "caulk:epoch"
 HIGH_WATER = 0.75
 #: Appending stops at this size of the stream when Redis has no `maxmemory`.
 MAX_STREAM_BYTES = 1 << 30
+BATCH_BYTES = 8 << 20
+#: Entries that are read before their size is known.
+_PAGE = 100
 
 # Scripts do not roll back, so all checks come first and the cursors are written last.
 # The shebang makes a full Redis refuse the script whole.
@@ -71,8 +74,8 @@ class Position(NamedTuple):
 @dataclass
 class Batch:
     end: Position
-    #: How many stream entries it spans, those that only move cursors included.
-    size: int
+    #: More may be waiting.
+    is_full: bool
     entries: list[tuple[str, Entry]] = field(default_factory=list)
     cursors: dict[str, str] = field(default_factory=dict)
 
@@ -132,11 +135,17 @@ class Stream:
         return max(seconds + microseconds / 1e6 - int(oldest[0][0].partition(b"-")[0]) / 1000, 0)
 
     def read(self, after: Position, count: int) -> Batch:
-        """The next entries. With none, the batch ends where it began."""
+        """The next entries, and little more than `BATCH_BYTES` of them. With none, the batch ends where it began."""
         epoch = self._epoch([EPOCH], [uuid.uuid4().hex]).decode()
         start = after.id if after.epoch == epoch else Position().id
-        found = cast(list[tuple[bytes, dict[bytes, bytes]]], self._redis.xrange(EVENTS, f"({start}", "+", count))
-        batch = Batch(Position(epoch, found[-1][0].decode()) if found else after, len(found))
+        found: list[tuple[bytes, dict[bytes, bytes]]] = []
+        size, is_full = 0, True
+        while is_full and len(found) < count and size < BATCH_BYTES:
+            wanted = min(count - len(found), _PAGE)
+            found += (page := cast(list[Any], self._redis.xrange(EVENTS, f"({start}", "+", wanted)))
+            size += sum(len(fields.get(b"event", b"")) for _, fields in page)
+            start, is_full = page[-1][0].decode() if page else start, len(page) == wanted
+        batch = Batch(Position(epoch, start) if found else after, is_full)
         for entry_id, fields in found:
             try:
                 batch.cursors |= msgspec.json.decode(fields[b"cursors"], type=dict[str, str])

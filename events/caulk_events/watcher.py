@@ -14,7 +14,8 @@ from redis import RedisError
 from redis.exceptions import OutOfMemoryError
 
 from caulk_events.models import Event
-from caulk_events.source import Scope, Source, Timing
+from caulk_events.scopes import Scope
+from caulk_events.source import Source, Timing
 from caulk_events.stream import Entry, FencedError, Stream
 from caulk_events.trim import Trimmer
 

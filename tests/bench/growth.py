@@ -19,7 +19,8 @@ from caulk.services.loop.intake import Intake
 from caulk.settings import Settings
 from caulk.store import schema
 from caulk_events import argo
-from caulk_events.source import Scope, Source, Timing
+from caulk_events.scopes import Scope
+from caulk_events.source import Source, Timing
 from caulk_events.stream import Entry, Stream
 from caulk_events.trim import Trimmer
 from tests.bench import report

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caulk.core import names, selectors
-from caulk.core.rules.queueing import choice, resources
+from caulk.core.rules.queueing import choice, holding, resources
 from tests.support.objects.builders import Pod, Workflow
 
 KUEUE = "kueue.x-k8s.io/queue-name"
@@ -50,7 +50,7 @@ def test_the_queue_and_granularity_of_a_pod(own, given_labels, expected):
 )
 def test_drivers_are_never_queued_and_no_large_pod_passes_for_one(task, limits, queued):
     pod = Pod(task=task).labelled(V2 | {KUEUE: "leaked"}).asking(limits).obj
-    choice.hold_pod(pod, choice.Choice("team", "task"))
+    holding.hold_pod(pod, choice.Choice("team", "task"))
     assert pod["metadata"]["labels"].get(KUEUE) == ("team" if queued else None)
 
 
@@ -61,16 +61,16 @@ def test_a_pod_cannot_bring_caulks_marks_or_be_charged_twice():
         .annotated({"caulk/workload": "someone-elses"})
     )
     pod = pod.spec(schedulingGates=[{"name": "other"}]).obj
-    choice.hold_pod(pod, choice.Choice("own", "workflow"))
+    holding.hold_pod(pod, choice.Choice("own", "workflow"))
     assert [key for key in pod["metadata"]["labels"] if "kueue" in key] == []
     assert "caulk/workload" not in pod["metadata"]["annotations"]
     assert choice.gates(pod) == ["other", "caulk/queue"]
-    assert choice.hold_pod(pod, choice.Choice("own", "workflow")) == []
+    assert holding.hold_pod(pod, choice.Choice("own", "workflow")) == []
 
 
 def held(workflow, given_labels=None, annotations=None):
     obj, space = copy.deepcopy(workflow.obj), namespace(given_labels, annotations)
-    choice.hold_workflow(obj, space, choice.of_workflow(obj, space))
+    holding.hold_workflow(obj, space, choice.of_workflow(obj, space))
     return obj
 
 

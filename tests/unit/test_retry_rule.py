@@ -13,7 +13,7 @@ MAIN_RAN = Verdict(False, "MainStarted", "")
 NOT_WATCHED = Verdict(False, "NotWatchedYet", "")
 CONFIG = retry.Config(limit=2, max_age_seconds=3600, has_argo_server=True, has_kfp=True)
 RETRY, OTHER, WAIT, STOPPED = "OnlyFailedStarts", "OtherFailure", "NotSettled", "StoppedOnPurpose"
-KFP_RUN, PERSISTED = {"pipeline/runid": "run-1"}, {retry.PERSISTED: "true"}
+KFP_RUN, PERSISTED = {"pipeline/runid": "run-1"}, {argo.KFP_PERSISTED_LABEL: "true"}
 
 
 def ended(*lines, root="Failed"):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from caulk.services.reading.reader import Reader
     from caulk.workqueue import WorkQueue
     from caulk_events.api import Api
-    from caulk_events.source import Scope
+    from caulk_events.scopes import Scope
     from caulk_events.stream import Stream
 
 
@@ -102,7 +102,7 @@ class Wiring:
 
     @property
     def scopes(self) -> list["Scope"]:
-        from caulk_events.source import Scope
+        from caulk_events.scopes import Scope
 
         namespaces = self.settings.namespaces or (None,)
         kinds = (*argo.KINDS, kueue.WORKLOAD) if self.settings.acts(plan.QUEUEING) else argo.KINDS

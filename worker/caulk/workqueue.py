@@ -49,9 +49,10 @@ redis.call('ZADD', KEYS[1], now + ARGV[3] + 0.5, ARGV[1])
 return tonumber(redis.call('HGET', KEYS[3], ARGV[1]) or 0)
 """
 _BUSY = """
+if redis.call('EXISTS', KEYS[2]) == 0 then return end
 local first = redis.call('ZRANGE', KEYS[1], 0, 99, 'WITHSCORES')
 for i = 2, #first, 2 do
-  if tonumber(first[i]) <= now or first[i] % 1 ~= 0 then return 1 end
+  if tonumber(first[i]) <= now or redis.call('EXISTS', ARGV[1] .. first[i - 1]) == 1 then return 1 end
 end
 """
 _HELD = """
@@ -133,8 +134,9 @@ class WorkQueue:
         return [key.decode() for key in self._due([f"caulk:due:{lane}"], [limit])]
 
     def is_busy(self, lane: Lane) -> bool:
-        """Whether a key is due or being worked on."""
-        return bool(self._busy([f"caulk:due:{lane}"]))
+        """Whether the lane answers, and a key is due or being worked on."""
+        due, leases, _ = _keys(lane, "")
+        return bool(self._busy([due, f"caulk:alive:{lane}"], [leases]))
 
     def claim(self, lane: Lane, key: str) -> Lease | None:
         """None if the key is not due, or another worker has it."""

@@ -5,7 +5,7 @@ import time
 import msgspec
 import pytest
 
-from caulk.core.rules.queueing import choice, rule
+from caulk.core.rules.queueing import choice, holding, rule
 from caulk.core.rules.queueing.scene import Config, Scene
 from caulk_events.models import UnreadableError
 from caulk_events.trim import Trimmer
@@ -20,10 +20,10 @@ def scene_of(case, by):
     workflow, *pods = hostile.build(case)
     chosen, trim = choice.Choice("gpus", by), Trimmer()
     admitted = msgspec.json.decode(hostile.text(workflow.annotated({"caulk/peak": "nvidia.com/gpu=2"})))
-    choice.hold_workflow(admitted, {"metadata": {}}, chosen)
+    holding.hold_workflow(admitted, {"metadata": {}}, chosen)
     gated = [pod.erased().spec(nodeName="").obj for pod in (*pods, Pod(workflow, "ordinary"))]
     for pod in gated:
-        choice.hold_pod(pod, chosen)
+        holding.hold_pod(pod, chosen)
     found = [trim(each["kind"], msgspec.json.encode(each)) for each in (admitted, *gated)]
     return Scene(time.time(), found[0], found[1:])
 

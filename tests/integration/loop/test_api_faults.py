@@ -14,7 +14,8 @@ from caulk_events import argo
 from caulk_events.api import Api
 from caulk_events.faults import ApiError, ApiUnreachableError
 from caulk_events.models import LISTING
-from caulk_events.source import Scope, Source, Timing
+from caulk_events.scopes import Scope
+from caulk_events.source import Source, Timing
 from caulk_events.trim import Trimmer
 from tests.support.objects.builders import Pod
 from tests.support.servers.scripted import SILENCE, Scripted, exec_kubeconfig

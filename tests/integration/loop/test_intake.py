@@ -76,8 +76,15 @@ def test_it_gives_way_to_a_deletion_that_needs_its_lock_but_not_for_ever(databas
 
     Intake(database, stream, Settings(act=act), lambda *_: None, rescuing)()
 
-    assert bool(stored_while_rescuing) == bool(act and database.has_one_writer)
+    assert bool(stored_while_rescuing) == bool(act and database.is_sqlite)
     assert (any(stored_while_rescuing), stored(database)) == (False, {pod.uid})
+
+
+def test_a_read_stops_at_its_size_however_many_entries_are_asked_for(stream):
+    stream.append([Entry(b"x" * 100_000)] * 150)
+    first = stream.read(Position(), 1000)
+    rest = stream.read(first.end, 1000)
+    assert [(len(batch.entries), batch.is_full) for batch in (first, rest)] == [(100, True), (50, False)]
 
 
 def test_an_event_that_sql_refuses_is_singled_out_of_its_batch(intake, stream, database):

@@ -17,7 +17,8 @@ from caulk.store.database import Database
 from caulk_events import argo, source, stream
 from caulk_events.api import Api
 from caulk_events.models import LISTING, Event
-from caulk_events.source import Scope, Timing
+from caulk_events.scopes import Scope
+from caulk_events.source import Timing
 from caulk_events.stream import Entry, FencedError, Position, Stream
 from caulk_events.trim import Trimmer
 from caulk_events.watcher import Hooks, Watcher

@@ -41,14 +41,15 @@ def test_a_burst_of_marks_earns_one_pass(queue):
     assert (queue.due(LANE), queue.claim(LANE, "key")) == ([], None)
 
 
-def test_a_lane_is_busy_while_a_key_is_due_or_held_but_not_for_a_timer(queue):
-    queue.mark(Lane.RESCUE, ["later"], delay=60)
+def test_a_lane_that_answers_is_busy_while_a_key_is_due_or_held(queue, monkeypatch):
+    monkeypatch.setattr(workqueue, "ALIVE_SECONDS", 600)
+    queue.mark(Lane.RESCUE, ["key"])
     assert not queue.is_busy(Lane.RESCUE)
-    queue.mark(Lane.RESCUE, ["now"])
+    queue.beat(Lane.RESCUE)
     assert queue.is_busy(Lane.RESCUE)
-    lease = queue.claim(Lane.RESCUE, "now")
+    lease = queue.claim(Lane.RESCUE, "key")
     assert queue.is_busy(Lane.RESCUE)
-    queue.release(lease)
+    queue.release(lease, again=60)
     assert not queue.is_busy(Lane.RESCUE)
 
 

@@ -3,7 +3,7 @@
 import time
 from unittest import mock
 
-from caulk.core.rules.queueing import choice, workloads
+from caulk.core.rules.queueing import choice, holding, workloads
 from caulk.effects.queueing.follow import Queuer
 from caulk.settings import Settings
 from caulk.store import ledger
@@ -28,7 +28,7 @@ class Line:
     ):
         self.choice = choice.Choice(queue, by)
         workflow = change(Workflow(name, self.namespace).annotated({"caulk/peak": peak}))
-        choice.hold_workflow(workflow.obj, {"metadata": {}}, self.choice)
+        holding.hold_workflow(workflow.obj, {"metadata": {}}, self.choice)
         self.workflow, self.pods = workflow.create(self.cluster), {}
         return self
 
@@ -36,7 +36,7 @@ class Line:
         """As Argo and the webhook: make each task's pod, and then its node."""
         for task in tasks:
             pod = change(Pod(self.workflow, task, host=None).erased())
-            choice.hold_pod(pod.obj, self.choice)
+            holding.hold_pod(pod.obj, self.choice)
             if kueue_takes:
                 gates = [*pod.obj["spec"].get("schedulingGates", ()), {"name": "kueue.x-k8s.io/admission"}]
                 pod = pod.labelled({"kueue.x-k8s.io/managed": "true"}).spec(schedulingGates=gates)

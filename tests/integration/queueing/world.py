@@ -3,7 +3,7 @@
 from collections import Counter
 
 from caulk.core import pods
-from caulk.core.rules.queueing import choice, workloads
+from caulk.core.rules.queueing import choice, holding, workloads
 from tests.support.objects.builders import ARGO, Pod, Workflow
 from tests.support.servers import kueue
 from tests.support.servers.cluster import resource_path
@@ -38,7 +38,7 @@ class Run:
         peak = max(map(sum, stages)) if gang else max(map(max, stages)) + 1
         workflow = Workflow(name, world.namespace).labelled({"caulk/queue": kueue.QUEUE, "caulk/queue-by": by})
         workflow = workflow.annotated({"caulk/peak": f"nvidia.com/gpu={min(peak, QUOTA)}"})
-        choice.hold_workflow(workflow.obj, {"metadata": {}}, choice.Choice(kueue.QUEUE, by))
+        holding.hold_workflow(workflow.obj, {"metadata": {}}, choice.Choice(kueue.QUEUE, by))
         self.workflow = workflow.create(world.cluster)
         #: What the controller knows, which it stores only now and then.
         self.phases, self.phase = {}, "Running"
@@ -47,7 +47,7 @@ class Run:
         stage, index = int(task[4]), int(task.partition(".t")[2][0])
         pod = Pod(self.workflow, task, host=None).asking({"nvidia.com/gpu": str(self.stages[stage][index])}).erased()
         pod = pod.annotated({"caulk/min-size": str(len(self.stages[stage]))} if self.gang else {})
-        choice.hold_pod(pod.obj, choice.Choice(kueue.QUEUE, self.by))
+        holding.hold_pod(pod.obj, choice.Choice(kueue.QUEUE, self.by))
         return pod
 
     def _tries(self, stage, index):

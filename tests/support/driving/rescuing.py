@@ -14,7 +14,7 @@ from caulk.store import ledger
 from caulk.wiring import Wiring
 from caulk.workqueue import Key
 from caulk_events.models import Event
-from caulk_events.source import Scope
+from caulk_events.scopes import Scope
 from caulk_events.stream import Entry
 from tests.support.objects.builders import Pod, Workflow
 

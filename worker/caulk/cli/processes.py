@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 def _start(process: str) -> "Wiring":
     """Call this before importing the process, whose metrics must find the monitor set up."""
     from caulk import telemetry
-    from caulk.processes.runtime import monitor
+    from caulk.processes.runtime import collector, monitor
 
+    collector.relax()
     wiring = invocation.wiring()
     telemetry.configure_logs(wiring.settings.log_level, process)
     monitor.start(wiring, with_store=process not in ("watch", "webhook", "serve"))
@@ -47,7 +48,7 @@ def run() -> None:
 @click.command()
 @options.service
 def watch() -> None:
-    """Publish pod, Workflow and task-result events to Redis.
+    """Publish pod, Workflow, task-result and Workload events to Redis.
 
     A second watcher on the same Redis stands by, and takes over within 5 seconds.
 

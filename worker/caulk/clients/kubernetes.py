@@ -1,4 +1,4 @@
-"""What caulk reads from and writes to the API server. Every write is safe to repeat."""
+"""What caulk reads from and writes to the API server. A write is retried here only if it is safe to repeat."""
 
 import hashlib
 import time

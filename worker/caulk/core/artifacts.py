@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from caulk.core import names
+from caulk.core import names, workflows
 from caulk_events.models import Obj
 
 #: For each store: its URI scheme, the field that names the bucket, and the field that names the object.
@@ -32,8 +32,7 @@ class Repositories:
 
     def __init__(self, workflow: Obj) -> None:
         status = workflow.get("status", {})
-        spec = status.get("storedWorkflowTemplateSpec") or workflow.get("spec", {})
-        self._own = _archives(spec.get("templates", ()))
+        self._own = _archives(workflows.source(workflow).get("templates", ()))
         self._stored = _archives(status.get("storedTemplates", {}).values())
         self._default = status.get("artifactRepositoryRef", {}).get("artifactRepository", {})
 

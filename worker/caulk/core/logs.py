@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from caulk.core import names, pods
-from caulk.core.derive.rows import Attempt, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import load
 from caulk.core.tasks import Run, Task
 from caulk_events import argo
 

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from caulk.core import names
 from caulk.core.artifacts import Repositories
-from caulk.core.derive.rows import Attempt, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import load
 from caulk_events import argo
 from caulk_events.models import Obj
 

@@ -12,7 +12,7 @@ from caulk import metrics
 from caulk.clients.kubernetes import is_brief, reference
 from caulk.core import names, plan, pods
 from caulk.core.derive.parts import Parts
-from caulk.core.derive.rows import dump, load
+from caulk.core.encoding import dump, load
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.core.rules.metadata import rule as metadata

@@ -15,8 +15,8 @@ from sqlalchemy import Connection
 from caulk import metrics
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
 from caulk.core import names, plan
-from caulk.core.derive.parts import digest
-from caulk.core.derive.rows import Attempt, dump, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import digest, dump, load
 from caulk.core.plan import State, Verdict
 from caulk.core.reasons import Reason
 from caulk.core.rules import retry
@@ -24,7 +24,8 @@ from caulk.core.rules.cache import marks
 from caulk.core.rules.resubmit import rule as resubmit
 from caulk.effects.cache.follow import MEND_HIT
 from caulk.effects.cluster import Cluster
-from caulk.effects.resubmit.delete import Resubmitter, budget
+from caulk.effects.resubmit.delete import Resubmitter
+from caulk.effects.resubmit.rows import budget
 from caulk.settings import Settings
 from caulk.store import ledger, pauses, runs, tallies
 from caulk.store.database import Database
@@ -51,13 +52,15 @@ class Retrier:
         with self._database.read() as connection:
             rows = [row for row in ledger.newest(connection, (), key.uid) if row.rule == plan.RETRY]
             pending = [row for row in rows if row.state in plan.OPEN]
-            has_failed = any(stored.phase in retry.FAILED for stored in runs.workflows(connection, [key.uid]))
+            has_failed = any(stored.phase in argo.FAILED_PHASES for stored in runs.workflows(connection, [key.uid]))
             attempts = runs.attempts(connection, key.uid) if has_failed or pending else []
         if not pending and not any(attempt.failure or attempt.cache_hit == marks.POISONED for attempt in attempts):
             return None
         workflow = self._cluster.read(argo.WORKFLOW, *key)
         status = (workflow or {}).get("status", {})
-        target = retry.ending_of(key.uid, status.get("finishedAt")) if status.get("phase") in retry.FAILED else None
+        target = (
+            retry.ending_of(key.uid, status.get("finishedAt")) if status.get("phase") in argo.FAILED_PHASES else None
+        )
         for row in pending:
             if row.target_uid != target:
                 self._overtaken(row, gone=workflow is None)

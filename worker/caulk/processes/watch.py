@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from caulk import metrics
 from caulk.core import plan
 from caulk.core.snapshot import Seen
-from caulk.processes.runtime import collector, preflight, signals
+from caulk.processes.runtime import preflight, signals
 from caulk.processes.runtime.periodic import repeat
 from caulk.services.operations.status import WATCH_TROUBLE
 from caulk.store import progress
@@ -31,7 +31,6 @@ def _is_over(event: Event) -> bool:
 
 
 def main(wiring: Wiring) -> int:
-    collector.relax()
     stop, watcher = signals.stop_event(), None
 
     def show_progress() -> None:

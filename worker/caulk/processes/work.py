@@ -7,9 +7,7 @@ import time
 import structlog
 
 from caulk import samples
-from caulk.clients.kfp_cache import CacheUnavailableError
 from caulk.core import plan
-from caulk.effects.cache.rows import Table
 from caulk.processes import handlers
 from caulk.processes.runtime import collector, preflight, signals
 from caulk.processes.runtime.periodic import repeat
@@ -72,26 +70,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
             if settings.acts(plan.QUEUEING):
                 repeat(sweep_queues_in_turn, 1)
             if settings.enables(plan.CACHE) and wiring.cache_table:
-                repeat(_CacheSweeper(wiring, wiring.cache_table).sweep_in_turn, 5)
+                repeat(upkeep.TableSweeper(wiring.cache_table, wiring.database, queue, settings).sweep_in_turn, 5)
         log.info("working", lane=lane.value)
 
     return tasks.work(lane, handlers.of_lane(wiring, lane, tasks.wake), SLOTS[lane], on_ready)
-
-
-class _CacheSweeper:
-    """In a thread of its own, so that MySQL being slow or down delays nothing else."""
-
-    def __init__(self, wiring: Wiring, table: Table) -> None:
-        self._wiring, self._table, self._owed, self._complaint = wiring, table, True, ""
-
-    def sweep_in_turn(self) -> None:
-        settings = self._wiring.settings
-        self._owed = self._wiring.queue.take_turn("cache", settings.cache_sweep_seconds) or self._owed
-        if self._owed:
-            try:
-                upkeep.sweep_table(self._table, self._wiring.database, settings)
-                self._owed, self._complaint = False, ""
-            except CacheUnavailableError as error:
-                if str(error) != self._complaint:
-                    self._complaint = str(error)
-                    log.warning("the cache rule is waiting", cause=self._complaint)

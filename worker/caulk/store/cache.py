@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select, text, true
 
-from caulk.core import names
-from caulk.core.derive.rows import Attempt, Node, Output, load
+from caulk.core import names, plan
+from caulk.core.derive.rows import Attempt, Node, Output
+from caulk.core.encoding import load
 from caulk.core.rules.cache import marks, products
 from caulk.core.rules.cache.products import NoProduct, Product
+from caulk.core.workflows import Templates
 from caulk.store import derived, schema
 from caulk.store.statements import chunks, fetch, fetch_in, upsert
 
@@ -91,8 +93,8 @@ _HAS_RESULT = select(schema.reports.c.uid).where(
 _MAY_HAVE_HIT = select(_WAS_CACHED.exists() | _HAS_RESULT.exists())
 
 
-def may_have_hit(connection: Connection, namespace: str, fingerprint: str, node: derived.NodeKey) -> bool:
-    """Whether an earlier pod of the node may have been served: an entry is known, dropped or not, or a result is."""
+def knows_of_a_hit(connection: Connection, namespace: str, fingerprint: str, node: derived.NodeKey) -> bool:
+    """Whether the store has a trace that a hit would leave: an entry, dropped or not, or a result of the node."""
     values = {"namespace": namespace, "fingerprint": fingerprint, "workflow_uid": node[0], "node_id": node[1]}
     return bool(connection.scalar(_MAY_HAVE_HIT, values))
 
@@ -137,7 +139,7 @@ def recent_workflows(connection: Connection, since: str) -> list[str]:
     """Those with a cached pod that exists, or is new, and on which the ledger has no last word."""
     ledger = schema.ledger
     settled = select(ledger.c.id).where(
-        ledger.c.target_uid == _attempts.c.uid, ledger.c.rule == "cache", ledger.c.action != "claim"
+        ledger.c.target_uid == _attempts.c.uid, ledger.c.rule == plan.CACHE, ledger.c.action != "claim"
     )
     unhit = _attempts.c.cache_hit.is_(None) | (_attempts.c.cache_hit == marks.POISONED)
     query = select(_attempts.c.workflow_uid).where(unhit, ~settled.exists())
@@ -149,12 +151,12 @@ def recent_workflows(connection: Connection, since: str) -> list[str]:
 
 def products_of(connection: Connection, attempts: Sequence[Attempt]) -> Iterator[Product | NoProduct]:
     nodes = derived.of_nodes(connection, Node, {(attempt.workflow_uid, attempt.node_id) for attempt in attempts})
-    templates: dict[str, products.Templates] = {}
+    templates: dict[str, Templates] = {}
     for attempt in attempts:
         uid = attempt.workflow_uid
         if uid not in templates:
             specs = connection.scalar(select(schema.specs.c.body).where(schema.specs.c.workflow_uid == uid))
-            templates[uid] = products.Templates(load(specs))
+            templates[uid] = Templates(load(specs))
         node = next((load(each.body) for each in nodes[uid, attempt.node_id]), {})
         c = schema.outputs.c
         own = (c.workflow_uid == uid, c.node_id == attempt.node_id, c.pod_uid == attempt.uid)

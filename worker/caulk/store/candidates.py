@@ -8,9 +8,9 @@ from sqlalchemy import Connection, or_, select, text
 from caulk.core import plan
 from caulk.core.derive.rows import Attempt, Workflow
 from caulk.core.rules.cache.marks import POISONED
-from caulk.core.rules.retry import FAILED
 from caulk.store.schema import attempts, ledger, specs, workflows
 from caulk.store.statements import chunks, fetch
+from caulk_events import argo
 
 
 def pending(connection: Connection) -> list[Attempt]:
@@ -23,7 +23,7 @@ def ended_by_failed_starts(connection: Connection, since: str) -> list[Workflow]
     failed_start = select(attempts.c.uid).where(
         attempts.c.workflow_uid == workflows.c.uid, attempts.c.failure.is_not(None) | (attempts.c.cache_hit == POISONED)
     )
-    ended = (workflows.c.finished_at >= since, workflows.c.phase.in_(FAILED), ~workflows.c.deleted)
+    ended = (workflows.c.finished_at >= since, workflows.c.phase.in_(argo.FAILED_PHASES), ~workflows.c.deleted)
     return fetch(connection, Workflow, workflows, *ended, failed_start.exists())
 
 

@@ -31,6 +31,9 @@ from caulk.errors import InputError, StoreUnavailableError
 REVISION = "0002"
 BUSY_SECONDS = 20
 
+# Plain SQL, which SQLAlchemy does not convert, would give 0 and 1 for these columns.
+sqlite3.register_converter("BOOLEAN", b"0".__ne__)
+
 
 class Database:
     def __init__(self, url: str) -> None:
@@ -38,13 +41,9 @@ class Database:
             self.url = make_url(url)
         except (exc.ArgumentError, ValueError) as error:
             raise InputError("the database URL is malformed; see docs/settings.md") from error
-        self._sqlite = self.url.get_backend_name() == "sqlite"
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self._writing = threading.Lock()
-        self.engine = _sqlite_engine(self.url) if self._sqlite else _postgresql_engine(self.url)
-
-    @property
-    def has_one_writer(self) -> bool:
-        return self._sqlite
+        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -55,7 +54,7 @@ class Database:
     def write(self, lock: str | None = None) -> Iterator[Connection]:
         """Transactions with the same `lock` run one at a time. On SQLite all writers do."""
         with self._turn(), self._available(), self.engine.begin() as connection:
-            if self._sqlite:
+            if self.is_sqlite:
                 _begin_immediate(connection)
             elif lock:
                 connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"caulk:{lock}".encode()))))
@@ -64,7 +63,7 @@ class Database:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """A writer that waits for SQLite has to poll. This process's threads queue here instead."""
-        queued = self._sqlite and self._writing.acquire(timeout=BUSY_SECONDS)
+        queued = self.is_sqlite and self._writing.acquire(timeout=BUSY_SECONDS)
         try:
             yield
         finally:
@@ -77,19 +76,19 @@ class Database:
 
         @event.listens_for(self.engine, "connect")
         def on_connect(connection: Any, _record: object) -> None:
-            if not self._sqlite:
+            if not self.is_sqlite:
                 connection.execute(f"SET statement_timeout = {seconds * 1000:d}")
                 connection.commit()
 
         @event.listens_for(self.engine, "before_cursor_execute")
         def on_statement(_connection: Connection, cursor: Any, *_: object) -> None:
-            if self._sqlite:
+            if self.is_sqlite:
                 deadline = time.monotonic() + seconds
                 cursor.connection.set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
 
     def forget_deleted(self) -> None:
         """SQLite zeroes deleted rows, but its log keeps the old pages until it is emptied."""
-        if self._sqlite:
+        if self.is_sqlite:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -169,8 +168,6 @@ def _sqlite_engine(url: URL) -> Engine:
     path = Path(url.database).expanduser()
     # With no isolation level the driver starts no transaction of its own, so `write` can take the lock first.
     arguments = {"timeout": BUSY_SECONDS, "isolation_level": None, "detect_types": sqlite3.PARSE_DECLTYPES}
-    # For the statements that go to the driver as plain SQL.
-    sqlite3.register_converter("BOOLEAN", b"0".__ne__)
     engine = create_engine(url.set(database=str(path)), connect_args=arguments, hide_parameters=True, max_overflow=40)
 
     @event.listens_for(engine, "connect")

@@ -12,7 +12,8 @@ from sqlalchemy import Connection, bindparam, select
 from caulk.core import pods
 from caulk.core.derive import outputs
 from caulk.core.derive.fold import Fold
-from caulk.core.derive.rows import Attempt, Node, Report, Workflow, load
+from caulk.core.derive.rows import Attempt, Node, Report, Workflow
+from caulk.core.encoding import load
 from caulk.store import schema
 from caulk.store.statements import chunks, delete_pairs, fetch_in, fetch_pairs, upsert
 from caulk_events import argo

@@ -8,7 +8,8 @@ import msgspec
 from sqlalchemy import Connection, func, select
 
 from caulk.core.derive.parts import Parts
-from caulk.core.derive.rows import Record, load
+from caulk.core.derive.rows import Record
+from caulk.core.encoding import load
 from caulk.errors import CaulkError
 from caulk.store.database import Database
 from caulk.store.schema import history as table

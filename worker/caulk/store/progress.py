@@ -9,7 +9,7 @@ from caulk.core import times
 from caulk.core.derive.rows import Workflow
 from caulk.store import schema
 from caulk.store.statements import upsert
-from caulk_events.source import Stamp
+from caulk_events.scopes import Stamp
 from caulk_events.stream import Position
 
 _INTAKE = "intake"

@@ -10,7 +10,8 @@ from sqlalchemy import Connection, Table, and_, bindparam
 
 from caulk.core.derive import outputs
 from caulk.core.derive.fold import Fold
-from caulk.core.derive.rows import Attempt, Node, Output, Report, Workflow, load
+from caulk.core.derive.rows import Attempt, Node, Output, Report, Workflow
+from caulk.core.encoding import load
 from caulk.store import schema
 from caulk.store.statements import fetch, fetch_in, upsert
 

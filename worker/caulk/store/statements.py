@@ -44,11 +44,11 @@ def fetch(connection: Connection, row: type[Row], table: Table, *conditions: Any
 
 
 def fetch_in(connection: Connection, row: type[Row], column: Any, values: Iterable[str], *conditions: Any) -> list[Row]:
-    query = _select(row, column.table).where(*conditions) if conditions else _select(row, column.table)
     if conditions or connection.dialect.name != "sqlite":
-        results = (connection.execute(query.where(column.in_(chunk))) for chunk in chunks(values))
+        query = _select_in(row, column).where(*conditions) if conditions else _select_in(row, column)
+        results = (connection.execute(query, {"values": chunk}) for chunk in chunks(values))
     else:
-        sql = f"{_as_sqlite(query)} WHERE {column} IN "
+        sql = f"{_as_sqlite(_select(row, column.table))} WHERE {column} IN "
         results = (connection.exec_driver_sql(sql + _places("?", chunk), tuple(chunk)) for chunk in chunks(values))
     return _rows(row, results)
 
@@ -91,6 +91,11 @@ def _rows(row: type[Row], results: Iterable[CursorResult[Any]]) -> list[Row]:
 @cache
 def _select(row: type[msgspec.Struct], table: Table) -> Query:
     return select(*(table.c[name] for name in row.__struct_fields__))
+
+
+@cache
+def _select_in(row: type[msgspec.Struct], column: Column[str]) -> Query:
+    return _select(row, column.table).where(column.in_(bindparam("values", expanding=True)))
 
 
 @cache

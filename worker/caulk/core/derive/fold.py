@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from caulk.core import names, pods, times
+from caulk.core import names, pods, times, workflows
 from caulk.core.derive.outputs import ANNOTATION, TASK_RESULT, says_something
-from caulk.core.derive.parts import Parts, digest
-from caulk.core.derive.rows import Attempt, Record, Report, Workflow, dump, load
+from caulk.core.derive.parts import Parts
+from caulk.core.derive.rows import Attempt, Record, Report, Workflow
+from caulk.core.encoding import digest, dump, load
 from caulk.core.rules.cache import marks
 from caulk.core.snapshot import Seen
 from caulk_events import argo, kueue
@@ -93,8 +94,7 @@ class Fold:
         how, version, newer = self._how(event, old.version)
         parts = Parts.of(obj)
         whole, spec_digest = parts.digest(), digest([parts.spec])
-        offloaded = status.get("offloadNodeStatusVersion") and not parts.nodes
-        missing = "offloaded" if offloaded else status.get("nodesUnreadable")
+        missing = workflows.why_no_nodes(obj)
         if newer and old.digest and not old.nodes_missing and not missing:
             body = parts.difference(self.nodes.get(uid, {}), same_spec=spec_digest == old.spec_digest)
             self._record(event, how, uid, body, whole, base=old.digest)

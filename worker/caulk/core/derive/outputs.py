@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from caulk.core import artifacts, times
-from caulk.core.derive.rows import Attempt, Output, Report, dump, load
+from caulk.core.derive.rows import Attempt, Output, Report
+from caulk.core.encoding import dump, load
 from caulk_events import argo
 from caulk_events.models import Obj
 

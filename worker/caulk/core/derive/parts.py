@@ -1,22 +1,17 @@
 """A Workflow in three parts that change at different rates, so that history holds only what changed."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from msgspec import Raw
 
-from caulk.core.derive.rows import dump, load
+from caulk.core.encoding import digest, dump, load
 from caulk_events.models import Obj
 
 _STORED = ("storedTemplates", "storedWorkflowTemplateSpec")
 #: A wide loop's list of children is stored as what was added to it, once it is this long in bytes.
 _LONG_NODE = 2048
-
-
-def digest(texts: Iterable[str]) -> str:
-    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)

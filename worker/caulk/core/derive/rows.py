@@ -1,19 +1,10 @@
 """The derived rows. Fields whose comment says JSON hold encoded objects, to be compared without parsing."""
 
-from typing import Any
-
 import msgspec
 
+from caulk.core.encoding import load
 from caulk.core.snapshot import Seen
 from caulk_events.models import Obj
-
-
-def dump(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def load(text: str | None) -> Obj:
-    return msgspec.json.decode(text) if text else {}
 
 
 class Workflow(msgspec.Struct, frozen=True):

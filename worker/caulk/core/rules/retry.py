@@ -4,18 +4,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from caulk.core import names, times
-from caulk.core.derive.rows import Attempt, load
+from caulk.core import names, times, workflows
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import load
 from caulk.core.plan import Verdict
 from caulk.core.reasons import Reason
 from caulk.core.rules.resubmit.rule import opts_out
 from caulk_events import argo
 from caulk_events.models import Obj
 
-FAILED = ("Failed", "Error")
 #: Argo cleans pods up by name some seconds after the end, which would hit their replacements.
 SETTLE_SECONDS = 15
-PERSISTED = "pipeline/persistedFinalState"
 _GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry")
 #: How much older than its node a pod may look, since their times come from two clocks.
 _CLOCK_SKEW = 5
@@ -49,8 +48,10 @@ def ending_of(uid: str, finished_at: str | None) -> str:
 
 
 def failed_pods(workflow: Obj) -> list[str]:
-    nodes = workflow.get("status", {}).get("nodes", {})
-    return sorted(key for key, node in nodes.items() if node.get("phase") in FAILED and node.get("type") == argo.POD)
+    nodes = workflows.nodes(workflow)
+    return sorted(
+        key for key, node in nodes.items() if node.get("phase") in argo.FAILED_PHASES and node.get("type") == argo.POD
+    )
 
 
 def attempts_of(node: Obj, attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -108,21 +109,19 @@ def decide(ended: Ended, config: Config) -> Verdict:
 def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
     workflow = ended.workflow
     meta, status = workflow["metadata"], workflow["status"]
-    spec = status.get("storedWorkflowTemplateSpec", {}) | workflow.get("spec", {})
-    started, finished = (times.to_seconds(status.get(name)) or 0 for name in ("startedAt", "finishedAt"))
-    deadline = str(spec.get("activeDeadlineSeconds"))
+    finished, deadline = times.to_seconds(status.get("finishedAt")) or 0, workflows.deadline(workflow)
     if meta.get("deletionTimestamp"):
         yield Reason.WORKFLOW_GONE, "The Workflow is being deleted."
-    if spec.get("shutdown") or spec.get("suspend") or deadline == "0":
+    if workflows.was_stopped(workflow) or workflows.spec(workflow).get("suspend"):
         yield Reason.STOPPED, "The workflow was stopped or suspended."
     # Argo's retry would start the deadline afresh, and KFP's would fail at once.
-    if deadline.isdecimal() and ended.now >= started + int(deadline):
+    if deadline is not None and ended.now >= deadline:
         yield Reason.STOPPED, "The workflow is past its deadline."
     if opts_out(workflow):
         yield Reason.OPTED_OUT, "The Workflow opts out."
     if ended.now - finished > config.max_age_seconds:
         yield Reason.TOO_OLD, f"The workflow ended more than {config.max_age_seconds} s ago."
-    if status.get("offloadNodeStatusVersion") or status.get("nodesUnreadable"):
+    if workflows.nodes_are_hidden(workflow):
         yield Reason.NODE_UNKNOWN, "The Workflow's nodes are offloaded or unreadable."
     yield from _other_failures(status.get("nodes", {}), ended.pods)
     if ended.retries >= config.limit:
@@ -132,9 +131,9 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
         # Argo's retry leaves KFP's label in place, and KFP then deletes the running workflow.
         if not config.has_kfp:
             yield Reason.NO_SERVER, "Only KFP can safely retry a KFP run. Set kfp_url."
-        if labels.get(PERSISTED) != "true":
+        if labels.get(argo.KFP_PERSISTED_LABEL) != "true":
             yield Reason.NOT_SETTLED, "KFP has not yet stored the run's final state."
-    elif PERSISTED in labels:
+    elif argo.KFP_PERSISTED_LABEL in labels:
         yield Reason.KFP_CANNOT, "KFP has stored this Workflow, but it has no run ID to retry it by."
     elif not config.has_argo_server:
         yield Reason.NO_SERVER, "Every failure was a failed start, but no Argo Server is known. Set argo_server_url."
@@ -153,7 +152,7 @@ def _other_failures(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> It
             yield Reason.OTHER_FAILURE, f"{name} is still {phase}."
         if phase == "Succeeded" and kind not in _GROUPS and _in_one_of_several_tries(node, named):
             yield Reason.OTHER_FAILURE, f"{name} ran in one try of its group, and a retry could run it in another."
-        if phase not in FAILED or (kind in _GROUPS and node.get("name") in explained):
+        if phase not in argo.FAILED_PHASES or (kind in _GROUPS and node.get("name") in explained):
             continue
         if node_id not in pods:
             cause = "Its pod was not seen to fail at the start." if kind == argo.POD else node.get("message", "")
@@ -169,7 +168,7 @@ def _other_failures(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> It
         # Argo's retry keeps such a failure from 3.5.6 on, and resets what hangs off another.
         yield Reason.OTHER_FAILURE, f"{successor} ran after a failed task, so a retry would repeat it or mend nothing."
     # The tops are the entrypoint and the exit handler. A failure that reached neither did not end the workflow.
-    if not any(node.get("phase") in FAILED and not node.get("boundaryID") for node in nodes.values()):
+    if not any(node.get("phase") in argo.FAILED_PHASES and not node.get("boundaryID") for node in nodes.values()):
         yield Reason.OTHER_FAILURE, "No failed task ended the workflow."
 
 
@@ -177,14 +176,16 @@ def _brought_down(node: Obj, named: Mapping[str, Obj]) -> Iterator[str]:
     """The groups around a failed node, up to the first that survived it."""
     for name in reversed(names.enclosing(node.get("name", ""))):
         if name in named:
-            if named[name].get("phase") not in FAILED:
+            if named[name].get("phase") not in argo.FAILED_PHASES:
                 return
             yield name
 
 
 def _in_one_of_several_tries(node: Obj, named: Mapping[str, Obj]) -> bool:
     """A retry reopens every failed try of a group that has a `retryStrategy`, and each has its own nodes."""
-    around = (name for name in names.enclosing(node.get("name", "")) if named.get(name, {}).get("phase") in FAILED)
+    around = (
+        name for name in names.enclosing(node.get("name", "")) if named.get(name, {}).get("phase") in argo.FAILED_PHASES
+    )
     return any(named[name].get("type") == "Retry" and f"{name}(1)" in named for name in around)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from caulk.core import plan
-from caulk.core.derive.rows import dump
+from caulk.core.encoding import dump
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.store import cache, ledger

@@ -11,7 +11,8 @@ import structlog
 from caulk import metrics
 from caulk.clients.kfp_cache import REST_SECONDS, CacheUnavailableError
 from caulk.core import names, plan
-from caulk.core.derive.rows import Attempt, dump, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import dump, load
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.core.rules.cache import marks, products

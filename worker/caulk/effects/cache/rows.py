@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from caulk import metrics
 from caulk.clients.kfp_cache import KfpCache
 from caulk.core import plan, times
-from caulk.core.derive.rows import Attempt, dump, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import dump, load
 from caulk.core.plan import State
 from caulk.core.rules.cache import marks, table
 from caulk.core.rules.cache.products import Product

@@ -11,8 +11,8 @@ import structlog
 from caulk import metrics
 from caulk.clients.kubernetes import reference
 from caulk.core import names, plan
-from caulk.core.derive.parts import digest
-from caulk.core.derive.rows import dump
+from caulk.core.encoding import digest, dump
+from caulk.core.objects import labels
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import choice, marks, steps, waiting, workloads
@@ -84,7 +84,7 @@ class Queuer:
             self._close_intents(key, scene)
         decided = queueing.decide(scene, self._config)
         self._act(key, decided)
-        is_queued = scene.workloads or any(marks.QUEUED in choice.labels(pod) for pod in scene.pods)
+        is_queued = scene.workloads or any(marks.QUEUED in labels(pod) for pod in scene.pods)
         if scene.workflow and (is_queued or self._cluster.may_act(plan.QUEUEING, key.namespace)):
             self._report(key, scene, decided.notices, states)
         return decided.again

@@ -7,9 +7,9 @@ from dataclasses import replace
 import msgspec
 
 from caulk.core import pods
+from caulk.core.objects import labels
 from caulk.core.rules.queueing import marks, waiting, workloads
 from caulk.core.rules.queueing import rule as queueing
-from caulk.core.rules.queueing.choice import labels
 from caulk.core.rules.queueing.scene import Scene
 from caulk.effects.cluster import Cluster
 from caulk.store.statements import chunks

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from caulk import metrics
 from caulk.clients.kubernetes import is_brief, reference
 from caulk.core import plan
-from caulk.core.derive.rows import Attempt, dump, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import dump, load
 from caulk.core.plan import State
 from caulk.core.pods import Failure
 from caulk.core.reasons import Reason

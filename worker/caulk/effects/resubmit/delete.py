@@ -2,28 +2,25 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import msgspec
 
-from caulk.core import names, plan, pods, snapshot
+from caulk.core import names, pods, snapshot
 from caulk.core.derive.fold import written_at
-from caulk.core.derive.parts import digest
-from caulk.core.derive.rows import dump
-from caulk.core.plan import State, Verdict
 from caulk.core.rules.resubmit import evidence, stuck
 from caulk.core.rules.resubmit.rule import FINALIZERS, statuses_erased
-from caulk.core.snapshot import Counts, Seen, Snapshot
+from caulk.core.snapshot import Seen, Snapshot
 from caulk.effects.cluster import Cluster, optional
+from caulk.effects.resubmit.rows import workflow_of
 from caulk.settings import Settings
 from caulk.store import progress, runs
 from caulk.store.database import Database
-from caulk.store.ledger import Action
 from caulk.workqueue import Key
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError
 from caulk_events.models import Obj
-from caulk_events.source import Scope
+from caulk_events.scopes import Scope
 from caulk_events.stream import Stream
 
 
@@ -59,7 +56,7 @@ class Resubmitter:
                 found = replace(found, events=client.events_of(pod), lease=client.lease_of(pods.host(pod) or ""))
             if not stuck.failure(found, self._settings.resubmit_stuck_seconds):
                 return found
-        owner = _workflow_of(pod)
+        owner = workflow_of(pod)
         workflow = self._cluster.read(argo.WORKFLOW, *owner) if owner.uid else None
         return replace(found, workflow=workflow, workflow_gone=workflow is None)
 
@@ -125,57 +122,3 @@ class Resubmitter:
 
 def _has_reached(cursor: str, pod: Obj) -> bool:
     return cursor.isdecimal() and int(cursor) >= (pods.version(pod) or 0)
-
-
-def _workflow_of(pod: Obj) -> Key:
-    meta = pod["metadata"]
-    name = meta.get("labels", {}).get(argo.WORKFLOW_LABEL, "")
-    return Key(meta["namespace"], name, pods.owner_uid(pod, argo.WORKFLOW) or "")
-
-
-def budget(pod: Obj) -> str:
-    """KFP's retry can make the Workflow anew, so a KFP run is counted by its run ID."""
-    workflow = _workflow_of(pod)
-    run = pod["metadata"].get("labels", {}).get(argo.KFP_RUN_LABEL) or workflow.uid
-    node_id, node_name = names.node_of(pod)
-    return digest((workflow.namespace, run, names.without_retries(node_name) or node_id))
-
-
-def row_for(found: Snapshot, verdict: Verdict, state: State) -> Action:
-    pod = found.pod
-    key, workflow = Key.of(pod), _workflow_of(pod)
-    node_id, node_name = names.node_of(pod)
-    status = (found.workflow or {}).get("status", {})
-    inputs = {
-        "pod": pod,
-        "failure": verdict.failure,
-        "seen": asdict(found.seen),
-        "result_written_at": found.result_written_at,
-        "counts": asdict(found.counts),
-        "workflow_phase": status.get("phase"),
-        "node_phase": status.get("nodes", {}).get(node_id, {}).get("phase"),
-    }
-    return Action(
-        rule=plan.RESUBMIT,
-        action=plan.DELETE,
-        target_uid=key.uid,
-        target=key.name,
-        namespace=key.namespace,
-        workflow_uid=workflow.uid,
-        workflow=workflow.name,
-        node_id=node_id,
-        task=names.task_name(workflow.name, node_name, kfp_v2=names.is_kfp_v2(pod)),
-        budget=budget(pod),
-        host=pods.host(pod),
-        state=state.value,
-        reason=str(verdict.reason),
-        message=verdict.message,
-        host_fault=verdict.host_fault,
-        free=verdict.free,
-        first_try=found.counts == Counts(),
-        relapse=verdict.relapse,
-        unaided=bool(pod["metadata"].get("deletionTimestamp")),
-        inputs=dump(inputs),
-        at=found.now,
-        updated_at=found.now,
-    )

@@ -11,14 +11,13 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
 from caulk.core import times
-from caulk.errors import BadCursorError
 from caulk.processes.web import models
 from caulk.processes.web.context import Asked
 from caulk.processes.web.models import Page, Row
 from caulk.services.cache.commands import Cache
 from caulk.services.operations import mending
 from caulk.services.reading import views
-from caulk.services.reading.listing import Listing, LogRequest
+from caulk.services.reading.listing import Listing, LogRequest, cursor_number
 from caulk.services.reading.remote import MAX_PAGE
 from caulk.store import history, jobs, pauses
 from caulk_events.models import Obj
@@ -42,9 +41,7 @@ class _Paging:
 
     @property
     def number(self) -> int:
-        if self.cursor and not (self.cursor.isdecimal() and len(self.cursor) < 18):
-            raise BadCursorError
-        return int(self.cursor or 0)
+        return cursor_number(self.cursor)
 
     def cut(self, listing: Listing) -> Obj:
         end = self.number + self.size

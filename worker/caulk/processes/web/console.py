@@ -23,6 +23,7 @@ from caulk.services.reading import views
 from caulk.services.reading.listing import Log, LogRequest
 from caulk.services.reading.queries import OneLook
 from caulk.store import jobs, overview, pauses
+from caulk_events import argo
 from caulk_events.models import Obj
 
 router = APIRouter(include_in_schema=False)
@@ -34,7 +35,7 @@ LOG_LINES, LOG_BYTES = 2000, 2 << 20
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _ONLY: dict[str, Callable[[Obj], bool]] = {
     "": lambda row: True,
-    "failed": lambda row: row["phase"] in ("Failed", "Error"),
+    "failed": lambda row: row["phase"] in argo.FAILED_PHASES,
     "unstarted": lambda row: row["failed_start"],
     "cached": lambda row: bool(row["cache"]),
 }

@@ -10,6 +10,7 @@ _VERBS = {
     "complete-result": ("complete the task result of", "completed the task result of"),
     "avoid-hosts": ("avoid bad hosts for", "avoided bad hosts for"),
     "claim": ("take over the caching of", "took over the caching of", "taken over the caching of"),
+    "serve": ("serve from the cache", "served from the cache"),
     "store-entry": ("cache the outputs of", "cached the outputs of"),
     "store-row": ("cache the outputs of", "cached the outputs of"),
     "check-row": ("check the cached outputs of", "checked the cached outputs of"),

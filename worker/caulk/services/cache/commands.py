@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from caulk.core import plan, times
-from caulk.core.derive.rows import Attempt, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import load
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.core.rules.cache import table as rows

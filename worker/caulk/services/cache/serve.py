@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from caulk.core import plan, pods
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.core.rules.cache import marks, serving
 from caulk.effects.cluster import Cluster
 from caulk.services.admission import Answer, Review
@@ -38,11 +38,13 @@ class Serve:
             found = [] if paused or review.dry_run else cache.matching(connection, review.namespace, task.fingerprint)
             node = pods.owner_uid(pod, argo.WORKFLOW) or "", pod["metadata"]["annotations"][argo.NODE_ID]
             # Most misses are of a new task, and need no call to the API server.
-            is_new = not found and not cache.may_have_hit(connection, review.namespace, task.fingerprint, node)
+            tends_result = task.by_result and not review.dry_run
+            if tends_result and not found:
+                tends_result = cache.knows_of_a_hit(connection, review.namespace, task.fingerprint, node)
         limits = (marks.staleness(pod), self._settings.cache_max_age_seconds or marks.UNLIMITED)
         entry = next((each for each in found if serving.is_fresh(time.time() - each.at, each.staleness, *limits)), None)
         patch = entry and serving.hit(pod, task, entry.pod_uid, entry.outputs, entry.execution_id)
-        if task.by_result and not review.dry_run and not is_new:
+        if tends_result:
             if not self._prepare_result(pod, load(entry.outputs) if entry and patch else None, review):
                 patch = None
         return Answer("hit", patch) if patch else Answer("miss", () if paused else serving.miss(task))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 import structlog
 from sqlalchemy import Connection
 
+from caulk.clients.kfp_cache import CacheUnavailableError
 from caulk.core import plan, pods, times
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
@@ -16,7 +17,7 @@ from caulk.settings import Settings
 from caulk.store import cache, ledger, pauses, runs
 from caulk.store.database import Database
 from caulk.store.statements import chunks
-from caulk.workqueue import Key
+from caulk.workqueue import Key, WorkQueue
 from caulk_events import argo
 from caulk_events.models import Event
 
@@ -60,3 +61,22 @@ def sweep_table(table: Table, database: Database, settings: Settings) -> None:
             acting = settings.acts(plan.CACHE) and not pauses.covering(connection, plan.CACHE, "")
         changed += table.apply(changes, at, acting=acting).count(State.DONE)
     log.info("swept KFP's cache", changed=changed)
+
+
+class TableSweeper:
+    """Run it in a thread of its own, so that MySQL being slow or down delays nothing else."""
+
+    def __init__(self, table: Table, database: Database, queue: WorkQueue, settings: Settings) -> None:
+        self._table, self._database, self._queue, self._settings = table, database, queue, settings
+        self._owed, self._complaint = True, ""
+
+    def sweep_in_turn(self) -> None:
+        self._owed = self._queue.take_turn("cache", self._settings.cache_sweep_seconds) or self._owed
+        if self._owed:
+            try:
+                sweep_table(self._table, self._database, self._settings)
+                self._owed, self._complaint = False, ""
+            except CacheUnavailableError as error:
+                if str(error) != self._complaint:
+                    self._complaint = str(error)
+                    log.warning("the cache rule is waiting", cause=self._complaint)

@@ -15,7 +15,7 @@ from caulk.services.check.survey import MUTATING, Survey
 from caulk.settings import Settings
 from caulk_events import argo
 from caulk_events.models import Obj
-from caulk_events.source import Scope
+from caulk_events.scopes import Scope
 
 _SAMPLED_PODS = 100
 _OLDEST_ARGO = (3, 3)

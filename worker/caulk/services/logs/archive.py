@@ -7,7 +7,8 @@ from urllib.parse import quote
 from caulk.clients.downloads import Download
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
 from caulk.core import archives, artifacts, logs
-from caulk.core.derive.rows import Output, Workflow, load
+from caulk.core.derive.rows import Output, Workflow
+from caulk.core.encoding import load
 from caulk.core.logs import NoLogError, Target
 from caulk.core.tasks import Run
 from caulk.settings import Settings

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from caulk.clients.downloads import Download, batched
 from caulk.core import logs, names, plan, pods
-from caulk.core.derive.rows import Attempt, Workflow, load
+from caulk.core.derive.rows import Attempt, Workflow
+from caulk.core.encoding import load
 from caulk.core.logs import NoLogError, Target
 from caulk.core.rules.cache import marks
 from caulk.core.tasks import Run

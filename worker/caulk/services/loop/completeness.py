@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from caulk.core import workflows
 from caulk.core.derive.outputs import ARTIFACT, PARAMETER
-from caulk.core.rules.cache.products import Templates
+from caulk.core.workflows import Templates
 from caulk.store import runs
 from caulk_events import argo
 from caulk_events.models import Event, Obj
@@ -25,7 +26,7 @@ def just_ended(connection: Connection, events: Sequence[Event]) -> list[Obj]:
 def lacks_outputs(connection: Connection, workflow: Obj) -> bool:
     """A succeeded task lacks an output that it declares. Without nodes, caulk cannot vouch that none does."""
     status = workflow["status"]
-    if status.get("nodesUnreadable") or (status.get("offloadNodeStatusVersion") and not status.get("nodes")):
+    if workflows.why_no_nodes(workflow):
         return True
     stored = {(row.node_id, row.kind, row.name) for row in runs.latest_outputs(connection, workflow["metadata"]["uid"])}
     templates = Templates(status | {"spec": workflow.get("spec", {})})

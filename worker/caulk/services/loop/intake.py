@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from caulk import metrics, samples
 from caulk.core import plan
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.services.loop import completeness, triggers
 from caulk.services.loop.passes import Wake
 from caulk.settings import Settings
@@ -21,17 +21,17 @@ from caulk.store.statements import chunks
 from caulk.workqueue import Key, Lane
 from caulk_events import argo
 from caulk_events.models import LISTING, Event, EventType, UnreadableError
-from caulk_events.source import Scope
-from caulk_events.stream import Batch, Entry, Stream
+from caulk_events.scopes import Scope
+from caulk_events.stream import BATCH_BYTES, Batch, Entry, Stream
 
 log = structlog.get_logger()
 
 #: Intake's only key: the stream is read under one lease.
 KEY = "stream"
+#: Of a pod's events in one batch only the last is read into its row, so a large batch costs less for each.
 BATCH = 1000
 #: While deletions share SQLite's one write lock with intake: its batch, and how long it gives way before each.
 SHARED_BATCH, GIVE_WAY_SECONDS = 150, 0.2
-BATCH_BYTES = 8 << 20
 PASS_SECONDS = 2
 FLOOD_SECONDS = 2
 #: Dead letters that reach their limit within this time are a flood, however many good events lie between them.
@@ -81,7 +81,7 @@ class Intake:
     ) -> None:
         self._database, self._stream, self._settings, self._wake = database, stream, settings, wake
         self._rescuing = rescuing
-        self._shares_lock = database.has_one_writer and settings.acts(plan.RESUBMIT)
+        self._shares_lock = database.is_sqlite and settings.acts(plan.RESUBMIT)
         self._count, self._quiet_until = 10, 0.0
 
     def __call__(self, _key: str = KEY) -> float | None:
@@ -101,7 +101,7 @@ class Intake:
         """Store one batch. Returns whether more is waiting."""
         with self._database.read() as connection:
             start = progress.position(connection)
-        batch = self._stream.read(start, count := self._count)
+        batch = self._stream.read(start, self._count)
         if batch.end == start:
             self._stream.trim(start)
             return False
@@ -125,7 +125,7 @@ class Intake:
             metrics.WORKFLOWS_ENDED.labels("missing" if lacking else "complete").inc()
             if lacking:
                 samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}")
-        return batch.size == count
+        return batch.is_full
 
     def _give_way(self) -> None:
         until = time.monotonic() + GIVE_WAY_SECONDS

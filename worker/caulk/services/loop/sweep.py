@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from caulk.core import plan, times
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.core.plan import State
 from caulk.core.rules.retry import ending_of
 from caulk.services import metadata

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import Connection
 
 from caulk.core import plan
-from caulk.core.rules.retry import FAILED
 from caulk.services import metadata
 from caulk.services.cache import upkeep
 from caulk.services.queueing import upkeep as queueing
@@ -39,7 +38,7 @@ def after(connection: Connection, settings: Settings, events: Sequence[Event], t
         dirty |= queueing.after(connection, settings, events)
     if settings.enables(plan.RETRY):
         workflows = (event.object for event in events if event.kind == argo.WORKFLOW)
-        dirty |= {Key.of(each) for each in workflows if each.get("status", {}).get("phase") in FAILED}
+        dirty |= {Key.of(each) for each in workflows if each.get("status", {}).get("phase") in argo.FAILED_PHASES}
     work = {(Lane.RECONCILE, key) for key in dirty}
     if settings.enables(plan.RESUBMIT):
         # The watcher has woken these already, unless it died just after the append.

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from caulk.core import plan
-from caulk.core.rules.queueing import choice
+from caulk.core.rules.queueing import choice, holding
 from caulk.effects.cluster import Cluster
 from caulk.errors import StoreUnavailableError
 from caulk.services.admission import Answer, Review
@@ -53,7 +53,11 @@ class Admit:
     def _workflow(self, workflow: Obj, namespace: Obj) -> Answer:
         if not (chosen := choice.of_workflow(workflow, namespace)):
             return Answer()
-        patch, name, warnings = choice.hold_workflow(workflow, namespace, chosen), workflow["metadata"]["namespace"], []
+        patch, name, warnings = (
+            holding.hold_workflow(workflow, namespace, chosen),
+            workflow["metadata"]["namespace"],
+            [],
+        )
         # Not a refusal: the queue may be applied a moment later, and the workflow then starts.
         with suppress(ApiError, ApiUnreachableError):
             if not self._cluster().lookup(kueue.LOCAL_QUEUE, name, chosen.queue):
@@ -62,7 +66,7 @@ class Admit:
 
     def _pod(self, pod: Obj, namespace: Obj) -> Answer:
         chosen = choice.of_pod(pod, namespace)
-        return Answer("patched", choice.hold_pod(pod, chosen)) if chosen else Answer()
+        return Answer("patched", holding.hold_pod(pod, chosen)) if chosen else Answer()
 
     def _pause(self, namespace: str) -> pauses.Pause | None:
         """Only one review at a time waits for SQL, so that a hung database refuses next to nothing."""

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from caulk.core import times
+from caulk.core.objects import labels
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import marks, resources, waiting, workloads
 from caulk.core.rules.queueing import rule as queueing
-from caulk.core.rules.queueing.choice import labels
-from caulk.core.rules.queueing.scene import Config, Scene, created_at, is_gated
+from caulk.core.rules.queueing.scene import Scene, created_at, is_gated
 from caulk.core.rules.queueing.steps import Plan
 from caulk.effects.cluster import Cluster
 from caulk.effects.queueing import gather
@@ -132,7 +132,7 @@ class Queue:
                 return False
             self._cluster.client.patch_metadata(scene.workflow, annotations={marks.RELEASED: who, marks.WAITING: None})
             scene = gather.objects(self._cluster, key)
-        steps = queueing.decide(replace(scene, releasing=True), Config()).steps
+        steps = queueing.decide(replace(scene, releasing=True), self._settings.queueing).steps
         for step in steps:
             perform(self._cluster.client, step)
         return bool(steps)

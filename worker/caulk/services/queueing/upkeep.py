@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from sqlalchemy import Connection
 
 from caulk.core import plan, pods
+from caulk.core.objects import annotations, labels
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import marks, steps, workloads
-from caulk.core.rules.queueing.choice import annotations, labels
 from caulk.core.rules.queueing.scene import Scene, is_held
 from caulk.effects.cluster import Cluster
 from caulk.effects.queueing import follow, gather

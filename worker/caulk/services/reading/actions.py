@@ -4,10 +4,9 @@ import time
 from collections import Counter
 
 from caulk.core import plan, times
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.core.plan import State
-from caulk.errors import BadCursorError
-from caulk.services.reading.listing import Listing
+from caulk.services.reading.listing import Listing, cursor_number
 from caulk.services.reading.queries import Queries
 from caulk.settings import Settings
 from caulk.store import ledger, pauses, tallies
@@ -58,13 +57,10 @@ def actions(
     queries: Queries, wanted: str | None, since: float | None, limit: int | None, rule: str | None, cursor: str | None
 ) -> Listing:
     """Newest first."""
-    if cursor and not (cursor.isdecimal() and len(cursor) < 18):
-        raise BadCursorError
+    before = cursor_number(cursor)
     uid = None if wanted is None else queries.find(wanted).uid
     with queries.database.read() as connection:
-        found = ledger.newest(connection, queries.namespaces, uid, since, limit and limit + 1, rule, int(cursor or 0))[
-            ::-1
-        ]
+        found = ledger.newest(connection, queries.namespaces, uid, since, limit and limit + 1, rule, before)[::-1]
     more = str(found[-2].id) if limit and len(found) > limit else None
     return Listing([action_row(row) for row in found[:limit]], [], more)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from caulk.errors import BadCursorError
 from caulk_events.models import Obj
 
 
@@ -30,3 +31,9 @@ class Log(NamedTuple):
     about: str
     chunks: Iterable[bytes]
     close: Callable[[], None]
+
+
+def cursor_number(cursor: str | None) -> int:
+    if cursor and not (cursor.isdecimal() and len(cursor) < 18):
+        raise BadCursorError
+    return int(cursor or 0)

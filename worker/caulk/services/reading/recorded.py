@@ -3,7 +3,7 @@
 import time
 
 from caulk.core import plan
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.services.reading.explain import rows_of, snapshot_of, waiting_rows, workflow_row

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from caulk.core import artifacts, pods, times
 from caulk.core.derive import outputs as kinds
-from caulk.core.derive.rows import Attempt, Output, Record, Workflow, load
+from caulk.core.derive.rows import Attempt, Output, Record, Workflow
+from caulk.core.encoding import load
 from caulk.core.rules.queueing.rule import why_waiting
 from caulk.core.tasks import Run, Task
 from caulk.store.jobs import Job

@@ -8,12 +8,12 @@ from msgspec.structs import asdict
 
 from caulk.core import names, plan, pods
 from caulk.core.derive.fold import Fold
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.core.plan import State, Verdict
 from caulk.core.reasons import Reason
 from caulk.core.rules.resubmit import rule as resubmit
 from caulk.core.snapshot import Counts, Seen, Snapshot
-from caulk.effects.resubmit.delete import budget
+from caulk.effects.resubmit.rows import budget
 from caulk.services.replay.rebuilding import Rebuilding
 from caulk.settings import Settings
 from caulk.store import history, ledger, pruning, rebuild

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from caulk.core.derive.fold import Fold
-from caulk.core.derive.rows import dump
+from caulk.core.encoding import dump
 from caulk.store import history
 from caulk.store.history import Events, Selection, Stored
 from caulk_events import argo

@@ -11,7 +11,7 @@ from caulk.core.plan import State, Verdict
 from caulk.core.reasons import Reason
 from caulk.core.rules.resubmit import placement
 from caulk.core.snapshot import Snapshot
-from caulk.effects.resubmit.delete import budget, row_for
+from caulk.effects.resubmit.rows import budget, row_for
 from caulk.services.admission import Answer, Review
 from caulk.settings import Settings
 from caulk.store import ledger, pauses, tallies

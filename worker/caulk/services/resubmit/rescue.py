@@ -12,7 +12,7 @@ from redis import RedisError
 from caulk import metrics
 from caulk.clients.kubernetes import is_brief
 from caulk.core import plan, pods
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.core.plan import State
 from caulk.core.reasons import Reason
 from caulk.core.rules.resubmit import rule as resubmit

@@ -14,7 +14,7 @@ from caulk.core.reasons import Reason
 from caulk.core.rules.resubmit import guard
 from caulk.core.rules.resubmit import rule as resubmit
 from caulk.core.snapshot import Snapshot
-from caulk.effects.resubmit.delete import budget, row_for
+from caulk.effects.resubmit.rows import budget, row_for
 from caulk.settings import Settings
 from caulk.store import ledger, pauses, tallies
 from caulk.store.database import Database

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from caulk.core import names, times
+from caulk.core import times
 from caulk.core.derive import outputs as kinds
-from caulk.core.derive.rows import Attempt, Output, load
+from caulk.core.derive.rows import Attempt, Output
+from caulk.core.encoding import load
 from caulk_events import argo
 from caulk_events.models import Obj
 
@@ -89,23 +90,6 @@ def _missing(outputs: Obj, declared: Obj) -> str | None:
             if each["name"] not in present:
                 return str(each["name"])
     return None
-
-
-class Templates:
-    """The templates among a Workflow's stored specs."""
-
-    def __init__(self, specs: Obj) -> None:
-        spec = specs.get("storedWorkflowTemplateSpec") or specs.get("spec", {})
-        self._named: dict[tuple[bool, str | None], Obj | None] = {}
-        for local, templates in ((True, spec.get("templates", ())), (False, specs.get("storedTemplates", {}).values())):
-            for template in templates:
-                key = local, template.get("name")
-                self._named[key] = None if key in self._named else template
-
-    def of(self, node: Obj) -> Obj | None:
-        """None if it is not sure which is the node's."""
-        local = "templateRef" not in node and node.get("templateScope", "local/").startswith("local/")
-        return self._named.get((local, names.template_of(node)))
 
 
 def holds_artifact(outputs: Obj, key: str | None) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Required, TypedDict
 
 import msgspec
 
-from caulk.core.derive.rows import load
+from caulk.core.encoding import load
 from caulk.core.reasons import Reason
 from caulk.core.rules.cache import marks
 from caulk.core.rules.cache.products import Product

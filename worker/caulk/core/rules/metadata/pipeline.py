@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from caulk.core import workflows
 from caulk_events import argo, keeplist
 from caulk_events.models import Obj
 from caulk_events.trim import OMITTED
@@ -56,7 +57,7 @@ class Pipeline:
 
     def __init__(self, workflow: Obj) -> None:
         meta = workflow["metadata"]
-        spec = workflow.get("status", {}).get("storedWorkflowTemplateSpec") or workflow.get("spec", {})
+        spec = workflows.source(workflow)
         templates = {template.get("name", ""): template for template in spec.get("templates", ())}
         self.name: str = meta["name"]
         self.variables = {f"workflow.{name}": meta[name] for name in ("name", "namespace", "uid") if name in meta}

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from caulk.core import pods
+from caulk.core.objects import labels
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import marks, starting, workloads
-from caulk.core.rules.queueing.choice import labels
 from caulk.core.rules.queueing.gangs import Stages, size, stage_of
 from caulk.core.rules.queueing.scene import Config, Scene, is_alive, is_gated, node_id, stopped_at
 from caulk.core.rules.queueing.steps import Act, Plan, Step

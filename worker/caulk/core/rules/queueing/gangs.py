@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from caulk.core import names
+from caulk.core.objects import annotations
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import marks
-from caulk.core.rules.queueing.choice import UnclearError, annotations, min_size
+from caulk.core.rules.queueing.choice import UnclearError, min_size
 from caulk.core.rules.queueing.scene import Config, Scene, created_at, is_alive, node_id, stopped_at
 from caulk.core.rules.queueing.steps import Notice, Plan
 from caulk_events import argo
@@ -35,7 +36,7 @@ class Stages:
     def _nodes(self) -> dict[str, list[Obj]]:
         found = defaultdict(list)
         for node in self.scene.nodes.values():
-            if node.get("type") in ("Pod", "Retry"):
+            if node.get("type") in (argo.POD, "Retry"):
                 found[names.stage(node.get("name", ""))].append(node)
         return found
 
@@ -64,7 +65,7 @@ class Stages:
         to_come = (
             node
             for node in self._nodes[stage]
-            if node["type"] == "Pod" and node.get("phase") == "Pending" and node.get("id") not in scene.pod_of
+            if node["type"] == argo.POD and node.get("phase") == "Pending" and node.get("id") not in scene.pod_of
             if not node.get("synchronizationStatus", {}).get("waiting")
         )
         return scene.nodes_are_hidden or (all(node_id(pod) in scene.nodes for pod in waiting) and not any(to_come))
@@ -81,12 +82,13 @@ class Stages:
         since = min(began) if is_dag else ""
         templates = {names.template_of(scene.nodes.get(node_id(pod), {})) for pod in members}
         for node in self._nodes[stage]:
-            ended = node.get("phase") in argo.FINISHED_PHASES and not names.retry_suffix(node.get("name", ""))
+            name = node.get("name", "")
+            ended = name and node.get("phase") in argo.FINISHED_PHASES and not names.retry_suffix(name)
             pod = scene.pod_of.get(node.get("id", ""))
             # Of a pod that has been cleaned up, only the template tells whether it was of the gang.
             if ended and (size(pod) > 1 if pod else names.template_of(node) in templates):
                 if not since or (node.get("finishedAt") or "") > since:
-                    present.add(node.get("name", ""))
+                    present.add(name)
         return set(map(names.without_retries, present))
 
     def has_its_minimum(self, plan: Plan, stage: str, waiting: Sequence[Obj]) -> bool:

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from caulk.core.objects import labels
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import choice, marks, resources, starting, workloads
-from caulk.core.rules.queueing.choice import UnclearError, is_exempt, labels
+from caulk.core.rules.queueing.choice import UnclearError, is_exempt
 from caulk.core.rules.queueing.gangs import Stages, size, stage_of
 from caulk.core.rules.queueing.resources import Amounts
 from caulk.core.rules.queueing.scene import Config, Scene, is_alive

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from caulk.core import pods, times
+from caulk.core.objects import annotations, labels
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import batches, marks, peak, starting, stopping, waiting, workloads
-from caulk.core.rules.queueing.choice import annotations, gates, is_exempt, labels
+from caulk.core.rules.queueing.choice import gates, is_exempt
 from caulk.core.rules.queueing.scene import Config, Scene, is_alive, is_gated, is_held, is_kueues, stopped_at
 from caulk.core.rules.queueing.steps import Act, Notice, Plan, Step
 from caulk.core.rules.queueing.workloads import State

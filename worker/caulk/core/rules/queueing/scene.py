@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from caulk.core import names, pods, times
+from caulk.core import names, pods, times, workflows
+from caulk.core.objects import annotations, labels
 from caulk.core.rules.queueing import marks, workloads
-from caulk.core.rules.queueing.choice import annotations, gates, labels
+from caulk.core.rules.queueing.choice import gates
 from caulk_events import argo, kueue
 from caulk_events.models import Obj
 
@@ -77,16 +78,16 @@ class Scene:
 
     @cached_property
     def spec(self) -> Obj:
-        return dict(self.status.get("storedWorkflowTemplateSpec", {}) | (self.workflow or {}).get("spec", {}))
+        return workflows.spec(self.workflow or {})
 
     @cached_property
     def nodes(self) -> Mapping[str, Obj]:
         """Empty if they are offloaded or unreadable. The pods alone must then do."""
-        return self.status.get("nodes") or {}
+        return workflows.nodes(self.workflow or {})
 
     @property
     def nodes_are_hidden(self) -> bool:
-        return bool(self.status.get("offloadNodeStatusVersion") or self.status.get("nodesUnreadable"))
+        return workflows.nodes_are_hidden(self.workflow or {})
 
     @property
     def is_over(self) -> bool:
@@ -99,15 +100,15 @@ class Scene:
     @property
     def seconds_left(self) -> float | None:
         """Until Argo must end the workflow, since it was stopped or has a deadline."""
-        deadline, started = self.spec.get("activeDeadlineSeconds"), times.to_seconds(self.status.get("startedAt"))
         if self.spec.get("shutdown"):
             return 0
-        return max(started + deadline - self.now, 0) if isinstance(deadline, int) and started is not None else None
+        deadline = workflows.deadline(self.workflow or {})
+        return None if deadline is None else max(deadline - self.now, 0)
 
     @property
     def is_released(self) -> bool:
         """Not if the author may have had Argo write the mark, which it does after the webhook has looked."""
-        specs = (self.spec, self.status.get("storedWorkflowTemplateSpec", {}))
+        specs = (self.spec, self.status.get(argo.STORED_SPEC, {}))
         declared = (key for spec in specs for key in spec.get("workflowMetadata", {}).get("annotations", ()))
         forged = any(key == marks.RELEASED or "{{" in key for key in declared)
         return self.releasing or (bool(self.marked(marks.RELEASED)) and not forged)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from caulk.core.objects import labels
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import marks, resources, workloads
-from caulk.core.rules.queueing.choice import UnclearError, gates, labels
+from caulk.core.rules.queueing.choice import UnclearError, gates
 from caulk.core.rules.queueing.scene import Scene
 from caulk.core.rules.queueing.steps import Act, Notice, Plan, Step
 from caulk_events import kueue

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from caulk.core.objects import labels
 from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import marks, workloads
-from caulk.core.rules.queueing.choice import gates, labels
+from caulk.core.rules.queueing.choice import gates
 from caulk.core.rules.queueing.scene import Scene, created_at, is_alive
 from caulk.core.rules.queueing.steps import Notice, Plan
 from caulk.core.rules.queueing.workloads import State

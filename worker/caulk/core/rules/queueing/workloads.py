@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from caulk.core import pods, times
-from caulk.core.derive.parts import digest
+from caulk.core.encoding import digest
+from caulk.core.objects import annotations, labels
 from caulk.core.rules.queueing import marks
-from caulk.core.rules.queueing.choice import annotations, labels
 from caulk_events import argo, kueue
 from caulk_events.models import Obj
 

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from caulk.core import names, pods
-from caulk.core.derive.rows import Attempt, load
+from caulk.core.derive.rows import Attempt
+from caulk.core.encoding import load
 from caulk_events import argo
 from caulk_events.models import Obj
-
-_FAILED = ("Failed", "Error")
 
 
 class Outcome(NamedTuple):
@@ -48,7 +47,7 @@ def may_have_stuck_result(last: Attempt) -> bool:
 
 
 def has_failed(node_id: str, workflow: Obj) -> bool:
-    return workflow.get("status", {}).get("nodes", {}).get(node_id, {}).get("phase") in _FAILED
+    return workflow.get("status", {}).get("nodes", {}).get(node_id, {}).get("phase") in argo.FAILED_PHASES
 
 
 def result_is_stuck(node_id: str, workflow: Obj, pod: Obj | None, result: Obj | None) -> bool:

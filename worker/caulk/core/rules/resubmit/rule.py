@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from caulk.core import names, pods, times
+from caulk.core import names, pods, workflows
 from caulk.core.plan import Verdict
 from caulk.core.pods import Failure
 from caulk.core.reasons import Reason
@@ -228,23 +228,21 @@ def _workflow_is_over(snapshot: Snapshot, verdict: Verdict, config: Config) -> _
     if workflow is None:
         return None
     status = workflow.get("status", {})
-    spec = status.get("storedWorkflowTemplateSpec", {}) | workflow.get("spec", {})
-    if spec.get("shutdown") or str(spec.get("activeDeadlineSeconds")) == "0":
+    if workflows.was_stopped(workflow):
         return _Objection(Reason.STOPPED, "The workflow was told to stop.")
     if status.get("phase") in argo.FINISHED_PHASES:
         return _Objection(Reason.ARGO_FIRST, f"The workflow has already ended as {status['phase']}.")
-    deadline, started = spec.get("activeDeadlineSeconds"), times.to_seconds(status.get("startedAt"))
-    if isinstance(deadline, int) and started is not None and snapshot.now >= started + deadline:
+    if (deadline := workflows.deadline(workflow)) is not None and snapshot.now >= deadline:
         return _Objection(Reason.STOPPED, "The workflow is past its deadline.")
     return None
 
 
 def _node_is_not_pending(snapshot: Snapshot, verdict: Verdict, config: Config) -> _Objection | None:
     """Argo makes a new pod only for a Pending node. A kubelet can refuse before the node is in the status."""
-    status = (snapshot.workflow or {}).get("status", {})
-    if status.get("offloadNodeStatusVersion") or status.get("nodesUnreadable"):
+    workflow = snapshot.workflow or {}
+    if workflows.nodes_are_hidden(workflow):
         return _Objection(Reason.NODE_UNKNOWN, "The Workflow's nodes are offloaded or unreadable.")
-    phase = status.get("nodes", {}).get(names.node_of(snapshot.pod)[0], {}).get("phase") or "Pending"
+    phase = workflows.nodes(workflow).get(names.node_of(snapshot.pod)[0], {}).get("phase") or "Pending"
     if phase == "Running":
         return _Objection(Reason.NODE_RUNNING, "Argo holds the task to be Running, and would not replace the pod.")
     if phase != "Pending":
