@@ -80,6 +80,18 @@ def test_follow_prints_each_new_event_once(store, monkeypatch):
     assert (done.exit_code, [json.loads(line)["id"] for line in done.stdout.splitlines()]) == (0, [3, 4, 6])
 
 
+def test_following_keeps_each_phase_under_its_heading(store, monkeypatch):
+    store.ingest(life(tasks=1))
+
+    def interrupt(_seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(command, "time", SimpleNamespace(sleep=interrupt))
+    heading, *lines = store.run("events", "--follow").stdout.splitlines()
+
+    assert {line.rindex(" ") + 1 for line in lines} == {heading.index("PHASE")}
+
+
 def test_show_gives_a_workflow_whole_although_only_its_difference_is_stored(each_store):
     each_store.ingest(events := life())
 

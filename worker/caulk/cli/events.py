@@ -88,9 +88,8 @@ def _asked(remote: "Remote", limit: int | None, follow: bool) -> Iterator[printi
 
 
 def _line(row: printing.Row) -> str:
-    return printing.plain(
-        "{id:<9} {at:<21} {kind:<19} {type:<9} {namespace:<16} {name} ".format_map(row) + str(row["phase"] or "")
-    )
+    start = "{id:<9} {at:<21} {kind:<19} {type:<10} {namespace:<16} {name:<40}".format_map(row)
+    return printing.plain(f"{start} {row['phase'] or '-'}")
 
 
 def _print_one(row: printing.Row) -> None:
