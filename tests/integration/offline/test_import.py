@@ -137,7 +137,7 @@ def test_unquoted_yaml_is_read_as_it_is_written(store, text):
 def test_what_is_passed_over_is_told(store):
     stranger, elsewhere = Pod().meta(labels={}), Workflow(namespace="other")
     done = store.run("import", "-", "-n", "default", input=lines([RUN, stranger, elsewhere, {"kind": "Secret"}]))
-    for words in ("1 Secret", "1 events outside default", "1 events of pods that are no task", "Imported 1 events"):
+    for words in ("1 Secret", "1 event outside default", "1 event of pods that are no task", "Imported 1 event "):
         assert words in done.stderr
 
 

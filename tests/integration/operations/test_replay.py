@@ -186,7 +186,7 @@ def test_a_damaged_history_is_left_alone_and_stops_no_other_workflow(store, dama
     before = store.rows(*DERIVED)
     execute(store, schema.history.update().where(schema.history.c.id == 1).values(damage))
 
-    assert "1 workflows has holes" in store.run("replay", "--all").stderr
+    assert "1 workflow has holes" in store.run("replay", "--all").stderr
     done = store.json("replay", "--all", *APPLY)
 
     assert (done["state"], done["workflows"], done["skipped"], store.rows(*DERIVED)) == ("done", 2, 1, before)

@@ -117,6 +117,12 @@ def test_a_live_namesake_is_never_shown_even_before_the_store_knows_of_it(world,
         assert "its pod has been deleted" in done.stderr
 
 
+def test_a_pod_whose_host_has_left_is_not_called_deleted(world, namespace):
+    workflow = world.workflow(namespace).node("train", "Running")
+    world.see(workflow, Pod(workflow, "train", "scaled-down").main_running().create(world.cluster))
+    assert "its host has left the cluster" in world.logs(workflow, "train").stderr
+
+
 def test_a_pod_that_the_store_has_not_seen_is_read_if_it_is_the_nodes_own(world, namespace):
     workflow = world.workflow(namespace).node("train", "Running")
     world.see(workflow)

@@ -126,7 +126,9 @@ def discard(yes: bool, ids: tuple[int, ...], everything: bool, cause: str | None
 
     wiring, letters = _chosen(ids, everything, cause)
     if letters and not (ids or yes):
-        raise click.UsageError(f"this would discard {len(letters)} dead letters for good. Add --yes.")
+        raise click.UsageError(
+            f"this would discard {printing.counted(len(letters), 'dead letter')} for good. Add --yes."
+        )
     with wiring.database.write() as connection:
         store.discard(connection, [letter.id for letter in letters])
     printing.note(f"Discarded: {len(letters)}.")

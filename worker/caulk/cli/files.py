@@ -39,5 +39,5 @@ def read_events(files: Sequence[str], settings: "Settings") -> list["Event"]:
     wanted = settings.namespaces
     kept = [event for event in events if not wanted or event.object.get("metadata", {}).get("namespace") in wanted]
     if len(kept) < len(events):
-        printing.note(f"Passed over {len(events) - len(kept)} events outside {', '.join(wanted)}.")
+        printing.note(f"Passed over {printing.counted(len(events) - len(kept), 'event')} outside {', '.join(wanted)}.")
     return kept

@@ -38,7 +38,8 @@ def import_(names: tuple[str, ...], more: tuple[str, ...]) -> None:
     read = read_events((*names, *more), wiring.settings)
     events = [event for event in read if event.kind != argo.POD or is_task_pod(event.object)]
     if len(events) < len(read):
-        printing.note(f"Passed over {len(read) - len(events)} events of pods that are no task of an Argo workflow.")
+        others = printing.counted(len(read) - len(events), "event")
+        printing.note(f"Passed over {others} of pods that are no task of an Argo workflow.")
     try:
         with (
             wiring.database.write(derived.LOCK) as connection,
@@ -61,6 +62,8 @@ def import_(names: tuple[str, ...], more: tuple[str, ...]) -> None:
     }
     if invocation.is_table():
         detail = ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items())
-        printing.note(f"Imported {len(events)} events ({detail}). `caulk workflows` lists what is stored.")
+        printing.note(
+            f"Imported {printing.counted(len(events), 'event')} ({detail}). `caulk workflows` lists what is stored."
+        )
     else:
         printing.data({"events": len(events), **counts})

@@ -31,7 +31,9 @@ def purge(workflow: str | None, yes: bool) -> None:
     targets: dict[str | None, list[str]]
     if workflow is None:
         targets = {namespace: list(pruning.workflows_in(database, namespace)) for namespace in queries.namespaces}
-        what = ", ".join(f"namespace {namespace} ({len(uids)} workflows)" for namespace, uids in targets.items())
+        what = ", ".join(
+            f"namespace {namespace} ({printing.counted(len(uids), 'workflow')})" for namespace, uids in targets.items()
+        )
     else:
         targets = {None: [uid := selecting.workflow_uid(queries, workflow)]}
         with database.read() as connection:

@@ -94,11 +94,11 @@ def _preview(wiring: "Wiring", queries: "Queries") -> None:
             printing.stream(changes, {})
     counts = preview.counts
     printing.note(
-        f"Replayed {counts['events']} events of {counts['workflows']} workflows. Rows that would change: "
+        f"Replayed {_extent(counts['events'], counts['workflows'])}. Rows that would change: "
         f"{counts['rows']}. Verdicts that would differ: {counts['verdicts']}. Nothing was written."
     )
     if counts["skipped"]:
-        printing.note(f"The history of {counts['skipped']} workflows has holes. {_LEFT_ALONE}")
+        printing.note(f"The history of {printing.counted(counts['skipped'], 'workflow')} has holes. {_LEFT_ALONE}")
     selecting.note_pruned(queries, selection, _LEFT_ALONE)
 
 
@@ -164,10 +164,13 @@ def _follow(wiring: "Wiring", job: "Job", detach: bool) -> None:
             raise CaulkError(
                 f"interrupted. A running service goes on with it, as does `caulk replay --resume {job.id}`."
             ) from None
-        skipped = f" Left alone, with their history pruned or damaged: {job.skipped} workflows." if job.skipped else ""
+        skipped = (
+            f" Left alone, with their history pruned or damaged: {printing.counted(job.skipped, 'workflow')}."
+            if job.skipped
+            else ""
+        )
         printing.note(
-            f"Job {job.id} is {job.state}: {job.events} events of {job.workflows} workflows. "
-            f"Rows changed: {job.changed}.{skipped}"
+            f"Job {job.id} is {job.state}: {_extent(job.events, job.workflows)}. Rows changed: {job.changed}.{skipped}"
         )
     if not invocation.is_table():
         printing.data(job_row(job))
@@ -207,3 +210,7 @@ def _cancel(queries: "Queries", identifier: int) -> None:
         cancelled = jobs.cancel(connection, identifier)
     job = _job(queries, identifier)
     printing.note(f"Cancelled job {job.id}." if cancelled else f"Job {job.id} is already {job.state}.")
+
+
+def _extent(events: int, workflows: int) -> str:
+    return f"{printing.counted(events, 'event')} of {printing.counted(workflows, 'workflow')}"

@@ -72,6 +72,5 @@ def note_pruned(queries: "Queries", selection: "Selection", consequence: str) ->
 
     with queries.database.read() as connection:
         if count := pruning.count_pruned(connection, selection):
-            printing.note(
-                f"Part of this range has been pruned: the history of {count} workflows. {consequence}".strip()
-            )
+            whose = printing.counted(count, "workflow")
+            printing.note(f"Part of this range has been pruned: the history of {whose}. {consequence}".strip())

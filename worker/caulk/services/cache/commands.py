@@ -45,7 +45,7 @@ class Cache:
 
     def table(self) -> Table:
         if self.kfp is None:
-            raise InputError("give KFP's database with --kfp-cache-url mysql://USER:PASSWORD@HOST:3306/cachedb.")
+            raise InputError("give KFP's database with --kfp-cache-url mysql://USER@HOST:3306/cachedb.")
         return self.kfp
 
     def listing(self, limit: int | None, key: str = "") -> Iterator[Obj]:
