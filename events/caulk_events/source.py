@@ -98,10 +98,12 @@ class Source:
                     self._list(None, stop)
                     relist_at = time.monotonic() + self._timing.relist_seconds
                 self.settled.set()
+                began = time.monotonic()
                 self._watch(stop)
                 self._recovered()
                 failures = 0
-                stop.wait(0.1)
+                # A pod that fails between two watches waits, so only a watch that ended at once earns a pause.
+                stop.wait(max(began + 0.1 - time.monotonic(), 0))
                 continue
             except ApiError as error:
                 problem, self.failing = str(error), error.status not in (404, 410)
