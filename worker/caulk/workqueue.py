@@ -17,6 +17,7 @@ from caulk_events.models import Obj
 
 LEASE_SECONDS = 4
 ALIVE_SECONDS = 3
+_TURNS = 30
 #: The names under which the other processes beat. Workers beat under their lanes.
 WATCH, WEBHOOK, SERVE = "watch", "webhook", "serve"
 
@@ -129,6 +130,12 @@ class WorkQueue:
         keys = list(keys)
         changed = self._mark([f"caulk:due:{lane}"], [_ms(delay), *keys]) if keys else []
         return [key.decode() for key in changed]
+
+    def spread(self, lane: Lane, keys: Iterable[str], seconds: float) -> None:
+        """Make keys due a few at a time: the first now, and all within `seconds`."""
+        keys = list(keys)
+        for turn in range(min(len(keys), _TURNS)):
+            self.mark(lane, keys[turn::_TURNS], turn * seconds / _TURNS)
 
     def due(self, lane: Lane, limit: int = 100) -> list[str]:
         return [key.decode() for key in self._due([f"caulk:due:{lane}"], [limit])]

@@ -53,6 +53,14 @@ def test_a_lane_that_answers_is_busy_while_a_key_is_due_or_held(queue, monkeypat
     assert not queue.is_busy(Lane.RESCUE)
 
 
+def test_spread_keys_all_get_a_turn_and_none_loses_an_earlier_one(queue, redis_server):
+    keys = [str(number) for number in range(100)]
+    queue.mark(Lane.RECONCILE, ["29"])
+    queue.spread(Lane.RECONCILE, keys, 30_000)
+    assert sorted(queue.due(Lane.RECONCILE)) == ["0", "29", "30", "60", "90"]
+    assert redis_server.client().zcard("caulk:due:reconcile") == len(keys)
+
+
 def test_a_key_has_one_worker_however_often_it_is_marked(queue):
     with ThreadPoolExecutor(8) as pool:
         leases = list(pool.map(lambda _: held(queue), range(50)))

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Iterable
 
 import structlog
 
@@ -24,6 +25,7 @@ log = structlog.get_logger()
 
 SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 12}
 TICK_SECONDS = {Lane.INTAKE: 0.25, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
+SPREAD_SECONDS = 15
 
 
 def main(wiring: Wiring, lane: Lane) -> int:
@@ -46,9 +48,16 @@ def main(wiring: Wiring, lane: Lane) -> int:
             tasks.ping(lane)
         samples.share(wiring.redis)
 
+    def wake_gently(its_lane: Lane, keys: Iterable[str]) -> None:
+        """All of a sweep's passes at once would crowd a rescue out of the API server."""
+        if its_lane == Lane.RESCUE:
+            tasks.wake(its_lane, keys)
+        else:
+            queue.spread(its_lane, keys, min(settings.sweep_seconds / 2, SPREAD_SECONDS))
+
     def sweep_in_turn() -> None:
         if queue.take_turn("sweep", settings.sweep_seconds):
-            sweep(wiring.database, settings, tasks.wake)
+            sweep(wiring.database, settings, wake_gently)
 
     def prune_in_turn() -> None:
         if queue.take_turn("prune", retention.EVERY_SECONDS):
@@ -56,7 +65,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
 
     def sweep_queues_in_turn() -> None:
         if queue.take_turn("queueing", queueing.RARER * settings.sweep_seconds):
-            tasks.wake(lane, map(str, queueing.keys(queueing.holdings(wiring.cluster, settings))))
+            wake_gently(lane, map(str, queueing.keys(queueing.holdings(wiring.cluster, settings))))
 
     def on_ready() -> None:
         if stop.is_set():  # the signal came before Celery had taken over the handlers
