@@ -5,6 +5,7 @@ Recordings with a failed pod are left out. In a real backlog the watcher has had
 
 import itertools
 import json
+import os
 import uuid
 
 from caulk.core import pods
@@ -13,11 +14,12 @@ from caulk_events.stream import Entry, Stream
 from caulk_events.trim import Trimmer
 from tests.support.objects import recordings
 from tests.support.player import UID
+from tests.support.waiting import eventually
 
 
 class Backlog:
     def __init__(self, redis, least):
-        self._stream, self._least = Stream(redis), least
+        self._redis, self._stream, self._least = redis, Stream(redis), least
         self._recordings = itertools.cycle([_as_published(name) for name in recordings.NAMES if _is_calm(name)])
 
     def is_long(self):
@@ -32,6 +34,9 @@ class Backlog:
                     copy = copy.replace(uid, str(uuid.uuid4()))
                 lines += copy.encode().split(b"\n")
             self._stream.append(map(Entry, lines))
+        # No watcher appends so much at once. Writing it out would stall every commit on the same disk.
+        eventually(lambda: not self._redis.info("persistence")["aof_rewrite_in_progress"])
+        os.sync()
 
 
 def _is_calm(name):

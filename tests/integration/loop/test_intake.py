@@ -66,7 +66,7 @@ def test_unreadable_events_become_dead_letters_and_block_nothing(intake, stream,
 
 
 @pytest.mark.parametrize("act", [(), ("resubmit",)])
-def test_it_gives_way_to_a_deletion_that_needs_its_lock_but_not_for_ever(database, stream, act):
+def test_it_gives_way_to_a_deletion_but_not_for_ever(database, stream, act):
     stream.append([entry(pod := Pod())])
     stored_while_rescuing = []
 
@@ -76,7 +76,7 @@ def test_it_gives_way_to_a_deletion_that_needs_its_lock_but_not_for_ever(databas
 
     Intake(database, stream, Settings(act=act), lambda *_: None, rescuing)()
 
-    assert bool(stored_while_rescuing) == bool(act and database.is_sqlite)
+    assert bool(stored_while_rescuing) == bool(act)
     assert (any(stored_while_rescuing), stored(database)) == (False, {pod.uid})
 
 

@@ -30,8 +30,10 @@ log = structlog.get_logger()
 KEY = "stream"
 #: Of a pod's events in one batch only the last is read into its row, so a large batch costs less for each.
 BATCH = 1000
-#: While deletions share SQLite's one write lock with intake: its batch, and how long it gives way before each.
-SHARED_BATCH, GIVE_WAY_SECONDS = 150, 0.2
+#: On SQLite a deletion waits for the batch that is being written.
+SHARED_BATCH = 100
+#: The longest that a batch waits for deletions that are under way, which may need its lock or its core.
+GIVE_WAY_SECONDS = 0.2
 PASS_SECONDS = 2
 FLOOD_SECONDS = 2
 #: Dead letters that reach their limit within this time are a flood, however many good events lie between them.
@@ -80,8 +82,8 @@ class Intake:
         rescuing: Callable[[], bool] = lambda: False,
     ) -> None:
         self._database, self._stream, self._settings, self._wake = database, stream, settings, wake
-        self._rescuing = rescuing
-        self._shares_lock = database.is_sqlite and settings.acts(plan.RESUBMIT)
+        self._rescuing, self._deletes = rescuing, settings.acts(plan.RESUBMIT)
+        self._most = SHARED_BATCH if self._deletes and database.is_sqlite else BATCH
         self._count, self._quiet_until = 10, 0.0
 
     def __call__(self, _key: str = KEY) -> float | None:
@@ -129,7 +131,7 @@ class Intake:
 
     def _give_way(self) -> None:
         until = time.monotonic() + GIVE_WAY_SECONDS
-        while self._shares_lock and self._rescuing() and time.monotonic() < until:
+        while self._deletes and self._rescuing() and time.monotonic() < until:
             time.sleep(0.01)
 
     def _bury(self, connection: Connection, items: Sequence[_Item]) -> None:
@@ -155,7 +157,7 @@ class Intake:
 
     def _resize(self, batch: Batch) -> None:
         largest = max((len(entry.event) for _, entry in batch.entries), default=1)
-        self._count = max(2, min(SHARED_BATCH if self._shares_lock else BATCH, 4 * self._count, BATCH_BYTES // largest))
+        self._count = max(2, min(self._most, 4 * self._count, BATCH_BYTES // largest))
 
     def _store(self, connection: Connection, items: Sequence[_Item], stored: _Stored) -> None:
         """If the events cannot be stored together, halve them until the one at fault stands alone."""
