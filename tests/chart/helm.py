@@ -6,13 +6,18 @@ import subprocess
 
 import yaml
 
-from caulk.settings import rights
+from caulk.core import components
 from caulk_events import kueue
 from tests.support import binaries
 from tests.support.chart_schema import CHART
 
 EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))
-COMMANDS = {"watcher": rights.WATCH, "worker": rights.WORK, "server": rights.SERVE, "webhook": rights.WEBHOOK}
+COMMANDS = {
+    "watcher": components.WATCH,
+    "worker": components.WORK,
+    "server": components.SERVE,
+    "webhook": components.WEBHOOK,
+}
 SECRET = "a-secret-for-the-tests"
 IMAGE = {"image": {"repository": "registry.invalid/caulk"}}
 

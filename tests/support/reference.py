@@ -6,6 +6,7 @@ import click
 import yaml
 
 from caulk.cli import caulk
+from caulk.core import components
 from caulk.core.faults import FAULTS
 from caulk.settings import Settings, rights
 from tests.support import chart_schema
@@ -87,7 +88,7 @@ def _sections(parent):
 def role():
     """The rules of a ClusterRole with which `caulk run --act all` works."""
     wanted, verbs = Settings(act=("all",)), {}
-    for right in sorted(right for process in rights.PROCESSES for right in rights.of_process(wanted, process)):
+    for right in sorted(right for process in components.PROCESSES for right in rights.of_process(wanted, process)):
         verbs.setdefault((right.group, right.resource), {})[right.verb] = None
     return [
         {"apiGroups": [group], "resources": [resource], "verbs": list(own)}
@@ -98,7 +99,7 @@ def role():
 def rights_page():
     places = {rights.COVERED: "", rights.CLUSTER: " (cluster-wide)"}
     lines = ["# Rights", "", _GENERATED, "", _RIGHTS]
-    for process in rights.PROCESSES:
+    for process in components.PROCESSES:
         lines += [f"## caulk {process}", "", "| When | Verbs | Resources | To |", "|---|---|---|---|"]
         lines += [
             f"| {need.when.text} | {', '.join(need.verbs.split())} "

@@ -18,8 +18,6 @@ from caulk_events.models import Obj
 LEASE_SECONDS = 4
 ALIVE_SECONDS = 3
 _TURNS = 30
-#: The names under which the other processes beat. Workers beat under their lanes.
-WATCH, WEBHOOK, SERVE = "watch", "webhook", "serve"
 
 # A full Redis must still hand out leases, or no worker could drain it.
 _PRELUDE = """#!lua flags=allow-oom
@@ -174,6 +172,7 @@ class WorkQueue:
         return bool(self._turn([f"caulk:turn:{job}"], [_ms(seconds)]))
 
     def beat(self, process: str) -> None:
+        """A worker beats under the name of its lane."""
         self._beat([f"caulk:alive:{process}"], [_ms(ALIVE_SECONDS)])
 
     def alive(self, *processes: str) -> bool:

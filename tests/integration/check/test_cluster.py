@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from caulk.core import components
 from caulk.processes.webhook import registration
 from caulk.settings import Settings, rights
 from caulk_events import kueue
@@ -121,7 +122,7 @@ def test_a_missing_crd_fails(cluster, check):
         cluster.install_crds()
 
 
-@pytest.mark.parametrize("process", rights.PROCESSES)
+@pytest.mark.parametrize("process", components.PROCESSES)
 def test_a_process_with_only_its_own_rights_fails_nothing(cluster, define, process):
     define(kueue.API_VERSION, *kueue.KINDS)
     settings = EVERYTHING | {"act_namespace_selector": "caulk=on", "serve_login": True}
@@ -134,7 +135,7 @@ def test_a_process_with_only_its_own_rights_fails_nothing(cluster, define, proce
 
 
 def test_an_observer_is_told_what_acting_needs(cluster):
-    observing = {right for process in rights.PROCESSES for right in rights.of_process(Settings(), process)}
+    observing = {right for process in components.PROCESSES for right in rights.of_process(Settings(), process)}
     assert {right.verb for right in observing} == {"get", "list", "watch"}
     user = cluster.user(rules_of(observing))
     assert checked(user).having("failure") == set()

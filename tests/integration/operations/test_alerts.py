@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from caulk import metrics
 from caulk.clients.redis import connect
-from caulk.core import plan
+from caulk.core import components, plan
 from caulk.core.reasons import Reason
 from caulk.processes.webhook import registration
 from caulk.services.operations.gauges import SharedGauges
@@ -198,7 +198,7 @@ def test_every_metric_and_label_that_is_named_exists(exported):
         ("rule", plan.RULES),
         ("state", plan.State),
         ("reason", Reason),
-        ("webhook", (registration.QUEUE_POD, registration.QUEUE_WORKFLOW)),
+        ("webhook", (components.QUEUE_POD, components.QUEUE_WORKFLOW)),
     ],
 )
 def test_every_value_that_is_selected_exists(label, known):

@@ -12,12 +12,13 @@ from prometheus_client.metrics import MetricWrapperBase
 
 from caulk import metrics
 from caulk.clients.redis import connect
+from caulk.core.components import WATCH
 from caulk.services.loop.intake import Intake
 from caulk.services.operations.gauges import SharedGauges
 from caulk.services.operations.status import WATCH_TROUBLE
 from caulk.settings import Settings
 from caulk.store import dead_letters
-from caulk.workqueue import WATCH, Lane, WorkQueue
+from caulk.workqueue import Lane, WorkQueue
 from caulk_events.models import Event
 from caulk_events.stream import Entry, Stream
 from tests.support.objects.histories import life

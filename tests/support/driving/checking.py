@@ -1,7 +1,8 @@
 """Run the checks in this process."""
 
+from caulk.core import components
 from caulk.processes.operations import check
-from caulk.settings import Settings, rights
+from caulk.settings import Settings
 from caulk.wiring import Wiring
 
 
@@ -21,7 +22,7 @@ class Report(list):
 
 def checked(kubeconfig, users=None, **settings):
     wiring = Wiring(Settings(kubeconfig=str(kubeconfig), **settings))
-    return Report(check.everything(wiring, users or dict.fromkeys(rights.PROCESSES)))
+    return Report(check.everything(wiring, users or dict.fromkeys(components.PROCESSES)))
 
 
 def rules_of(needed):

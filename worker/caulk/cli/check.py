@@ -6,16 +6,16 @@ from collections import Counter
 import click
 
 from caulk.cli import invocation, options, printing
+from caulk.core.components import PROCESSES
 
-_PROCESSES = ("watch", "work", "serve", "webhook")
 _COLOURS = {"ok": "green", "warning": "yellow", "failure": "red", "unknown": None}
 
 
 def _accounts(_ctx: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     users = {}
     for text in given:
-        if not (found := re.fullmatch(rf"(?:({'|'.join(_PROCESSES)})=)?([a-z0-9-]+)/([a-z0-9.-]+)", text)):
-            raise click.BadParameter(f"give NAMESPACE/NAME, or PROCESS=NAMESPACE/NAME with {', '.join(_PROCESSES)}")
+        if not (found := re.fullmatch(rf"(?:({'|'.join(PROCESSES)})=)?([a-z0-9-]+)/([a-z0-9.-]+)", text)):
+            raise click.BadParameter(f"give NAMESPACE/NAME, or PROCESS=NAMESPACE/NAME with {', '.join(PROCESSES)}")
         if (process := found[1] or "") in users:
             raise click.BadParameter(f"two accounts are given for {process or 'every process'}")
         users[process] = f"system:serviceaccount:{found[2]}:{found[3]}"
@@ -27,7 +27,7 @@ def _accounts(_ctx: click.Context, _parameter: click.Parameter, given: tuple[str
     "--process",
     "chosen",
     multiple=True,
-    type=click.Choice(_PROCESSES),
+    type=click.Choice(PROCESSES),
     help="Test only this process's rights and servers. Repeatable. Default: all.",
 )
 @click.option(
@@ -57,7 +57,7 @@ def check(chosen: tuple[str, ...], accounts: dict[str, str]) -> None:
     from caulk.wiring import Wiring
 
     named = (*chosen, *accounts) if chosen or "" not in accounts else ()
-    users = {name: accounts.get(name, accounts.get("")) for name in _PROCESSES if name in named or not named}
+    users = {name: accounts.get(name, accounts.get("")) for name in PROCESSES if name in named or not named}
     findings = check.everything(Wiring(invocation.settings()), users)
     counts = Counter(finding.status.value for finding in findings)
     if invocation.is_table():

@@ -10,12 +10,13 @@ import time
 import structlog
 
 from caulk import telemetry
+from caulk.core.components import SERVE, WATCH, WEBHOOK
 from caulk.errors import CaulkError
 from caulk.processes.runtime import collector
 from caulk.processes.runtime.supervisor import STOP_SECONDS
 from caulk.settings import Settings
 from caulk.wiring import Wiring
-from caulk.workqueue import SERVE, WATCH, WEBHOOK, Lane
+from caulk.workqueue import Lane
 
 
 def _follow_parent() -> None:

@@ -10,13 +10,14 @@ import structlog
 from redis import RedisError
 
 from caulk.core import plan
+from caulk.core.components import SERVE, WATCH, WEBHOOK
 from caulk.errors import CaulkError
 from caulk.processes.runtime import preflight, private_redis, signals
 from caulk.processes.runtime.sockets import listen
 from caulk.processes.runtime.supervisor import Child, stop_all
 from caulk.settings import Settings
 from caulk.wiring import Wiring
-from caulk.workqueue import SERVE, WATCH, WEBHOOK, Lane
+from caulk.workqueue import Lane
 
 log = structlog.get_logger()
 

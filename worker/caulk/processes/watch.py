@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from caulk import metrics
 from caulk.core import plan
+from caulk.core.components import WATCH
 from caulk.core.snapshot import Seen
 from caulk.processes.runtime import preflight, signals
 from caulk.processes.runtime.periodic import repeat
@@ -12,7 +13,7 @@ from caulk.services.operations.status import WATCH_TROUBLE
 from caulk.store import progress
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
-from caulk.workqueue import WATCH, Key, Lane
+from caulk.workqueue import Key, Lane
 from caulk_events import argo
 from caulk_events.models import LISTING, Event, EventType
 from caulk_events.source import Timing

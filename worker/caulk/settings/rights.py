@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from caulk.core import plan
+from caulk.core.components import SERVE, WATCH, WEBHOOK, WORK
 from caulk.settings import Settings
 from caulk.settings.login import needs_login
 from caulk_events import kueue
 
-WATCH, WORK, SERVE, WEBHOOK = PROCESSES = ("watch", "work", "serve", "webhook")
 #: Where a right is needed, if not in a namespace of that name.
 COVERED, CLUSTER = "*covered", "*cluster"
 

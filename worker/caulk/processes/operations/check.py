@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
-from caulk.core import plan
+from caulk.core import components, plan
 from caulk.core.faults import ARGO, KFP
 from caulk.errors import CaulkError
 from caulk.processes.runtime import private_redis
@@ -12,7 +12,7 @@ from caulk.services.check import access, clashes, cluster, faults, kueue, stores
 from caulk.services.check.findings import Finding, UnseenError, failure, ok, unknown
 from caulk.services.check.installed import Installed
 from caulk.services.check.survey import Survey
-from caulk.settings import Settings, rights, state_folder
+from caulk.settings import Settings, state_folder
 from caulk.store.database import Database
 from caulk.telemetry import without_passwords
 from caulk.wiring import Wiring
@@ -23,10 +23,10 @@ Check = Callable[[], Iterable[Finding]]
 def everything(wiring: Wiring, users: Mapping[str, str | None]) -> list[Finding]:
     """`users` has the processes to check, each with its user, or with None for the caller."""
     settings, survey = wiring.settings, Survey(lambda: wiring.api, wiring.settings)
-    works, alone = rights.WORK in users, len(users) == len(rights.PROCESSES) and not any(users.values())
+    works, alone = components.WORK in users, len(users) == len(components.PROCESSES) and not any(users.values())
     installed = Installed(survey, settings, ask_servers=works)
     checks: dict[str, Check] = {}
-    if set(users) != {rights.SERVE} or settings.redis_url:
+    if set(users) != {components.SERVE} or settings.redis_url:
         checks["redis"] = partial(_redis, wiring, alone=alone)
     checks["database"] = partial(_database, settings, elsewhere=any(users.values()))
     if works and settings.enables(plan.CACHE) and (url := settings.kfp_cache_url):

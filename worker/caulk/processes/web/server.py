@@ -8,11 +8,11 @@ import structlog
 import uvicorn
 from redis import RedisError
 
+from caulk.core.components import SERVE
 from caulk.processes.runtime import signals
 from caulk.processes.runtime.sockets import listen, url_of
 from caulk.processes.web import app
 from caulk.wiring import Wiring
-from caulk.workqueue import SERVE
 
 log = structlog.get_logger()
 

@@ -7,6 +7,7 @@ from copy import deepcopy
 from typing import NamedTuple
 
 from caulk.core import plan, selectors
+from caulk.core.components import CACHE, HOLD, METADATA, PLACE, QUEUE_POD, QUEUE_WORKFLOW, WEBHOOK_SUFFIX
 from caulk.core.rules.cache import marks
 from caulk.core.rules.queueing import marks as queueing
 from caulk.errors import InputError
@@ -14,8 +15,6 @@ from caulk.settings import Settings
 from caulk_events import argo
 from caulk_events.models import Obj
 
-HOLD, PLACE, CACHE, METADATA = "hold", "place", "cache", "metadata"
-QUEUE_POD, QUEUE_WORKFLOW = "queue-pod", "queue-workflow"
 TIMEOUT_SECONDS = 3
 QUEUE_TIMEOUT_SECONDS = 10
 
@@ -94,7 +93,7 @@ def _queueing(settings: Settings, endpoint: Endpoint) -> Iterator[Obj]:
             webhook = _webhook(settings, endpoint, name, "CREATE", resource)
             own, of_namespace = webhook["objectSelector"]["matchExpressions"], [*permitted]
             if by_namespace:
-                webhook["name"] = f"{name}-by-namespace.webhook.caulk"
+                webhook["name"] = f"{name}-by-namespace{WEBHOOK_SUFFIX}"
                 own.append(asks | {"operator": "DoesNotExist"})
                 of_namespace.append(asks)
             else:
@@ -117,7 +116,7 @@ def _webhook(settings: Settings, endpoint: Endpoint, name: str, operation: str, 
         labels.append({"key": argo.INSTANCE_LABEL, "operator": "In", "values": [settings.instance_id]})
     chosen = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": list(settings.namespaces)}
     return {
-        "name": f"{name}.webhook.caulk",
+        "name": f"{name}{WEBHOOK_SUFFIX}",
         "admissionReviewVersions": ["v1"],
         "clientConfig": endpoint.client_config(f"/{name}/{token(name, secret(settings))}"),
         "rules": [{"apiGroups": [group], "apiVersions": [version], "operations": [operation], "resources": [resource]}],

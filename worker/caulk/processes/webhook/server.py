@@ -9,7 +9,7 @@ import uvicorn
 from redis import RedisError
 
 from caulk import samples
-from caulk.core import plan
+from caulk.core import components, plan
 from caulk.errors import InputError, StoreUnavailableError
 from caulk.holds import Holds
 from caulk.processes.runtime import collector, signals
@@ -23,7 +23,7 @@ from caulk.services.resubmit import hold, placement
 from caulk.settings import Settings
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
-from caulk.workqueue import WEBHOOK, Lane
+from caulk.workqueue import Lane
 
 log = structlog.get_logger()
 
@@ -70,7 +70,7 @@ def main(wiring: Wiring) -> int:
     while thread.is_alive() and not stop.wait(0.5):
         served.refresh()
         with suppress(RedisError):
-            wiring.queue.beat(WEBHOOK)
+            wiring.queue.beat(components.WEBHOOK)
             samples.share(wiring.redis)
     server.should_exit = True
     thread.join()
@@ -92,14 +92,14 @@ def _webhooks(wiring: Wiring, tasks: Tasks) -> dict[str, app.Webhook]:
     holding = hold.Hold(settings, wiring.stream, wiring.queue, Holds(wiring.redis), tasks.send)
     queueing = admit.Admit(settings, lambda: wiring.database, lambda: wiring.cluster)
     return {
-        registration.QUEUE_WORKFLOW: app.Webhook(queueing.workflow, admit.SECONDS, fails_closed=True),
-        registration.QUEUE_POD: app.Webhook(queueing.pod, admit.SECONDS, fails_closed=True),
-        registration.HOLD: app.Webhook(holding, hold.SECONDS),
-        registration.PLACE: app.Webhook(placement.Placement(settings, lambda: wiring.database), placement.SECONDS),
-        registration.METADATA: app.Webhook(
+        components.QUEUE_WORKFLOW: app.Webhook(queueing.workflow, admit.SECONDS, fails_closed=True),
+        components.QUEUE_POD: app.Webhook(queueing.pod, admit.SECONDS, fails_closed=True),
+        components.HOLD: app.Webhook(holding, hold.SECONDS),
+        components.PLACE: app.Webhook(placement.Placement(settings, lambda: wiring.database), placement.SECONDS),
+        components.METADATA: app.Webhook(
             metadata.Correct(settings, lambda: wiring.database, lambda: wiring.cluster), metadata.SECONDS
         ),
-        registration.CACHE: app.Webhook(
+        components.CACHE: app.Webhook(
             serve.Serve(settings, lambda: wiring.database, lambda: wiring.cluster), serve.SECONDS
         ),
     }

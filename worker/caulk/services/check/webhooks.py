@@ -8,21 +8,20 @@ from urllib.parse import urlsplit
 
 from cryptography import x509
 
-from caulk.core import plan
+from caulk.core import components, plan
 from caulk.services.check.findings import Finding, UnseenError, failure, ok, some, unknown, warning
 from caulk.services.check.survey import MUTATING, Survey
 from caulk.settings import Settings
 from caulk_events.models import Obj
 
-_SUFFIX = ".webhook.caulk"
 _APPLY = "Apply `caulk webhook --print-registration` with these settings, or upgrade the chart."
 _EXPIRES_SOON = timedelta(days=5)
 #: By route: its rule, and what is lost without it if the rule can do without.
 _ROUTES = {
-    "hold": (plan.RESUBMIT, "a rescue can lose its race with Argo"),
-    "place": (plan.RESUBMIT, None),
-    "cache": (plan.CACHE, None),
-    "metadata": (plan.METADATA, "pods are corrected only after Kueue and Istio have seen them"),
+    components.HOLD: (plan.RESUBMIT, "a rescue can lose its race with Argo"),
+    components.PLACE: (plan.RESUBMIT, None),
+    components.CACHE: (plan.CACHE, None),
+    components.METADATA: (plan.METADATA, "pods are corrected only after Kueue and Istio have seen them"),
 }
 #: Keys by which an installer, or AKS, keeps a webhook out of system namespaces.
 _EXEMPTING = ("kubernetes.io/metadata.name", "control-plane", "kubernetes.azure.com/managedby")
@@ -37,7 +36,7 @@ class _Hook(NamedTuple):
 
     @property
     def name(self) -> str:
-        return str(self.body["name"]).removesuffix(_SUFFIX)
+        return str(self.body["name"]).removesuffix(components.WEBHOOK_SUFFIX)
 
     @property
     def check(self) -> str:
@@ -63,7 +62,7 @@ def _hooks(configurations: Sequence[Obj]) -> list[_Hook]:
 
 def registered(survey: Survey, settings: Settings, expected: Sequence[Obj]) -> Iterator[Finding]:
     everyones, wanted = _hooks(survey.visible_registrations()), _hooks(expected)
-    own = [hook for hook in everyones if hook.body["name"].endswith(_SUFFIX)]
+    own = [hook for hook in everyones if hook.body["name"].endswith(components.WEBHOOK_SUFFIX)]
     if not own and not wanted:
         yield ok("webhooks", "None is needed, and none is registered.")
     for hook in wanted:
@@ -153,7 +152,7 @@ def _trust(hook: _Hook) -> Iterator[Finding]:
 
 
 def _order(hook: _Hook, everyones: Sequence[_Hook]) -> Iterator[Finding]:
-    if hook.name == "metadata" or hook.name.startswith("queue-pod"):
+    if hook.name == components.METADATA or hook.name.startswith(components.QUEUE_POD):
         later = (each.configuration for each in everyones if each.body["name"].endswith(_LATER))
         if early := [name for name in later if name < hook.configuration]:
             message = f"Configurations run in the order of their names, so {some(early)} sees a pod before it does."

@@ -7,12 +7,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from redis import RedisError
 
+from caulk.core.components import WATCH
 from caulk.errors import StoreUnavailableError
 from caulk.services.operations.status import WATCH_TROUBLE
 from caulk.settings import Settings
 from caulk.store import dead_letters, pauses, progress, tallies
 from caulk.store.database import Database
-from caulk.workqueue import WATCH, Lane, WorkQueue
+from caulk.workqueue import Lane, WorkQueue
 from caulk_events.stream import Stream
 
 MAX_BAD_HOSTS = 20

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from caulk import samples
 from caulk.core import times
+from caulk.core.components import SERVE, WATCH, WEBHOOK
 from caulk.core.plan import OPEN, is_lost_race
 from caulk.services.reading import actions
 from caulk.services.reading.queries import Queries
 from caulk.settings import Settings
 from caulk.store import dead_letters, history, jobs, ledger, pauses, progress, tallies
 from caulk.store.database import Database
-from caulk.workqueue import SERVE, WATCH, WEBHOOK, Lane, WorkQueue
+from caulk.workqueue import Lane, WorkQueue
 from caulk_events.models import Obj
 
 if TYPE_CHECKING:
