@@ -14,7 +14,7 @@ from celery.concurrency.thread import TaskPool
 from celery.exceptions import SecurityWarning
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
-from kombu.asynchronous import get_event_loop
+from kombu.asynchronous import Hub
 from kombu.exceptions import KombuError
 from redis import Redis, RedisError
 
@@ -30,6 +30,8 @@ _PREFIX = "caulk:celery:"
 #: The key of a message that only asks whether the lane answers.
 _PING = ""
 _RECONNECT_SECONDS = 0.1
+#: At five restarts in a second, Celery logs a traceback and sleeps for a second.
+_RESTART_SECONDS = 0.25
 _AT_ONCE_PER_SECOND = 15
 
 
@@ -135,9 +137,15 @@ class Tasks:
 class _WakingPool(TaskPool):
     """With every slot busy, Celery 5.7.0 looks for the next message only a second later, however soon one is free."""
 
+    _loop: Hub | None = None
+
+    def register_with_event_loop(self, loop: Hub) -> None:
+        """Kombu's own global forgets the loop at the first reconnection."""
+        self._loop = loop
+
     def on_apply(self, *args: Any, **kwargs: Any) -> Any:
         result = super().on_apply(*args, **kwargs)
-        if loop := get_event_loop():
+        if loop := self._loop:
             result.f.add_done_callback(lambda _: loop.call_soon(lambda: None))
         return result
 
@@ -146,13 +154,17 @@ def _prompt_consumer(redis: Redis) -> type[Consumer]:
     """Celery's own waits between reconnections grow to 30 s and cannot be set, which is too late for a rescue."""
 
     class PromptConsumer(Consumer):
+        _not_before = 0.0
+
         def ensure_connected(self, conn: Any) -> Any:
+            time.sleep(max(self._not_before - time.monotonic(), 0))
             if not takes_writes(redis):
                 log.warning("waiting for Redis")
                 while not takes_writes(redis):
                     maybe_shutdown()
                     time.sleep(_RECONNECT_SECONDS)
                 log.info("Redis is back")
+            self._not_before = time.monotonic() + _RESTART_SECONDS
             return super().ensure_connected(conn)
 
     return PromptConsumer

@@ -1,7 +1,9 @@
-"""A lane whose slots were all busy takes the next key as soon as one is free."""
+"""Celery's consumer takes the next key as soon as it can."""
 
 import subprocess
 import sys
+
+from tests.support.waiting import eventually
 
 # The event loop never wakes by itself here, so the test needs no stopwatch.
 WORKER = """
@@ -28,3 +30,17 @@ tasks.work(Lane.RESCUE, handle, 1, lambda: tasks.wake(Lane.RESCUE, list(keys)))
 def test_a_free_slot_wakes_the_consumer(redis_server, tmp_path):
     command = [sys.executable, "-c", WORKER, redis_server.url, f"sqlite:///{tmp_path}/caulk.db"]
     assert subprocess.run(command, timeout=120).returncode == 42
+
+
+def test_a_consumer_that_keeps_being_refused_does_not_spin_into_celerys_alarm(redis_server, tmp_path):
+    redis = redis_server.client()
+    redis.execute_command("ACL SETUSER default -brpop")
+    command = [sys.executable, "-c", WORKER, redis_server.url, f"sqlite:///{tmp_path}/caulk.db"]
+    with (log := tmp_path / "log").open("w") as file, subprocess.Popen(command, stderr=file) as worker:
+        try:
+            eventually(lambda: redis.info("commandstats").get("cmdstat_brpop", {}).get("rejected_calls", 0) > 12, 120)
+            redis.execute_command("ACL SETUSER default +brpop")
+            assert worker.wait(120) == 42
+        finally:
+            worker.kill()
+    assert "Frequent restarts" not in log.read_text()
