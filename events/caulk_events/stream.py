@@ -20,7 +20,7 @@ HIGH_WATER = 0.75
 MAX_STREAM_BYTES = 1 << 30
 BATCH_BYTES = 8 << 20
 #: Entries that are read before their size is known.
-_PAGE = 100
+_PAGE = 25
 
 # Scripts do not roll back, so all checks come first and the cursors are written last.
 # The shebang makes a full Redis refuse the script whole.
@@ -135,7 +135,7 @@ class Stream:
         return max(seconds + microseconds / 1e6 - int(oldest[0][0].partition(b"-")[0]) / 1000, 0)
 
     def read(self, after: Position, count: int) -> Batch:
-        """The next entries, and little more than `BATCH_BYTES` of them. With none, the batch ends where it began."""
+        """The next entries, up to the page that reaches `BATCH_BYTES`. With none, the batch ends where it began."""
         epoch = self._epoch([EPOCH], [uuid.uuid4().hex]).decode()
         start = after.id if after.epoch == epoch else Position().id
         found: list[tuple[bytes, dict[bytes, bytes]]] = []

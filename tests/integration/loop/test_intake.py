@@ -81,10 +81,10 @@ def test_it_gives_way_to_a_deletion_but_not_for_ever(database, stream, act):
 
 
 def test_a_read_stops_at_its_size_however_many_entries_are_asked_for(stream):
-    stream.append([Entry(b"x" * 100_000)] * 150)
+    stream.append([Entry(b"x" * 400_000)] * 40)
     first = stream.read(Position(), 1000)
     rest = stream.read(first.end, 1000)
-    assert [(len(batch.entries), batch.is_full) for batch in (first, rest)] == [(100, True), (50, False)]
+    assert [(len(batch.entries), batch.is_full) for batch in (first, rest)] == [(25, True), (15, False)]
 
 
 def test_an_event_that_sql_refuses_is_singled_out_of_its_batch(intake, stream, database):

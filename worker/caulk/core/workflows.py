@@ -52,7 +52,7 @@ def why_no_nodes(workflow: Obj) -> str | None:
 
 
 def deadline(workflow: Obj) -> float | None:
-    """When Argo must end it. The limit may be given as text."""
+    """When Argo must end it, once it has started. The limit may be given as text."""
     seconds = str(spec(workflow).get("activeDeadlineSeconds"))
     started = times.to_seconds(workflow.get("status", {}).get("startedAt"))
     return started + float(seconds) if started is not None and re.fullmatch(r"-?[0-9]+", seconds) else None

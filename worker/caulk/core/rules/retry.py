@@ -115,7 +115,7 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
     if workflows.was_stopped(workflow) or workflows.spec(workflow).get("suspend"):
         yield Reason.STOPPED, "The workflow was stopped or suspended."
     # Argo's retry would start the deadline afresh, and KFP's would fail at once.
-    if deadline is not None and ended.now >= deadline:
+    if "activeDeadlineSeconds" in workflows.spec(workflow) and ended.now >= (deadline or 0):
         yield Reason.STOPPED, "The workflow is past its deadline."
     if opts_out(workflow):
         yield Reason.OPTED_OUT, "The Workflow opts out."

@@ -164,10 +164,11 @@ class Finder:
             if pods.phase(pod) in ("Succeeded", "Failed"):
                 download = _unless_cleaned(download)
         except ApiError as error:
-            # The API server says the same of a pod whose host has left the cluster, but names the host.
-            if error.status == 404 and f'"{name}"' not in str(error):
-                raise NoLogError("its host has left the cluster") from error
-            raise (gone if error.status == 404 else NoLogError(f"for the live pod {error}")) from error
+            if error.status != 404:
+                raise NoLogError(f"for the live pod {error}") from error
+            # The API server quotes the name of what it lacks, and passes a kubelet's own answer on.
+            lost = NoLogError("its host has left the cluster, or no longer has the pod")
+            raise (gone if f'"{name}"' in str(error) else lost) from error
         except (ApiUnreachableError, KubeconfigError, CaulkError) as error:
             raise NoLogError("the cluster cannot be reached for the live pod") from error
         return download if request.follow else batched(download)

@@ -32,7 +32,7 @@ KEY = "stream"
 BATCH = 1000
 #: On SQLite a deletion waits for the batch that is being written.
 SHARED_BATCH = 100
-#: The longest that a batch waits for deletions that are under way, which may need its lock or its core.
+#: The longest that a batch waits while the rescue lane, which may need its lock or its core, has work.
 GIVE_WAY_SECONDS = 0.2
 PASS_SECONDS = 2
 FLOOD_SECONDS = 2
@@ -84,7 +84,7 @@ class Intake:
         self._database, self._stream, self._settings, self._wake = database, stream, settings, wake
         self._rescuing, self._deletes = rescuing, settings.acts(plan.RESUBMIT)
         self._most = SHARED_BATCH if self._deletes and database.is_sqlite else BATCH
-        self._count, self._quiet_until = 10, 0.0
+        self._count, self._quiet_until, self._own_turn_until = 10, 0.0, 0.0
 
     def __call__(self, _key: str = KEY) -> float | None:
         until = time.monotonic() + PASS_SECONDS
@@ -109,7 +109,8 @@ class Intake:
             return False
         self._resize(batch)
         items = [_Item(*pair) for pair in batch.entries]
-        self._give_way()
+        if items:
+            self._give_way()
         with self._database.write(derived.LOCK) as connection:
             if progress.position(connection) != start:
                 return True  # the lease ran out, and another worker has stored this
@@ -130,8 +131,14 @@ class Intake:
         return batch.is_full
 
     def _give_way(self) -> None:
+        """A storm keeps the lane busy, so a wait that ran out earns intake as long without one."""
+        if not self._deletes or time.monotonic() < self._own_turn_until:
+            return
         until = time.monotonic() + GIVE_WAY_SECONDS
-        while self._deletes and self._rescuing() and time.monotonic() < until:
+        while self._rescuing():
+            if time.monotonic() >= until:
+                self._own_turn_until = until + GIVE_WAY_SECONDS
+                return
             time.sleep(0.01)
 
     def _bury(self, connection: Connection, items: Sequence[_Item]) -> None:
