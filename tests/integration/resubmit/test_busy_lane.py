@@ -7,13 +7,14 @@ from tests.support.waiting import eventually
 
 # The event loop never wakes by itself here, so the test needs no stopwatch.
 WORKER = """
-import os, sys, threading
+import logging, os, sys, threading
 from kombu.asynchronous import Hub
 from caulk.settings import Settings
 from caulk.tasks import Tasks
 from caulk.wiring import Wiring
 from caulk.workqueue import Lane
 
+logging.basicConfig()
 Hub.fire_timers = lambda *_, **__: 3600
 tasks, keys = Tasks(Wiring(Settings(redis_url=sys.argv[1], database_url=sys.argv[2]))), {"a/1/1", "a/2/2", "a/3/3"}
 
