@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from caulk.core import names
+from caulk.core import names, workflows
 from caulk.core.artifacts import Repositories
 from caulk.core.derive.rows import Attempt
 from caulk.core.encoding import load
@@ -71,7 +71,7 @@ class Run:
 
     @cached_property
     def tasks(self) -> dict[str, Task]:
-        nodes = self.workflow.get("status", {}).get("nodes", {})
+        nodes = workflows.nodes(self.workflow)
         by_node = defaultdict(list)
         for attempt in self.attempts:
             by_node[attempt.node_id].append(attempt)

@@ -39,6 +39,12 @@ def nodes(workflow: Obj) -> Obj:
     return found
 
 
+def node(workflow: Obj, node_id: str) -> Obj:
+    """Empty if the Workflow does not show it."""
+    found: Obj = nodes(workflow).get(node_id, {})
+    return found
+
+
 def nodes_are_hidden(workflow: Obj) -> bool:
     """Offloaded or unreadable, so that a decision cannot rest on them."""
     status = workflow.get("status", {})

@@ -69,10 +69,10 @@ def served(
     ]
 
 
+_OF_TASK = [_entries.c[name] == bindparam(name) for name in ("namespace", "fingerprint")]
 _MATCHING = (
     select(*(_entries.c[name] for name in Entry.__struct_fields__))
-    .where(*(_entries.c[name] == bindparam(name) for name in ("namespace", "fingerprint")))
-    .where(_entries.c.dropped.is_(None))
+    .where(*_OF_TASK, _entries.c.dropped.is_(None))
     .order_by(_entries.c.at.desc())
     .limit(10)
 )
@@ -84,9 +84,7 @@ def matching(connection: Connection, namespace: str, fingerprint: str) -> list[E
     return [Entry(*values) for values in found]
 
 
-_WAS_CACHED = select(_entries.c.pod_uid).where(
-    *(_entries.c[name] == bindparam(name) for name in ("namespace", "fingerprint"))
-)
+_WAS_CACHED = select(_entries.c.pod_uid).where(*_OF_TASK)
 _HAS_RESULT = select(schema.reports.c.uid).where(
     *(schema.reports.c[name] == bindparam(name) for name in ("workflow_uid", "node_id"))
 )

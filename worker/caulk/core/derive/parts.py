@@ -7,9 +7,10 @@ from typing import Self
 from msgspec import Raw
 
 from caulk.core.encoding import digest, dump, load
+from caulk_events import argo
 from caulk_events.models import Obj
 
-_STORED = ("storedTemplates", "storedWorkflowTemplateSpec")
+_STORED = ("storedTemplates", argo.STORED_SPEC)
 #: A wide loop's list of children is stored as what was added to it, once it is this long in bytes.
 _LONG_NODE = 2048
 

@@ -123,7 +123,7 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
         yield Reason.TOO_OLD, f"The workflow ended more than {config.max_age_seconds} s ago."
     if workflows.nodes_are_hidden(workflow):
         yield Reason.NODE_UNKNOWN, "The Workflow's nodes are offloaded or unreadable."
-    yield from _other_failures(status.get("nodes", {}), ended.pods)
+    yield from _other_failures(workflows.nodes(workflow), ended.pods)
     if ended.retries >= config.limit:
         yield Reason.LIMIT, f"The run has had its {config.limit} retries."
     labels = meta.get("labels", {})

@@ -10,7 +10,7 @@ import structlog
 
 from caulk import metrics
 from caulk.clients.kfp_cache import REST_SECONDS, CacheUnavailableError
-from caulk.core import names, plan
+from caulk.core import names, plan, workflows
 from caulk.core.derive.rows import Attempt
 from caulk.core.encoding import dump, load
 from caulk.core.plan import State
@@ -227,7 +227,7 @@ class Follower:
         workflow: Obj = msgspec.json.decode(data) if data else {}
         if workflow.get("metadata", {}).get("uid") != key.uid:
             return None
-        inputs = workflow.get("status", {}).get("nodes", {}).get(node_id, {}).get("inputs", {})
+        inputs = workflows.node(workflow, node_id).get("inputs", {})
         return next((products.key_of(each) for each in inputs.get("artifacts", ()) if each["name"] == name), None)
 
     def _record(self, row: Action) -> None:

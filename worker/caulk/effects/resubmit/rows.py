@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from caulk.core import names, plan, pods
+from caulk.core import names, plan, pods, workflows
 from caulk.core.encoding import digest, dump
 from caulk.core.plan import State, Verdict
 from caulk.core.snapshot import Counts, Snapshot
@@ -30,15 +30,15 @@ def row_for(found: Snapshot, verdict: Verdict, state: State) -> Action:
     pod = found.pod
     key, workflow = Key.of(pod), workflow_of(pod)
     node_id, node_name = names.node_of(pod)
-    status = (found.workflow or {}).get("status", {})
+    live = found.workflow or {}
     inputs = {
         "pod": pod,
         "failure": verdict.failure,
         "seen": asdict(found.seen),
         "result_written_at": found.result_written_at,
         "counts": asdict(found.counts),
-        "workflow_phase": status.get("phase"),
-        "node_phase": status.get("nodes", {}).get(node_id, {}).get("phase"),
+        "workflow_phase": live.get("status", {}).get("phase"),
+        "node_phase": workflows.node(live, node_id).get("phase"),
     }
     return Action(
         rule=plan.RESUBMIT,

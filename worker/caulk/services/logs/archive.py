@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from caulk.clients.downloads import Download
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
-from caulk.core import archives, artifacts, logs
+from caulk.core import archives, artifacts, logs, workflows
 from caulk.core.derive.rows import Output, Workflow
 from caulk.core.encoding import load
 from caulk.core.logs import NoLogError, Target
@@ -94,7 +94,7 @@ class Archive:
                 if reused or owner.uid == workflow.uid:
                     continue
                 whole = runs.whole(connection, owner) or {}
-                node = whole.get("status", {}).get("nodes", {}).get(other.node_id, {})
+                node = workflows.node(whole, other.node_id)
                 _, theirs = artifacts.resolve(load(other.value), *artifacts.Repositories(whole).of(node))
                 if not any(place.get(f) and theirs.get(f) and place[f] != theirs[f] for f in ("bucket", "container")):
                     writers.append(owner)

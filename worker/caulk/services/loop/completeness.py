@@ -31,7 +31,7 @@ def lacks_outputs(connection: Connection, workflow: Obj) -> bool:
     stored = {(row.node_id, row.kind, row.name) for row in runs.latest_outputs(connection, workflow["metadata"]["uid"])}
     templates = Templates(status | {"spec": workflow.get("spec", {})})
     wanted: dict[int, set[tuple[str, str]]] = {}
-    for node_id, node in status.get("nodes", {}).items():
+    for node_id, node in workflows.nodes(workflow).items():
         if node.get("type") == argo.POD and node.get("phase") == "Succeeded":
             if id(template := templates.of(node)) not in wanted:
                 wanted[id(template)] = _required((template or {}).get("outputs", {}))

@@ -53,11 +53,8 @@ class Admit:
     def _workflow(self, workflow: Obj, namespace: Obj) -> Answer:
         if not (chosen := choice.of_workflow(workflow, namespace)):
             return Answer()
-        patch, name, warnings = (
-            holding.hold_workflow(workflow, namespace, chosen),
-            workflow["metadata"]["namespace"],
-            [],
-        )
+        patch = holding.hold_workflow(workflow, namespace, chosen)
+        name, warnings = workflow["metadata"]["namespace"], []
         # Not a refusal: the queue may be applied a moment later, and the workflow then starts.
         with suppress(ApiError, ApiUnreachableError):
             if not self._cluster().lookup(kueue.LOCAL_QUEUE, name, chosen.queue):

@@ -7,6 +7,7 @@ from datetime import timedelta
 import isodate
 
 from caulk.core import pods
+from caulk.core.objects import annotations, labels
 from caulk_events import argo
 from caulk_events.models import Obj
 from caulk_events.trim import OMITTED
@@ -34,13 +35,11 @@ _TAG = re.compile(r":v?(\d+\.\d+\.\d+)[^:/]*(@.*)?$")
 
 
 def label(pod: Obj, name: str) -> str | None:
-    value: str | None = pod["metadata"].get("labels", {}).get(name)
-    return value
+    return labels(pod).get(name)
 
 
 def annotation(pod: Obj, name: str) -> str | None:
-    value: str | None = pod["metadata"].get("annotations", {}).get(name)
-    return value
+    return annotations(pod).get(name)
 
 
 def key(pod: Obj) -> str | None:

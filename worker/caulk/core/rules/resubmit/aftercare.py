@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from caulk.core import names, pods
+from caulk.core import names, pods, workflows
 from caulk.core.derive.rows import Attempt
 from caulk.core.encoding import load
 from caulk_events import argo
@@ -30,7 +30,7 @@ def outcome(deleted: Obj, live: Obj | None, attempts: Sequence[Attempt], workflo
     if workflow is None:
         return Outcome(lost="The Workflow was deleted before Argo made a new pod.")
     status = workflow.get("status", {})
-    phase = status.get("nodes", {}).get(names.node_of(deleted)[0], {}).get("phase")
+    phase = workflows.node(workflow, names.node_of(deleted)[0]).get("phase")
     if phase == "Succeeded":
         return Outcome()
     if phase in argo.FINISHED_PHASES:
@@ -47,7 +47,7 @@ def may_have_stuck_result(last: Attempt) -> bool:
 
 
 def has_failed(node_id: str, workflow: Obj) -> bool:
-    return workflow.get("status", {}).get("nodes", {}).get(node_id, {}).get("phase") in argo.FAILED_PHASES
+    return workflows.node(workflow, node_id).get("phase") in argo.FAILED_PHASES
 
 
 def result_is_stuck(node_id: str, workflow: Obj, pod: Obj | None, result: Obj | None) -> bool:

@@ -242,7 +242,7 @@ def _node_is_not_pending(snapshot: Snapshot, verdict: Verdict, config: Config) -
     workflow = snapshot.workflow or {}
     if workflows.nodes_are_hidden(workflow):
         return _Objection(Reason.NODE_UNKNOWN, "The Workflow's nodes are offloaded or unreadable.")
-    phase = workflows.nodes(workflow).get(names.node_of(snapshot.pod)[0], {}).get("phase") or "Pending"
+    phase = workflows.node(workflow, names.node_of(snapshot.pod)[0]).get("phase") or "Pending"
     if phase == "Running":
         return _Objection(Reason.NODE_RUNNING, "Argo holds the task to be Running, and would not replace the pod.")
     if phase != "Pending":
