@@ -4,11 +4,9 @@ import json
 import os
 import shutil
 
-import urllib3
-
 from tests.support import binaries
 from tests.support.servers.cluster import resource_path
-from tests.support.servers.daemon import Daemon
+from tests.support.servers.daemon import Daemon, status_of
 from tests.support.waiting import eventually
 
 SCOPES = {
@@ -62,10 +60,7 @@ class ArgoServer(_Program):
         return [self.program, "server", *self.options, f"--port={self.port}", "--secure=false", "--auth-mode=client"]
 
     def answers(self):
-        try:
-            return urllib3.request("GET", f"{self.url}/api/v1/version", retries=False, timeout=5).status == 401
-        except urllib3.exceptions.HTTPError:
-            return False
+        return status_of(f"{self.url}/api/v1/version") == 401
 
 
 class Controller(_Program):

@@ -9,7 +9,7 @@ import urllib3
 
 from tests.support import binaries
 from tests.support.servers import certificates
-from tests.support.servers.daemon import Daemon, free_port
+from tests.support.servers.daemon import Daemon, free_port, status_of
 
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -45,10 +45,7 @@ class Etcd(Daemon):
         ]
 
     def answers(self):
-        try:
-            return urllib3.request("GET", f"{self.url}/health", retries=False, timeout=5).status == 200
-        except urllib3.exceptions.HTTPError:
-            return False
+        return status_of(f"{self.url}/health") == 200
 
     def compact(self):
         # A watch from version N needs revision N + 1, so it takes two more for the newest version to expire.

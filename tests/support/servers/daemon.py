@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import urllib3
+
 from tests.support.waiting import eventually
 
 _handed_out = set()
@@ -27,6 +29,14 @@ def free_port():
                 continue
         _handed_out.add(port)
         return port
+
+
+def status_of(url):
+    """None if nothing answers there."""
+    try:
+        return urllib3.request("GET", url, retries=False, timeout=5).status
+    except urllib3.exceptions.HTTPError:
+        return None
 
 
 class Daemon:

@@ -2,16 +2,16 @@
 
 import json
 import re
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.objects.builders import ARGO
 from tests.support.servers.cluster import resource_path
+from tests.support.servers.threaded import Threaded
 
 PERSISTED = "pipeline/persistedFinalState"
 
 
-class KfpServer:
+class KfpServer(Threaded):
     """Use as a context manager. Its attributes may be changed while it runs."""
 
     def __init__(self, cluster, version="2.5.0"):
@@ -27,17 +27,9 @@ class KfpServer:
         #: The path of each POST.
         self.retries = []
         self._manifests = {}
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._http.kfp = self
-        self.url = f"http://127.0.0.1:{self._http.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._http.shutdown()
-        self._http.server_close()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.kfp = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def persist(self, namespace, name):
         """As on the persistence agent's report of an ended Workflow: store it, then label it."""

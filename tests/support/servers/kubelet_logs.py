@@ -5,14 +5,14 @@ import queue
 import secrets
 import select
 import ssl
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.support.servers import certificates
+from tests.support.servers.threaded import Threaded
 
 
-class LogKubelet:
+class LogKubelet(Threaded):
     """`logs[namespace, pod, container]` is bytes, a function that gives chunks, or a queue of chunks to follow.
 
     In a queue, None ends the log. Any other log is its own path.
@@ -73,11 +73,3 @@ class LogKubelet:
                     yield chunk
         finally:
             self.following.remove(connection)
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()

@@ -6,11 +6,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.support.servers.threaded import Threaded
+
 #: As a chunk: keep the connection open, and say no more.
 SILENCE = object()
 
 
-class Scripted:
+class Scripted(Threaded):
     """`answer(query)` returns a body, a list of chunks, or a tuple of status, headers and either of those."""
 
     def __init__(self, answer, folder):
@@ -46,14 +48,9 @@ class Scripted:
             handler.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         handler.wfile.write(b"0\r\n\r\n")
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
     def __exit__(self, *_):
         self._over.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__()
 
 
 def write_kubeconfig(path, server, user=None, certificate=None):

@@ -1,0 +1,15 @@
+"""An HTTP server in a thread of the test's own process."""
+
+import threading
+
+
+class Threaded:
+    """Serves `_server`, which a subclass sets, for the length of a `with` block."""
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
