@@ -160,6 +160,12 @@ class Stream:
         if self._redis.get(EPOCH) == committed.epoch.encode():
             milliseconds, sequence = committed.id.split("-")
             self._redis.xtrim(EVENTS, minid=f"{milliseconds}-{int(sequence) + 1}", approximate=False)
+        self.unmark(marks)
+
+    def marks(self) -> set[str]:
+        return {mark.decode(errors="replace") for mark in self._redis.sscan_iter(MARKS, count=1000)}
+
+    def unmark(self, marks: Iterable[str]) -> None:
         if marks := set(marks):
             self._redis.srem(MARKS, *marks)
 

@@ -101,6 +101,12 @@ groups:
         annotations:
           summary: Replacements fail on many hosts, so caulk resubmits nothing.
 
+      - alert: CaulkNamespaceBreakerOpen
+        expr: max by (namespace) (caulk_namespace_breakers_open) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A namespace's replacements fail on many hosts, so caulk resubmits nothing there.
+
       - alert: CaulkBadHost
         expr: max by (namespace, host) (caulk_bad_host_failed_starts) > 0
         for: 10m

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.bench.faults.rig import PATIENCE, WATCHER, WORKERS
+from tests.bench.faults.rig import PATIENCE, WATCHER, WEBHOOK, WORKERS
 from tests.support.waiting import eventually
 
 REDIS, POSTGRES, API, ETCD = "redis", "postgres", "api", "etcd"
@@ -64,9 +64,10 @@ def kill_watcher(rig, _traffic, _target, _seconds):
     _await(rig.running[WATCHER], lambda: rig.leader() not in (None, token), "the new watcher to lead")
 
 
-def kill_worker(rig, _traffic, target, _seconds):
+def kill_process(rig, _traffic, target, _seconds):
     rig.running[target].kill()
-    rig.running[target] = rig.start(target).wait_for_log("working", PATIENCE)
+    rig.running[target] = rig.start(target)
+    rig.await_ready(target)
 
 
 def two_watchers(rig, _traffic, _target, seconds):
@@ -122,6 +123,35 @@ def fill_redis(rig, _traffic, _target, seconds):
         rig.redis_client.config_set("maxmemory", 0)
 
 
+@contextmanager
+def _locked(rig, table):
+    with rig.database.write() as connection:
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        connection.exec_driver_sql(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
+        yield
+
+
+def slow_sql(rig, traffic, _target, seconds):
+    """Reads are answered, and the writes of intake and then of the rules wait."""
+    for table in ("history", "ledger"):
+        with _locked(rig, table):
+            traffic.fail_a_start()
+            time.sleep(seconds / 2)
+
+
+def drop_a_report(rig, traffic, _target, seconds):
+    """The webhook hears of a failure that is stored only once the kubelet has sent it again."""
+    with _locked(rig, "ledger"):
+        traffic.drop_a_report()
+        time.sleep(seconds)
+
+
+def restart_a_kubelet(rig, traffic, _target, _seconds):
+    """It refuses a pod, dies before that is stored, and then runs the pod, all while the verdict waits for SQL."""
+    with _locked(rig, "ledger"):
+        traffic.restart_a_kubelet()
+
+
 def compact(rig, _traffic, _target, _seconds):
     rig.witness.catch_up()
     rig.cluster.compact()
@@ -149,8 +179,13 @@ KINDS = (
     Kind("kill the watcher", kill_watcher, (WATCHER,), 20),
     Kind("freeze the watcher", freeze, (WATCHER,), 90),
     Kind("run two watchers", two_watchers, (WATCHER,), 12),
-    Kind("kill a worker", kill_worker, tuple(WORKERS), 45),
+    Kind("kill a worker", kill_process, tuple(WORKERS), 45),
     Kind("freeze a worker", freeze, tuple(WORKERS), 290),
+    Kind("kill the webhook", kill_process, (WEBHOOK,), 10),
+    Kind("freeze the webhook", freeze, (WEBHOOK,), 40),
+    Kind("slow SQL", slow_sql, (POSTGRES,), 50),
+    Kind("drop an admission request", drop_a_report, (POSTGRES,), 50),
+    Kind("restart a kubelet", restart_a_kubelet, (POSTGRES,), 50),
     Kind("kill Redis", kill_server, (REDIS,), 50),
     Kind("freeze Redis", freeze, (REDIS,), 50),
     Kind("wipe Redis", wipe_redis, (REDIS,), 60),

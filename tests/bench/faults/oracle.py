@@ -4,26 +4,32 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import select
 
-from caulk.core import plan
+from caulk.core import plan, pods
+from caulk.core.encoding import load
 from caulk.core.plan import State
 from caulk.store import derived, progress, schema
 from caulk.store.database import Database
 from caulk.store.statements import chunks
 from caulk_events import argo
+from caulk_events.models import Event
 from tests.bench.faults.traffic import Fate
 from tests.support.driving.offline import DERIVED
 from tests.support.driving.tables import rows
 
-_MAY_GO = (Fate.RESCUED, Fate.RESCUED_IF_WATCHED, Fate.RACED)
+_MAY_GO = (Fate.RESCUED, Fate.RESCUED_IF_WATCHED, Fate.RACED, Fate.RESTARTED)
 #: What a pod's row remembers of its earlier versions, and so can lack after a gap.
 _REMEMBERED = ("init_finished", "main_started", "erased", "failure", "failure_version", "gap")
 
 
 class Oracle:
-    """The calm run is a second store, which gets every event that the witness saw, once and in order."""
+    """The calm run is a second store, which gets every event that the witness saw, once and in order.
+
+    etcd never has a report that the webhook held, so those come from caulk's history.
+    """
 
     def __init__(self, rig):
         self._rig, self._fed, self._sighted, self._newest = rig, 0, {}, {}
+        self._reported = set()
         self._calm = Database(f"sqlite:///{rig.caulk.folder}/calm.db")
         self._calm.migrate()
         #: Of the last `check`.
@@ -39,7 +45,11 @@ class Oracle:
                 derived.ingest(connection, [each.event for each in chunk], live=True)
         self._sighted |= {each.event.at: each for each in fresh}
         self._newest |= {each.event.kind: each.revision for each in fresh}
-        return bool(fresh)
+        held = [row for row in rows(self._rig.database, "history", type="REPORTED") if row.id not in self._reported]
+        self._reported |= {row.id for row in held}
+        with self._calm.write(derived.LOCK) as connection:
+            derived.ingest(connection, [Event(kind=r.kind, type=r.type, at=r.at, object=load(r.body)) for r in held])
+        return bool(fresh or held)
 
     def unsettled(self, traffic):
         """What caulk has yet to do."""
@@ -95,11 +105,14 @@ class Oracle:
     def _fate(self, uid, fate, row):
         if uid in self._rig.witness.gone:
             self.tally["rescued"] += bool(row and row.state == State.DONE)
-            if fate not in _MAY_GO:
+            if fate not in _MAY_GO or pods.main_started(self._rig.witness.gone[uid]):
                 return "was deleted wrongly"
-            endings = (State.DONE, State.LOST) if fate == Fate.RACED else (State.DONE,)
+            endings = (State.DONE, State.LOST) if fate in (Fate.RACED, Fate.RESTARTED) else (State.DONE,)
             return None if row and row.state in endings else "was deleted"
         self.tally["left after main ran"] += fate == Fate.LEFT
+        self.tally["left to a restarted kubelet"] += bool(
+            fate == Fate.RESTARTED and row and row.reason == "MainStarted"
+        )
         if row and row.state in plan.ACTED:
             return "was not deleted"
         if fate == Fate.RESCUED_IF_WATCHED and rows(self._rig.database, "attempts", uid=uid, gap=True):
@@ -118,7 +131,7 @@ class Oracle:
             for event, revision, not_before in lost:
                 if not _overlaps(gaps, event.kind, not_before, event.at):
                     yield f"{name}: {event.kind} {event.type} {revision} at {event.at:.2f} was lost outside any gap"
-            born = self._sighted[min(record["at"] for record in theirs["history"].values())].not_before
+            born = self._sighted[min(r["at"] for r in theirs["history"].values() if r["type"] != "REPORTED")].not_before
             if _overlaps(gaps, argo.POD, born, float("inf")):
                 for attempt in ours["attempts"].values():
                     attempt["gap"] = False

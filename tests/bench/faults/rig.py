@@ -3,6 +3,7 @@
 import threading
 from contextlib import ExitStack, suppress
 
+import yaml
 from redis import RedisError
 
 from caulk.store.database import Database
@@ -10,12 +11,14 @@ from caulk_events.stream import FENCE
 from tests.bench.faults.witness import Witness
 from tests.support.driving import live, tables
 from tests.support.driving.service import Caulk, eventually
+from tests.support.servers import certificates
 from tests.support.servers.cluster import Cluster
+from tests.support.servers.daemon import free_port
 from tests.support.servers.stores import Postgres, Redis
 
 #: How long anything may take to recover, on a busy machine.
 PATIENCE = 300
-WATCHER = "watcher"
+WATCHER, WEBHOOK = "watcher", "webhook"
 #: With two on the rescue lane, one takes over the pass that the other is frozen in.
 WORKERS = {"intake": "intake", "reconcile": "reconcile", "rescue-1": "rescue", "rescue-2": "rescue"}
 
@@ -49,12 +52,20 @@ class Rig:
                 "CAULK_ACT": "resubmit",
                 "CAULK_WATCH_SECONDS": 3,
                 "CAULK_SWEEP_SECONDS": 5,
+                "CAULK_WEBHOOK_SECRET": "a-secret-for-the-tests",
+                "CAULK_WEBHOOK_ADDRESS": (address := f"127.0.0.1:{free_port()}"),
             }
             self.kubeconfig = self.cluster.user(live.ACT)
             self.caulk = stack.enter_context(Caulk(self.kubeconfig, env))
-            self.running = {role: self.start(role) for role in (WATCHER, *WORKERS)}
-            for role in WORKERS:
-                self.running[role].wait_for_log("working", PATIENCE)
+            certificate, key = certificates.self_signed(self.caulk.folder)
+            self._webhook = ["webhook", "--webhook-cert-file", certificate, "--webhook-key-file", key]
+            for obj in yaml.safe_load_all(
+                self.caulk.run(*self._webhook, "--print-registration", f"https://{address}").stdout
+            ):
+                self.cluster.create(obj)
+            self.running = {role: self.start(role) for role in (WATCHER, WEBHOOK, *WORKERS)}
+            for role in (WEBHOOK, *WORKERS):
+                self.await_ready(role)
             eventually(lambda: len(tables.rows(self.database, "gaps")) == 3, PATIENCE, what="the first lists")
             self._stack = stack.pop_all()
         return self
@@ -63,7 +74,11 @@ class Rig:
         self._stack.close()
 
     def start(self, role):
-        return self.caulk.start(*(["watch"] if role == WATCHER else ["work", "--lane", WORKERS[role]]))
+        commands = {WATCHER: ["watch"], WEBHOOK: self._webhook}
+        return self.caulk.start(*(commands.get(role) or ["work", "--lane", WORKERS[role]]))
+
+    def await_ready(self, role):
+        self.running[role].wait_for_log("the webhook is listening" if role == WEBHOOK else "working", PATIENCE)
 
     def leader(self):
         """The leading watcher's token, if there is one and Redis tells."""

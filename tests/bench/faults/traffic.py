@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
+from functools import partial
 
 from caulk.core import times
 from caulk_events import argo
@@ -14,7 +15,7 @@ from tests.support.driving import tables
 from tests.support.objects import recordings
 from tests.support.objects.builders import Pod, Result, Workflow, outputs
 from tests.support.player import play
-from tests.support.servers.cluster import resource_path
+from tests.support.servers.cluster import ApiError, resource_path
 
 _RECORDINGS = ("argo-3.4-outputs", "argo-4.1-outputs")
 _MEAN_PAUSE = 5
@@ -31,6 +32,8 @@ class Fate(Enum):
     RACED = auto()
     #: It looks like a failed start, but main ran: caulk must judge it, and leave it.
     LEFT = auto()
+    #: Its refusal was never stored, and a restarted kubelet runs it: caulk may delete it only before that.
+    RESTARTED = auto()
     #: Nothing is wrong with it.
     HEALTHY = auto()
 
@@ -72,10 +75,19 @@ class Traffic:
         self._short_lived(random.Random(0))
 
     def fail_a_start(self):
-        """Returns when the failure has been written, or soon if the API server is down."""
-        failed = threading.Event()
-        if self._begin(lambda dice: self._failed_start(dice, failed)):
-            failed.wait(2)
+        self._begin_until_told(self._failed_start)
+
+    def drop_a_report(self):
+        self._begin_until_told(partial(self._failed_start, dropped=True))
+
+    def restart_a_kubelet(self):
+        self._begin_until_told(self._restarted, 5)
+
+    def _begin_until_told(self, story, seconds=2):
+        """Returns when the story has reached its point, or soon if the API server is down."""
+        told = threading.Event()
+        if self._begin(lambda dice: story(dice, told.set)):
+            told.wait(seconds)
 
     def _begin(self, story):
         if sum(not each.done() for each in self._stories) >= _STORIES_AT_ONCE:
@@ -105,22 +117,39 @@ class Traffic:
         if dice.random() < 0.5:
             self._cluster.delete(argo.WORKFLOW, workflow.namespace, workflow.name)
 
-    def _failed_start(self, dice, failed=None):
+    def _failed_start(self, dice, tell=lambda: None, *, dropped=False):
         workflow = self._workflow()
         pod = self._pod(workflow, Fate.RESCUED, finalizers=[argo.STATUS_FINALIZER] if dice.random() < 0.25 else [])
-        dice.choice([pod.lost_in_init, pod.main_not_started])().report(self._cluster)
-        if failed:
-            failed.set()
+        failed = dice.choice([pod.lost_in_init, pod.main_not_started])()
+        if dropped:
+            self._cluster.drop_status(pod.namespace, pod.name, failed.obj["status"])
+            tell()
+            time.sleep(dice.uniform(0, 3))
+        self._report(failed)
+        tell()
         self._replace(workflow, pod, lambda: False)
+
+    def _restarted(self, dice, tell):
+        workflow = self._workflow()
+        pod = self._pod(workflow, Fate.RESTARTED, started=False)
+        time.sleep(dice.uniform(0, 0.5))
+        self._cluster.drop_status(pod.namespace, pod.name, pod.refused().obj["status"])
+        time.sleep(dice.expovariate(2))
+        runs = self._report(pod.main_running(), provided={"op": "test", "path": "/status/phase", "value": "Pending"})
+        tell()
+        if not runs:
+            self._replace(workflow, pod, self._calm.is_set)
 
     def _refused(self, _dice):
         workflow = self._workflow()
-        pod = self._pod(workflow, Fate.RESCUED_IF_WATCHED, started=False).refused().report(self._cluster)
+        pod = self._pod(workflow, Fate.RESCUED_IF_WATCHED, started=False)
+        self._report(pod.refused())
         self._replace(workflow, pod, lambda: self._calm.is_set() and self._is_left(pod))
 
     def _raced(self, dice):
         workflow = self._workflow()
-        pod = self._pod(workflow, Fate.RACED).lost_in_init().report(self._cluster)
+        pod = self._pod(workflow, Fate.RACED)
+        self._report(pod.lost_in_init())
         next_pass = time.monotonic() + dice.expovariate(2)
         self._replace(workflow, pod, lambda: time.monotonic() > next_pass)
 
@@ -142,6 +171,17 @@ class Traffic:
         pod = (pod if started else pod.erased()).create(self._cluster)
         self.pods[pod.uid] = pod, fate
         return pod
+
+    def _report(self, pod, provided=None):
+        """False if it was not stored, as the pod was deleted while the webhook held it."""
+        patch = [*filter(None, [provided]), {"op": "replace", "path": "/status", "value": pod.obj["status"]}]
+        try:
+            self._cluster.patch(argo.POD, pod.namespace, pod.name, patch, "status")
+        except ApiError as error:
+            if error.code in (404, 409) or (provided and error.code == 422):
+                return False
+            raise
+        return True
 
     def _replace(self, workflow, pod, gives_up):
         while pod.uid not in self._rig.witness.gone:

@@ -34,7 +34,9 @@ class Witness:
     """The API server must store JSON."""
 
     def __init__(self, etcd):
-        self.sightings, self.gone = [], set()
+        self.sightings = []
+        #: The last state of each deleted object, by UID.
+        self.gone = {}
         self._etcd, self._trim, self._objects, self._revision = etcd, Trimmer(), {}, 0
         self._clock, self._over = [(0, time.time())], threading.Event()
 
@@ -83,7 +85,7 @@ class Witness:
             _, not_before = self._clock[bisect.bisect(self._clock, (revision, 0)) - 1]
             self.sightings.append(Sighting(event, revision, not_before))
             if deleted:
-                self.gone.add(obj["metadata"]["uid"])
+                self.gone[obj["metadata"]["uid"]] = obj
         self._revision = revision
 
 

@@ -84,6 +84,7 @@ FIRING = [
     ("ActRefused", {FAILED: "_x10 1x60"}, 10, {"rule": "retry"}),
     ("ActRefused", {FAILED: "1x29 2x60"}, 30, {"rule": "retry"}),
     ("BreakerOpen", gauge("caulk_breaker_open", 0, 1), 10, {}),
+    ("NamespaceBreakerOpen", gauge("caulk_namespace_breakers_open", 0, 1), 10, {}),
     ("BadHost", {'caulk_bad_host_failed_starts{host="gpu-7"}': "_x10 3x60"}, 20, {"host": "gpu-7"}),
     ("LeftPaused", gauge("caulk_pauses", 0, 1), 250, {}),
     ("WebhookSlow", answers(slow_percent=5), 11, {"webhook": "hold"}),

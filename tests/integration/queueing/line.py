@@ -116,4 +116,7 @@ class Line:
 
     def ledger(self):
         with self.database.read() as connection:
-            return [(row.action, row.state) for row in ledger.newest(connection, (), self.workflow.uid)]
+            return [
+                (row.action, row.state)
+                for row in ledger.newest(connection, (), (self.workflow.namespace, self.workflow.uid))
+            ]

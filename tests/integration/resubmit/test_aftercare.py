@@ -125,3 +125,17 @@ def test_a_pause_keeps_an_unfinished_mend_open(lanes, workflow, last):
         pauses.add(connection, [pauses.Pause("", "", "someone", "", 0)])
     lanes.aftercare(workflow)
     assert lanes.row(last, plan.COMPLETE_RESULT).state == "intended"
+
+
+def test_a_result_that_changes_after_it_was_judged_is_judged_again(lanes, workflow, cluster, last):
+    result, patch = Result(workflow, complete=False).create(cluster), lanes.client.patch_unchanged
+
+    def overtaken(*args):
+        cluster.delete("Pod", last.namespace, last.name)
+        Pod(workflow).main_running().create(cluster)
+        cluster.patch("WorkflowTaskResult", result.namespace, result.name, {"outputs": {"result": "new"}})
+        return patch(*args)
+
+    lanes.client.patch_unchanged = overtaken
+    assert [lanes.aftercare(workflow), lanes.aftercare(workflow)] == [0, None]
+    assert result_of(lanes, workflow)["metadata"]["labels"][COMPLETE] == "false"

@@ -13,7 +13,7 @@ from caulk.core.snapshot import Snapshot
 from caulk.services.operations.gauges import SharedGauges
 from caulk.services.resubmit.verdicts import Verdicts
 from caulk.settings import Settings
-from caulk.store import ledger
+from caulk.store import ledger, tallies
 from caulk.store.database import Database
 from tests.support.objects.builders import ARGO, Pod, Workflow
 
@@ -100,17 +100,54 @@ def test_every_task_survives_50_new_hosts_whose_drivers_take_three_minutes(sqlit
     assert outcomes == {"deleted": 18 * 400}
 
 
-def test_the_breaker_opens_for_all_workers_and_closes_after_a_quiet_time(database_url, caulk):
-    simulation = Simulation(database_url)
+def relapse(simulation, **hosts):
+    """Each namespace has a task on each of its hosts, whose pod and its replacement fail."""
     for _ in ("first pods", "their replacements"):
-        assert {simulation.fail(LOST, n, f"gpu-{n}") for n in range(10)} == {"deleted"}
+        for namespace, numbers in hosts.items():
+            for number in numbers:
+                simulation.fail(LOST, number, f"gpu-{number}", namespace)
+
+
+def gauges_of(simulation):
+    gauges = SharedGauges(Settings(), lambda: simulation.database, lambda: None).collect()
+    values = {gauge.name: gauge.samples[0].value for gauge in gauges if gauge.samples}
+    return values["caulk_breaker_open"], values["caulk_namespace_breakers_open"]
+
+
+def test_one_namespace_opens_only_its_own_breaker(database_url, caulk):
+    relapse(Simulation(database_url), a=range(11))
+    other = Simulation(database_url)
+    assert [other.fail(LOST, "new", namespace=name) for name in "ab"] == ["BreakerOpen", "deleted"]
+    said = {name: caulk.run("actions", "-n", name, "--database-url", database_url).stderr for name in "ab"}
+    assert "The breaker is open in namespace a" in said["a"]
+    assert "breaker" not in said["b"]
+    assert gauges_of(other) == (0, 1)
+    other.now += 601
+    assert other.fail(LOST, "newer", namespace="a") == "deleted"
+
+
+def test_several_namespaces_open_the_common_breaker_until_a_quiet_time(database_url, caulk):
+    relapse(Simulation(database_url), a=range(4), b=range(4, 7), c=range(7, 10))
     other = Simulation(database_url)
     assert other.fail(LOST, "new", namespace="other") == "BreakerOpen"
-    assert "The breaker is open" in caulk.run("actions", "--database-url", database_url).stderr
-    gauges = SharedGauges(Settings(), lambda: other.database, lambda: None).collect()
-    assert [gauge.samples[0].value for gauge in gauges if gauge.name == "caulk_breaker_open"] == [1]
+    assert "The breaker is open:" in caulk.run("actions", "-n", "other", "--database-url", database_url).stderr
+    assert gauges_of(other) == (1, 0)
     other.now += 601
     assert other.fail(LOST, "newer") == "deleted"
+
+
+def test_one_namespace_cannot_turn_the_stray_relapses_of_others_into_an_outage(sqlite):
+    relapse(simulation := Simulation(sqlite), b=[100], c=[101], a=range(50))
+    assert simulation.fail(LOST, "new", namespace="b") == "deleted"
+
+
+def test_a_host_is_bad_for_others_only_on_the_word_of_several_namespaces(database_url):
+    simulation = Simulation(database_url)
+    for task, (namespace, host) in enumerate([*[("a", "framed")] * 9, *((name, "sick") for name in "abc")]):
+        simulation.fail(LOST, task, host, namespace)
+    with simulation.database.read() as connection:
+        bad = {name: set(tallies.bad_hosts_for(connection, name, 0, 3, 20)) for name in "ad"}
+    assert bad == {"a": {"framed", "sick"}, "d": {"sick"}}
 
 
 def test_a_few_relapses_among_many_rescues_leave_the_breaker_closed(sqlite):

@@ -29,18 +29,6 @@ def lanes(start):
     return start()
 
 
-def before_deleting(lanes, happen):
-    """Let something happen once, between the intent and the deletion."""
-    delete = lanes.resubmitter.delete
-
-    def delayed(pod, **options):
-        lanes.resubmitter.delete = delete
-        happen()
-        return delete(pod, **options)
-
-    lanes.resubmitter.delete = delayed
-
-
 def crash(*_, **__):
     raise ApiUnreachableError
 
@@ -155,7 +143,7 @@ def test_a_pause_defers_the_deletion_until_it_is_lifted(lanes, caulk, namespace)
 def test_after_a_crash_before_the_deletion_the_pod_is_judged_again(start, phase, verdict):
     lanes = start(resubmit_limit=1)
     pod = lanes.failed_pod(workflow := lanes.workflow())
-    before_deleting(lanes, crash)
+    lanes.before_deleting(crash)
     with pytest.raises(ApiUnreachableError):
         lanes.rescue(pod)
     lanes.mark_node(workflow, phase)
@@ -179,14 +167,14 @@ def test_after_a_crash_behind_the_deletion_the_new_pod_is_spared(start, lanes, c
 
 def test_a_worker_that_stalled_does_not_undo_the_record_of_the_one_that_took_over(start, lanes):
     pod = lanes.failed_pod()
-    before_deleting(lanes, lambda: start().rescue(pod))
+    lanes.before_deleting(lambda: start().rescue(pod))
     lanes.rescue(pod)
     assert lanes.verdict(pod) == DELETING
 
 
 def test_a_deletion_is_recorded_although_the_worker_that_took_over_left_the_pod(start, lanes):
     pod = lanes.failed_pod(workflow := lanes.workflow())
-    before_deleting(lanes, lambda: (lanes.mark_node(workflow, "Error"), start().rescue(pod)))
+    lanes.before_deleting(lambda: (lanes.mark_node(workflow, "Error"), start().rescue(pod)))
     lanes.rescue(pod)
     lanes.aftercare(workflow)
     assert (lanes.live(pod), lanes.verdict(pod)) == (None, ("lost", "ContainerLost"))
@@ -195,7 +183,7 @@ def test_a_deletion_is_recorded_although_the_worker_that_took_over_left_the_pod(
 def test_a_deletion_that_was_cut_off_half_way_is_finished(start, lanes, cluster):
     """The API server first marks the pod, and then removes it. A finalizer stops it in between."""
     pod = Pod(lanes.workflow()).meta(finalizers=[ARGO_FINALIZER]).lost_in_init().create(cluster)
-    before_deleting(lanes, lambda: crash(cluster.delete("Pod", pod.namespace, pod.name)))
+    lanes.before_deleting(lambda: crash(cluster.delete("Pod", pod.namespace, pod.name)))
     with pytest.raises(ApiUnreachableError):
         lanes.rescue(pod)
     start().rescue(pod)
@@ -212,7 +200,7 @@ def test_a_namesake_is_never_touched(lanes, cluster, namespace, finalizers):
         cluster.delete("Pod", namespace, pod.name)
         healthy.create(cluster)
 
-    before_deleting(lanes, replace)
+    lanes.before_deleting(replace)
     lanes.rescue(pod)
     assert lanes.verdict(pod) == ("left", "PodGone")
     assert lanes.live(pod)["metadata"].get("finalizers", []) == finalizers
@@ -266,7 +254,7 @@ def test_the_evidence_is_kept_although_the_log_comes_after_the_deletion(
         return f'template={{"canary"}}\n{container} got\0 canary-value'
 
     lanes.client.log_tail = slow_log
-    before_deleting(lanes, lambda: asked.wait(30))
+    lanes.before_deleting(lambda: asked.wait(30))
     lanes.rescue(pod)
     eventually(lambda: lanes.row(pod).log)
     (row,) = caulk.json("actions", "--database-url", database_url)
@@ -304,7 +292,7 @@ def test_a_stuck_pod_is_deleted_only_while_its_host_is_heard(lanes, age, verdict
 
 def test_a_stuck_pod_that_starts_at_the_last_moment_is_spared(lanes, cluster):
     pod = stuck_pod(lanes, 0)
-    before_deleting(lanes, lambda: pod.main_running().report(cluster))
+    lanes.before_deleting(lambda: pod.main_running().report(cluster))
     assert lanes.rescue(pod) == 0
     lanes.rescue(pod)
     assert lanes.verdict(pod) == ("left", "MainStarted")

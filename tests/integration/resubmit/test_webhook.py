@@ -1,7 +1,8 @@
 import json
 import os
 import signal
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 
 import pytest
 import urllib3
@@ -60,6 +61,28 @@ def test_no_watcher_sees_a_held_failure_but_the_ledger_and_explain_do(service, c
     assert row["evidence"]["status"]["phase"] == "Failed" or failed_to_start(row["evidence"])
     explained = service.caulk.json("explain", workflow.name)[0]
     assert (explained["pod_uid"], explained["verdict"], explained["reason"]) == (pod.uid, "resubmit", row["reason"])
+
+
+def test_a_pod_that_a_restarted_kubelet_runs_while_sql_is_slow_stays(service, cluster):
+    pod = Pod(workflow := service.workflow("restarted")).erased().create(cluster)
+    eventually(lambda: service.caulk.run("tasks", workflow.name, "-o", "json").stdout.count(pod.uid), 60)
+    with closing(sqlite3.connect(service.caulk.state_home / "caulk/caulk.db", 60, isolation_level=None)) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        before = service.answers("timeout")
+        cluster.drop_status(pod.namespace, pod.name, pod.refused().obj["status"], after=1)
+        eventually(lambda: service.answers("timeout") > before, 60)
+        assert live(service, pod)["status"]["phase"] == "Pending"
+        pod.main_running().report(cluster)
+    (row,) = eventually(lambda: [r for r in service.caulk.json("actions", workflow.name) if r["state"] == "left"], 60)
+    assert row["reason"] == "MainStarted"
+    assert live(service, pod)["status"]["phase"] == "Running"
+    eventually(
+        lambda: (
+            [(t["phase"], t["failed_start"]) for t in service.caulk.json("tasks", workflow.name)]
+            == [("Running", False)]
+        ),
+        60,
+    )
 
 
 def test_the_report_of_a_pod_to_be_left_is_not_held(service, cluster):

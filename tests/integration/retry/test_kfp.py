@@ -7,6 +7,7 @@ import pytest
 
 from caulk.effects import retry
 from tests.support.driving.unattended import NAME, Unattended
+from tests.support.objects.builders import Workflow
 from tests.support.servers.kfp_server import PERSISTED, KfpServer
 from tests.support.servers.stores import Redis
 
@@ -171,3 +172,10 @@ def test_the_limit_follows_a_run_into_a_new_workflow(run, kfp):
     kfp.persist(run.namespace, NAME)
     run.run_pass(retry_limit=1)
     assert (run.outcomes(), kfp.retries) == ([DONE, ("left", "LimitReached")], [ROUTE])
+
+
+def test_a_copied_run_id_retries_nobodys_run(run, kfp):
+    original = Workflow("theirs", "another-tenant").labelled(LABELS).meta(creationTimestamp="2020-01-01T00:00:00Z")
+    run.see("ADDED", original.obj)
+    assert run.run_pass() is None
+    assert (run.outcomes(), kfp.retries) == ([("left", "KFPCannotRetry")], [])

@@ -53,6 +53,17 @@ class Lanes:
     def rescue(self, pod):
         return self._rescue(str(Key(pod.namespace, pod.name, pod.uid)))
 
+    def before_deleting(self, happen):
+        """Let something happen once, between the intent and the deletion."""
+        delete = self.resubmitter.delete
+
+        def delayed(*args, **options):
+            self.resubmitter.delete = delete
+            happen()
+            return delete(*args, **options)
+
+        self.resubmitter.delete = delayed
+
     def aftercare(self, workflow):
         return Aftercare(self.wiring.cluster, self.database)(Key(workflow.namespace, workflow.name, workflow.uid))
 

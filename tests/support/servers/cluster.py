@@ -3,6 +3,9 @@
 import itertools
 import json
 import secrets
+from contextlib import suppress
+
+import urllib3
 
 from caulk_events import kueue
 from tests.support.servers.control_plane import ApiServer, Etcd
@@ -146,6 +149,25 @@ class Cluster:
         """Replace a pod's status."""
         patch = [{"op": "replace", "path": "/status", "value": writable_status(status)}]
         return self.patch("Pod", namespace, name, patch, "status")
+
+    def drop_status(self, namespace, name, status, after=0.3):
+        """Send a status as a kubelet that dies `after` so many seconds. While a webhook holds it, it is not stored."""
+        if not (pod := self.get("Pod", namespace, name)):
+            return
+        patch = [
+            {"op": "test", "path": "/metadata/resourceVersion", "value": pod["metadata"]["resourceVersion"]},
+            {"op": "replace", "path": "/status", "value": writable_status(status)},
+        ]
+        headers = {
+            "Authorization": f"Bearer {self.server.tokens['admin']}",
+            "Content-Type": "application/json-patch+json",
+        }
+        timeout, url = (
+            urllib3.Timeout(connect=30, read=after),
+            self.url + resource_path("Pod", namespace, name, "status"),
+        )
+        with urllib3.PoolManager(ca_certs=str(self.server.certificate)) as pool, suppress(urllib3.exceptions.HTTPError):
+            pool.request("PATCH", url, body=json.dumps(patch), headers=headers, timeout=timeout, retries=False)
 
     def new_namespace(self, labels=None):
         name = f"test-{secrets.token_hex(4)}"

@@ -30,6 +30,7 @@ def import_(names: tuple[str, ...], more: tuple[str, ...]) -> None:
     from caulk.store import derived
     from caulk.store.statements import chunks
     from caulk_events import argo
+    from caulk_events.models import Event
     from caulk_events.trim import is_task_pod
 
     if not names and not more:
@@ -40,17 +41,25 @@ def import_(names: tuple[str, ...], more: tuple[str, ...]) -> None:
     if len(events) < len(read):
         others = printing.counted(len(read) - len(events), "event")
         printing.note(f"Passed over {others} of pods that are no task of an Argo workflow.")
+    impostors: list[Event] = []
     try:
         with (
             wiring.database.write(derived.LOCK) as connection,
             printing.progress("Storing", len(events)) as advance,
         ):
             for chunk in chunks(events):
-                derived.ingest(connection, chunk)
+                derived.ingest(connection, chunk, impostors=impostors)
                 advance(len(chunk))
     except (DBAPIError, OverflowError) as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
         raise InputError(f"the store refused a value, so nothing was imported: {cause}") from error
+    if impostors:
+        first, passed = impostors[0].object["metadata"], set(map(id, impostors))
+        events = [event for event in events if id(event) not in passed]
+        printing.note(
+            f"Passed over {printing.counted(len(impostors), 'event')} of objects whose UID another namespace has,"
+            f" such as {first['namespace']}/{first['name']}. Give a copy a UID of its own."
+        )
     objects = Counter(
         kind
         for kind, _ in {(event.kind, event.object["metadata"]["uid"]) for event in events if event.kind in argo.KINDS}

@@ -62,7 +62,8 @@ def _of_store(found: printing.Row) -> Iterator[tuple[str, object]]:
     for row in found["reasons"][:5]:
         yield "", "{count} {state} by {rule}: {reason}".format_map(row)
     yield "Races lost, 24 h", found["races_lost"]
-    yield "Breaker", "open" if found["breaker_open"] else "closed"
+    own = ", ".join(found.get("breaker_open_in", ()))
+    yield "Breaker", "open" if found["breaker_open"] else f"open in {own}" if own else "closed"
     yield "Dead letters", found["dead_letters"]
     yield "Replays", "; ".join(found["replays"]) or "none running"
     yield "Gaps, 24 h", len(found["gaps"]) or "none"

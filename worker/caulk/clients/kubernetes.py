@@ -127,12 +127,12 @@ class Kubernetes:
         answer = self._call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body, tolerate=())
         return dict(msgspec.json.decode(answer or b"{}").get("status", {}))
 
-    def delete_pod(self, pod: Obj, *, unchanged: bool = False) -> bool:
-        """Delete this very pod at once, and never a namesake. False if it was not there to delete.
+    def delete_pod(self, pod: Obj) -> bool:
+        """Delete this very state of this very pod at once. False if it has changed or gone.
 
         Not retried here: after a lost answer, the caller looks before it repeats.
         """
-        body = {"gracePeriodSeconds": 0, "preconditions": _preconditions(pod, unchanged)}
+        body = {"gracePeriodSeconds": 0, "preconditions": _preconditions(pod)}
         try:
             self._api.request("DELETE", _path(pod), body=body, timeout=TIMEOUT)
         except ApiError as error:
@@ -141,13 +141,15 @@ class Kubernetes:
             raise
         return True
 
-    def remove_finalizers(self, pod: Obj, names: Collection[str], *, unchanged: bool = False) -> str | None:
-        """The pod's new version. None if it is gone, or its finalizers are no longer as given."""
-        place, before = "/metadata/finalizers", pod["metadata"]["finalizers"]
+    def remove_finalizers(self, pod: Obj, names: Collection[str]) -> str | None:
+        """The pod's new version. None if it has changed or gone."""
+        kept = [name for name in pod["metadata"]["finalizers"] if name not in names]
         patch = [
-            *({"op": "test", "path": f"/metadata/{k}", "value": v} for k, v in _preconditions(pod, unchanged).items()),
-            {"op": "test", "path": place, "value": before},
-            {"op": "replace", "path": place, "value": [name for name in before if name not in names]},
+            *(
+                {"op": "test", "path": f"/metadata/{name}", "value": value}
+                for name, value in _preconditions(pod).items()
+            ),
+            {"op": "replace", "path": "/metadata/finalizers", "value": kept},
         ]
         patched = self._call("PATCH", _path(pod), patch, content_type=_JSON_PATCH, tolerate=(404, 422))
         return msgspec.json.decode(patched)["metadata"]["resourceVersion"] if patched else None
@@ -169,15 +171,16 @@ class Kubernetes:
 
     def patch_unchanged(self, obj: Obj, patch: Obj) -> bool:
         """A merge patch. False if the object has changed since it was read."""
-        guarded = patch | {"metadata": patch.get("metadata", {}) | _preconditions(obj, unchanged=True)}
+        guarded = patch | {"metadata": patch.get("metadata", {}) | _preconditions(obj)}
         return self._call("PATCH", _path(obj), guarded, content_type=_MERGE, tolerate=(404, 409)) is not None
 
     def put_status(self, obj: Obj) -> bool:
         """False if the object has changed since it was read."""
         return self._call("PUT", _path(obj) + "/status", obj, tolerate=(404, 409)) is not None
 
-    def delete(self, obj: Obj, *, unchanged: bool = False) -> bool:
-        body = {"preconditions": _preconditions(obj, unchanged)}
+    def delete(self, obj: Obj) -> bool:
+        """False if the object has changed since it was read."""
+        body = {"preconditions": _preconditions(obj)}
         return self._call("DELETE", _path(obj), body, tolerate=(404, 409)) is not None
 
     def delete_registration(self, name: str) -> bool:
@@ -212,8 +215,8 @@ def reference(kind: str, namespace: str, name: str, uid: str) -> Obj:
     return {"apiVersion": argo.api_version(kind), "kind": kind, "namespace": namespace, "name": name, "uid": uid}
 
 
-def _preconditions(obj: Obj, unchanged: bool) -> dict[str, str]:
-    return {name: obj["metadata"][name] for name in (("uid", "resourceVersion") if unchanged else ("uid",))}
+def _preconditions(obj: Obj) -> dict[str, str]:
+    return {name: obj["metadata"][name] for name in ("uid", "resourceVersion")}
 
 
 def _path(obj: Obj) -> str:

@@ -28,7 +28,7 @@ class Cluster:
         self.client = client
         self.trim = Trimmer(settings.masks)
         self._settings = settings
-        self._told: deque[tuple[str, str]] = deque(maxlen=256)
+        self._told: deque[tuple[str, str, str]] = deque(maxlen=256)
         self._selected: dict[str, tuple[float, bool]] = {}
         self._namespaces: dict[str, tuple[float, Obj]] = {}
 
@@ -82,11 +82,11 @@ class Cluster:
 
     def tell_once(self, row: Action, reason: str, message: str) -> None:
         """In a storm, one warning for each Workflow: an Event for each pod would be a storm of its own."""
-        if (row.workflow_uid, reason) not in self._told:
+        if (row.namespace, row.workflow_uid, reason) not in self._told:
             with optional("post an Event"):
                 workflow = reference(argo.WORKFLOW, row.namespace, row.workflow, row.workflow_uid)
                 self.client.post_event(workflow, reason, reason, message, warning=True)
-            self._told.append((row.workflow_uid, reason))
+            self._told.append((row.namespace, row.workflow_uid, reason))
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import msgspec
 import structlog
 from sqlalchemy import Connection
 
-from caulk import metrics
 from caulk.clients.kubernetes import is_brief, reference
 from caulk.core import names, plan, pods
 from caulk.core.derive.parts import Parts
@@ -213,11 +212,9 @@ class LatePatcher:
 
     def _record(self, row: Action, then: State | None = None) -> None:
         with self._database.write(ledger.LOCK) as connection:
-            written = ledger.record(connection, row)
+            ledger.record(connection, row)
             if then:
-                written = ledger.record(connection, row := msgspec.structs.replace(row, state=then.value))
-        if written:
-            metrics.count_action(row.rule, row.state, row.reason)
+                ledger.record(connection, msgspec.structs.replace(row, state=then.value))
 
 
 _GONE = Correction(Reason.POD_GONE, "The pod was gone before it could be patched.")

@@ -12,7 +12,6 @@ from urllib.parse import quote
 import structlog
 from sqlalchemy import Connection
 
-from caulk import metrics
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
 from caulk.core import names, plan
 from caulk.core.derive.rows import Attempt
@@ -50,7 +49,7 @@ class Retrier:
 
     def __call__(self, key: Key) -> float | None:
         with self._database.read() as connection:
-            rows = [row for row in ledger.newest(connection, (), key.uid) if row.rule == plan.RETRY]
+            rows = ledger.newest(connection, (), (key.namespace, key.uid), rule=plan.RETRY)
             pending = [row for row in rows if row.state in plan.OPEN]
             has_failed = any(stored.phase in argo.FAILED_PHASES for stored in runs.workflows(connection, [key.uid]))
             attempts = runs.attempts(connection, key.uid) if has_failed or pending else []
@@ -94,7 +93,6 @@ class Retrier:
             written = _record(connection, row)
         if written and (not earlier or earlier.state != state):
             log.info("judged an ended workflow", state=row.state, reason=row.reason)
-            metrics.count_action(row.rule, state, row.reason)
             if acting and state == State.LEFT:
                 self._cluster.tell(row, None, "NotRetried", row.message, warning=True)
         if written and state == State.INTENDED:
@@ -104,9 +102,8 @@ class Retrier:
     def _held_back(self, connection: Connection, verdict: Verdict, namespace: str) -> Verdict:
         if pause := pauses.covering(connection, plan.RETRY, namespace):
             return Verdict(False, Reason.PAUSED, f"{pause}. Otherwise: {verdict.message}", wait=True)
-        relapses = tallies.relapses(connection, time.time(), self._settings.guard)
-        if relapses.open_breaker(self._settings.guard):
-            return Verdict(False, Reason.BREAKER, f"{relapses} Otherwise: {verdict.message}", wait=True)
+        if breakers := tallies.breakers(connection, time.time(), self._settings.guard, [namespace]):
+            return Verdict(False, Reason.BREAKER, f"{breakers[0]} Otherwise: {verdict.message}", wait=True)
         return verdict
 
     def _pods(self, workflow: Obj, attempts: Sequence[Attempt]) -> dict[str, Verdict]:
@@ -138,6 +135,9 @@ class Retrier:
     def _route(self, workflow: Obj, attempts: Sequence[Attempt]) -> str | Verdict:
         """The path to call, once its server has answered a harmless request."""
         key, run = Key.of(workflow), retry.run_id(workflow)
+        with self._database.read() as connection:
+            if run and runs.namespace_of_run(connection, run) not in (None, key.namespace):
+                return Verdict(False, Reason.KFP_CANNOT, "The Workflow's run ID is not that of a run of its namespace.")
         try:
             if not run:
                 self._argo.call("GET", "/api/v1/version")
@@ -200,10 +200,7 @@ class Retrier:
 
     def _end(self, row: Action, state: State, **values: object) -> bool:
         with self._database.write() as connection:
-            moved = ledger.move(connection, row, state, **values)
-        if moved:
-            metrics.count_action(row.rule, state, str(values.get("reason", row.reason)))
-        return moved
+            return ledger.move(connection, row, state, **values)
 
 
 def _record(connection: Connection, row: Action) -> bool:

@@ -14,6 +14,7 @@ from caulk.processes.runtime import collector, preflight, signals
 from caulk.processes.runtime.periodic import repeat
 from caulk.services.cache import upkeep
 from caulk.services.loop import intake
+from caulk.services.loop.leftovers import LEFTOVER_SECONDS, Leftovers
 from caulk.services.loop.sweep import sweep
 from caulk.services.operations import retention
 from caulk.services.queueing import upkeep as queueing
@@ -76,6 +77,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
         if lane == Lane.RECONCILE:
             repeat(sweep_in_turn, 1)
             repeat(prune_in_turn, 60)
+            repeat(Leftovers(wiring.stream, wiring.database, wiring.cluster, settings).remove, LEFTOVER_SECONDS)
             if settings.acts(plan.QUEUEING):
                 repeat(sweep_queues_in_turn, 1)
             if settings.enables(plan.CACHE) and wiring.cache_table:

@@ -21,7 +21,8 @@ class Review(msgspec.Struct, rename="camel"):
     dry_run: bool = False
     object: msgspec.Raw = _NULL
     old_object: msgspec.Raw = _NULL
-    #: Set by the server: when, on the monotonic clock, it answers without the rule.
+    #: Set by the server, on the monotonic clock: when the request came, and when it answers without the rule.
+    received: float = 0
     deadline: float = 0
 
     def seconds_left(self) -> float:

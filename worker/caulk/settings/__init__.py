@@ -92,7 +92,7 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     resubmit_tasks_per_host: Annotated[int, Field(ge=1)] = 110
     """How many tasks of one namespace get their first resubmission from one host in 10 minutes."""
     breaker_hosts: Annotated[int, Field(ge=1)] = 10
-    """The breaker opens when replacements have failed on this many hosts."""
+    """A namespace's breaker opens when its replacements have failed on this many hosts."""
     breaker_seconds: Seconds = 600
     """The time over which the breaker counts, and so the quiet time after which it closes."""
     bad_host_tasks: Annotated[int, Field(ge=1)] = 3

@@ -116,9 +116,10 @@ def drop(connection: Connection, pod_uid: str, why: str | None) -> bool:
     return connection.execute(change).rowcount == 1
 
 
-def of_workflow(connection: Connection, workflow_uid: str) -> list[Attempt]:
+def of_workflow(connection: Connection, namespace: str, workflow_uid: str) -> list[Attempt]:
     concerned = _attempts.c.cache_key.is_not(None) | _attempts.c.cache_hit.is_not(None)
-    return fetch(connection, Attempt, _attempts, _attempts.c.workflow_uid == workflow_uid, concerned)
+    own = (_attempts.c.workflow_uid == workflow_uid, schema.unindexed(_attempts.c.namespace) == namespace)
+    return fetch(connection, Attempt, _attempts, *own, concerned)
 
 
 def workflows_among(connection: Connection, uids: Collection[str]) -> list[tuple[str, str, str]]:
@@ -195,7 +196,8 @@ def statistics(connection: Connection, namespaces: Sequence[str], since: str) ->
     within = [hit.c.created_at >= since, *([hit.c.namespace.in_(namespaces)] if namespaces else [])]
     exact = select(maker.c.gpu_seconds).where(maker.c.uid == hit.c.cached_from, maker.c.namespace == hit.c.namespace)
     ran = (maker.c.cache_key == hit.c.cache_key, maker.c.cache_hit.is_(None), maker.c.phase == "Succeeded")
-    likely = select(maker.c.gpu_seconds).where(*ran, maker.c.created_at <= hit.c.created_at)
+    visible = [schema.unindexed(maker.c.namespace).in_(namespaces)] if namespaces else []
+    likely = select(maker.c.gpu_seconds).where(*ran, *visible, maker.c.created_at <= hit.c.created_at)
     saved = func.coalesce(
         exact.scalar_subquery(), likely.order_by(maker.c.created_at.desc()).limit(1).scalar_subquery()
     )

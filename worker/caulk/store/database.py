@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,9 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_rand
 from caulk.errors import InputError, StoreUnavailableError
 
 #: The newest migration. A store that is further ahead is used as it is, since migrations only add.
-REVISION = "0002"
+REVISION = "0003"
 BUSY_SECONDS = 20
+_ON_COMMIT = "on_commit"
 
 # Plain SQL, which SQLAlchemy does not convert, would give 0 and 1 for these columns.
 sqlite3.register_converter("BOOLEAN", b"0".__ne__)
@@ -53,12 +54,20 @@ class Database:
     @contextmanager
     def write(self, lock: str | None = None) -> Iterator[Connection]:
         """Transactions with the same `lock` run one at a time. On SQLite all writers do."""
+        committed: dict[object, Callable[[], None]] = {}
         with self._turn(), self._available(), self.engine.begin() as connection:
+            connection.info[_ON_COMMIT] = committed
             if self.is_sqlite:
                 _begin_immediate(connection)
-            elif lock:
-                connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"caulk:{lock}".encode()))))
+            if lock:
+                self._lock(connection, lock)
             yield connection
+        for callback in committed.values():
+            callback()
+
+    def _lock(self, connection: Connection, name: str) -> None:
+        if not self.is_sqlite:
+            connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"caulk:{name}".encode()))))
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -99,10 +108,19 @@ class Database:
         from alembic import command, config
 
         with self.write("migrate") as connection:
-            if _revision(connection) < REVISION:
+            if (was := _revision(connection)) < REVISION:
                 settings = config.Config(attributes={"connection": connection})
                 settings.set_main_option("script_location", "caulk.store:migrations")
                 command.upgrade(settings, "head")
+                if "" < was < "0003":
+                    self._mend_walls(connection)
+
+    def _mend_walls(self, connection: Connection) -> None:
+        from caulk.store import claims, derived
+
+        if mixed := claims.mixed(connection):
+            self._lock(connection, derived.LOCK)
+            derived.settle(connection, mixed)
 
     @contextmanager
     def _available(self) -> Iterator[None]:
@@ -115,6 +133,11 @@ class Database:
             raise StoreUnavailableError(
                 f"cannot use the database at {self.url.set(query={})}: {cause}. Check it, or set --database-url."
             ) from error
+
+
+def on_commit(connection: Connection, key: object, callback: Callable[[], None]) -> None:
+    """Call it once this write has committed. It replaces an earlier one with the same `key`."""
+    connection.info[_ON_COMMIT][key] = callback
 
 
 def _begin_immediate(connection: Connection) -> None:

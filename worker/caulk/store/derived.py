@@ -10,14 +10,15 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, select
 
 from caulk.core import pods
-from caulk.core.derive import outputs
+from caulk.core.derive import outputs, walls
 from caulk.core.derive.fold import Fold
 from caulk.core.derive.rows import Attempt, Node, Report, Workflow
 from caulk.core.encoding import load
-from caulk.store import schema
+from caulk.store import claims, schema
 from caulk.store.statements import chunks, delete_pairs, fetch_in, fetch_pairs, upsert
-from caulk_events import argo
+from caulk_events import argo, kueue
 from caulk_events.models import Event
+from caulk_events.trim import derived_uid
 
 #: The name of the lock under which derived rows change.
 LOCK = "derive"
@@ -29,7 +30,7 @@ V = TypeVar("V")
 OfNode = TypeVar("OfNode", Node, Attempt, Report)
 
 _history = schema.history.c
-_UNBOUND = select(_history.id, _history.body).where(
+_UNBOUND = select(_history.id, _history.namespace, _history.body).where(
     _history.workflow_uid == "",
     _history.kind == argo.TASK_RESULT,
     *(column.in_(bindparam(f"{column.name}s", expanding=True)) for column in (_history.namespace, _history.name)),
@@ -37,9 +38,14 @@ _UNBOUND = select(_history.id, _history.body).where(
 _BIND = schema.history.update().where(_history.id == bindparam("event")).values(workflow_uid=bindparam("owner"))
 
 
-def ingest(connection: Connection, events: Sequence[Event], *, live: bool = False) -> set[NodeKey]:
+def ingest(
+    connection: Connection, events: Sequence[Event], *, live: bool = False, impostors: list[Event] | None = None
+) -> set[NodeKey]:
     """Returns the nodes whose status, attempts or reports changed. The caller holds `LOCK`."""
-    before = _load(connection, events)
+    before, touched = _load(connection, events), set[NodeKey]()
+    if contested := _contested(before, events):
+        touched = settle(connection, contested)
+        before = _load(connection, events)
     fold = Fold(
         live=live,
         workflows=dict(before.workflows),
@@ -47,6 +53,7 @@ def ingest(connection: Connection, events: Sequence[Event], *, live: bool = Fals
         attempts=dict(before.attempts),
         reports=dict(before.reports),
         named=before.named,
+        impostors=[] if impostors is None else impostors,
     )
     fold.add(events)
     now = time.time()
@@ -54,7 +61,7 @@ def ingest(connection: Connection, events: Sequence[Event], *, live: bool = Fals
     upsert(connection, schema.history, records, ("digest", "type"), keep=True)
     upsert(connection, schema.workflows, _changed(before.workflows, fold.workflows))
     upsert(connection, schema.specs, [{"workflow_uid": uid, "body": body} for uid, body in fold.specs.items()])
-    touched = _save_nodes(connection, before, fold) | _save_attempts(connection, before, fold)
+    touched |= _save_nodes(connection, before, fold) | _save_attempts(connection, before, fold)
     touched |= _save_reports(connection, before, fold)
     _derive_outputs(connection, touched)
     return touched
@@ -64,26 +71,48 @@ def _changed(before: Mapping[K, V], after: Mapping[K, V]) -> list[V]:
     return [row for key, row in after.items() if before.get(key) != row]
 
 
+def settle(connection: Connection, owners: Mapping[str, str]) -> set[NodeKey]:
+    """Give each workflow's UID to the namespace that owns it, and derive the outputs of what has moved."""
+    touched = {key for uid, namespace in owners.items() for key in claims.settle(connection, uid, namespace)}
+    _derive_outputs(connection, touched)
+    return touched
+
+
+def _contested(stored: Fold, events: Sequence[Event]) -> dict[str, str]:
+    """The namespace of each Workflow whose UID another namespace was the first to claim."""
+    rows = stored.workflows
+    return {
+        uid: meta["namespace"]
+        for meta in (event.object["metadata"] for event in reversed(events) if event.kind == argo.WORKFLOW)
+        if walls.aside(uid := meta["uid"], meta["namespace"]) in rows
+        or (uid in rows and rows[uid].namespace != meta["namespace"])
+    }
+
+
 def _load(connection: Connection, events: Sequence[Event]) -> Fold:
     uids: dict[str, set[str]] = defaultdict(set)
-    owners, unowned = set(), set()
-    for event in events:
-        if event.kind not in argo.KINDS:
-            continue
+    claimed: set[tuple[str, str]] = set()
+    unowned = set()
+    for event in (event for event in events if event.kind in (*argo.KINDS, kueue.WORKLOAD)):
         meta = event.object["metadata"]
-        uids[event.kind].add(meta["uid"])
-        if pod_uid := pods.owner_uid(event.object, argo.POD):
+        namespace, owner = meta.get("namespace", ""), pods.owner_uid(event.object, argo.WORKFLOW)
+        uids[event.kind].add(meta.get("uid", ""))
+        if event.kind == argo.WORKFLOW:
+            claimed.add((meta["uid"], namespace))
+        elif event.kind == argo.TASK_RESULT and (pod_uid := pods.owner_uid(event.object, argo.POD)):
             uids[argo.POD].add(pod_uid)
-        elif workflow_uid := pods.owner_uid(event.object, argo.WORKFLOW):
-            owners.add(workflow_uid)
-        elif event.kind != argo.WORKFLOW:
-            unowned.add(meta.get("labels", {}).get(argo.WORKFLOW_LABEL, ""))
+        else:
+            if not owner:
+                unowned.add(name := meta.get("labels", {}).get(argo.WORKFLOW_LABEL, ""))
+                owner = derived_uid(argo.WORKFLOW, namespace, name)
+            claimed.add((owner, namespace))
     fold = Fold()
     fold.attempts = {row.uid: row for row in fetch_in(connection, Attempt, schema.attempts.c.uid, uids[argo.POD])}
-    owners |= uids[argo.WORKFLOW] | {attempt.workflow_uid for attempt in fold.attempts.values()}
+    claimed |= {(attempt.workflow_uid, attempt.namespace) for attempt in fold.attempts.values()}
     namesakes = fetch_in(connection, Workflow, schema.workflows.c.name, unowned)
     fold.named = {(w.namespace, w.name): w.uid for w in sorted(namesakes, key=lambda row: row.created_at)}
-    workflows = fetch_in(connection, Workflow, schema.workflows.c.uid, owners)
+    wanted = {spelling for uid, namespace in claimed for spelling in (uid, walls.aside(uid, namespace))}
+    workflows = fetch_in(connection, Workflow, schema.workflows.c.uid, wanted)
     fold.workflows = {row.uid: row for row in (*namesakes, *workflows)}
     for node in fetch_in(connection, Node, schema.nodes.c.workflow_uid, uids[argo.WORKFLOW]):
         fold.nodes.setdefault(node.workflow_uid, {})[node.node_id] = node.body
@@ -135,9 +164,9 @@ def _save_reports(connection: Connection, before: Fold, fold: Fold) -> set[NodeK
     new = [attempt for uid, attempt in fold.attempts.items() if uid not in before.attempts]
     strays = itertools.chain(*of_nodes(connection, Report, (("", attempt.node_id) for attempt in new)).values())
     adopted = [
-        replace(report, workflow_uid=fold.attempts[report.pod_uid].workflow_uid)
+        replace(report, workflow_uid=pod.workflow_uid)
         for report in strays
-        if report.pod_uid in fold.attempts
+        if (pod := fold.attempts.get(report.pod_uid or "")) and pod.namespace == report.namespace
     ]
     upsert(connection, reports, adopted)
     _adopt_events(connection, new, fold)
@@ -154,8 +183,8 @@ def _adopt_events(connection: Connection, new: Sequence[Attempt], fold: Fold) ->
         wanted = {"namespaces": list({each.namespace for each in chunk}), "names": [each.node_id for each in chunk]}
         moves = [
             {"event": identifier, "owner": owner.workflow_uid}
-            for identifier, body in connection.execute(_UNBOUND, wanted).all()
-            if (owner := fold.attempts.get(pods.owner_uid(load(body), argo.POD) or ""))
+            for identifier, namespace, body in connection.execute(_UNBOUND, wanted).all()
+            if (owner := fold.attempts.get(pods.owner_uid(load(body), argo.POD) or "")) and owner.namespace == namespace
         ]
         if moves:
             connection.execute(_BIND, moves)

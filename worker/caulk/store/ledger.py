@@ -3,20 +3,26 @@
 import itertools
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Text, bindparam, cast, func, select, text
 
 from caulk.core import plan
+from caulk.core.derive import walls
 from caulk.core.plan import State
+from caulk.core.reasons import Reason
 from caulk.core.snapshot import Counts
 from caulk.store import schema
+from caulk.store.database import on_commit
 from caulk.store.statements import chunks, fetch
 
 #: The name of the lock under which limits are counted and intents recorded.
 LOCK = "ledger"
 _table = schema.ledger
+#: The failure was only reported, and the pod lived on. Such a row is no verdict on a later one.
+_WITHDRAWN = (_table.c.state == State.LEFT) & (_table.c.reason == Reason.NO_FAILURE)
 
 
 class Action(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,6 +74,13 @@ def _is(rule: str, action: str, target_uid: str) -> tuple[Any, ...]:
     return _table.c.target_uid == target_uid, _table.c.rule == rule, _table.c.action == action
 
 
+def of_workflow(namespace: str, uid: str) -> Any:
+    """A row holds the owner that its target claimed, which means something only in the target's namespace."""
+    return (schema.unindexed(_table.c.namespace) == namespace) & _table.c.workflow_uid.in_(
+        walls.spellings(uid, namespace)
+    )
+
+
 _KEY = ("target_uid", "rule", "action")
 _FIND = select(*_COLUMNS).where(*(_table.c[name] == bindparam(name) for name in _KEY))
 _NOTE = _table.update().where(*(_table.c[name] == bindparam(f"its_{name}") for name in _KEY))
@@ -84,10 +97,13 @@ def record(connection: Connection, row: Action) -> bool:
     del values["id"]
     if row.state == State.INTENDED and row.action == plan.DELETE:
         values["intended_at"] = row.at
-    if find(connection, row.rule, row.action, row.target_uid) is None:
+    if (stored := find(connection, row.rule, row.action, row.target_uid)) is None:
         connection.execute(_table.insert(), values)
+        _count(connection, row, row.state, row.reason)
         return True
     del values["at"], values["state"]
+    if (stored.state, stored.reason) == (row.state, row.reason):
+        return _move(connection, row, State(row.state), values)
     return move(connection, row, State(row.state), **values)
 
 
@@ -114,8 +130,23 @@ def record_again(connection: Connection, row: Action) -> Action:
 
 def move(connection: Connection, row: Action, state: State, /, **values: Any) -> bool:
     """The conditional update that lets only one worker take each step."""
+    if moved := _move(connection, row, state, values):
+        _count(connection, row, state, values.get("reason", row.reason))
+    return moved
+
+
+def _count(connection: Connection, row: Action, state: str, reason: str) -> None:
+    """A row counts once in a transaction, in the state that is committed."""
+    from caulk import metrics
+
+    on_commit(
+        connection, (row.rule, row.action, row.target_uid), partial(metrics.count_action, row.rule, state, reason)
+    )
+
+
+def _move(connection: Connection, row: Action, state: State, values: dict[str, Any]) -> bool:
     sources = [before for before, after in plan.NEXT.items() if state in after]
-    change = _table.update().where(*_is(row.rule, row.action, row.target_uid), _table.c.state.in_(sources))
+    change = _table.update().where(*_is(row.rule, row.action, row.target_uid), _table.c.state.in_(sources) | _WITHDRAWN)
     return connection.execute(change.values(values | {"state": state, "updated_at": time.time()})).rowcount == 1
 
 
@@ -137,16 +168,16 @@ def states(connection: Connection, rule: str, target_uids: Collection[str]) -> d
     found: dict[str, str] = {}
     for chunk in chunks(target_uids):
         query = select(_table.c.target_uid, _table.c.state).where(
-            _table.c.target_uid.in_(chunk), _table.c.rule == rule, _table.c.budget != ""
+            _table.c.target_uid.in_(chunk), _table.c.rule == rule, _table.c.budget != "", ~_WITHDRAWN
         )
         found.update(connection.execute(query).all())
     return found
 
 
-def states_in(connection: Connection, rule: str, workflow_uid: str) -> dict[tuple[str, str], str]:
+def states_in(connection: Connection, rule: str, namespace: str, workflow_uid: str) -> dict[tuple[str, str], str]:
     """By action and target."""
     query = select(_table.c.action, _table.c.target_uid, _table.c.state)
-    found = connection.execute(query.where(_table.c.workflow_uid == workflow_uid, _table.c.rule == rule))
+    found = connection.execute(query.where(of_workflow(namespace, workflow_uid), _table.c.rule == rule))
     return {(action, target): state for action, target, state in found}
 
 
@@ -154,8 +185,8 @@ def in_state(connection: Connection, rule: str, actions: Collection[str], state:
     return _read(connection, _table.c.state == state, _table.c.rule == rule, _table.c.action.in_(actions))
 
 
-def intended_in(connection: Connection, rule: str, workflow_uid: str) -> list[Action]:
-    of_rule = (_table.c.workflow_uid == workflow_uid, _table.c.rule == rule)
+def intended_in(connection: Connection, rule: str, namespace: str, workflow_uid: str) -> list[Action]:
+    of_rule = (of_workflow(namespace, workflow_uid), _table.c.rule == rule)
     return _read(connection, *of_rule, _table.c.state == State.INTENDED)
 
 
@@ -197,14 +228,14 @@ def unfinished(connection: Connection) -> list[Action]:
 def newest(
     connection: Connection,
     namespaces: Sequence[str] = (),
-    workflow_uid: str | None = None,
+    workflow: tuple[str, str] | None = None,
     since: float | None = None,
     limit: int | None = None,
     rule: str | None = None,
     before_id: int | None = None,
 ) -> list[Action]:
-    """The last `limit` rows, oldest first."""
-    conditions = _within(namespaces, workflow_uid, since)
+    """The last `limit` rows, oldest first. `workflow` is a namespace and a UID."""
+    conditions = _within(namespaces, workflow, since)
     if before_id:
         conditions.append(_table.c.id < before_id)
     if rule:
@@ -234,12 +265,12 @@ class Brief(msgspec.Struct, frozen=True):
 
 
 def verdicts(
-    connection: Connection, namespaces: Sequence[str], workflow_uid: str | None, since: float | None
+    connection: Connection, namespaces: Sequence[str], workflow: tuple[str, str] | None, since: float | None
 ) -> list[Brief]:
-    return fetch(connection, Brief, _table, _table.c.budget != "", *_within(namespaces, workflow_uid, since))
+    return fetch(connection, Brief, _table, _table.c.budget != "", *_within(namespaces, workflow, since))
 
 
-def _within(namespaces: Sequence[str], workflow_uid: str | None, since: float | None) -> list[Any]:
+def _within(namespaces: Sequence[str], workflow: tuple[str, str] | None, since: float | None) -> list[Any]:
     conditions: list[Any] = [_table.c.namespace.in_(namespaces)] if namespaces else []
-    conditions += [_table.c.workflow_uid == workflow_uid] if workflow_uid else []
+    conditions += [of_workflow(*workflow)] if workflow else []
     return conditions + ([_table.c.at >= since] if since else [])

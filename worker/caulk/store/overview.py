@@ -7,6 +7,7 @@ from sqlalchemy import BigInteger, Connection, cast, func, select
 
 from caulk.core import plan
 from caulk.core.plan import State
+from caulk.store.ledger import of_workflow
 from caulk.store.schema import ledger, unindexed
 
 _c = ledger.c
@@ -37,11 +38,11 @@ def failed_starts(
     return [(index, state, count) for index, state, count in connection.execute(query.group_by("bucket", _c.state))]
 
 
-def decisions(connection: Connection, workflow_uid: str) -> int:
-    return connection.scalar(select(func.count()).where(_c.workflow_uid == workflow_uid)) or 0
+def decisions(connection: Connection, namespace: str, workflow_uid: str) -> int:
+    return connection.scalar(select(func.count()).where(of_workflow(namespace, workflow_uid))) or 0
 
 
-def resubmitted(connection: Connection, workflow_uid: str) -> set[str]:
+def resubmitted(connection: Connection, namespace: str, workflow_uid: str) -> set[str]:
     """The UIDs of the workflow's pods that caulk deleted and Argo replaced."""
-    done = (_c.workflow_uid == workflow_uid, _c.action == plan.DELETE, _c.state == State.DONE)
+    done = (of_workflow(namespace, workflow_uid), _c.action == plan.DELETE, _c.state == State.DONE)
     return set(connection.scalars(select(_c.target_uid).where(*done)))

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, func, select, tuple_
 
 from caulk.core import plan
-from caulk.store import derived, schema
+from caulk.store import derived, ledger, schema
 from caulk.store.database import Database
 from caulk.store.history import Selection
 from caulk.store.statements import upsert
@@ -68,10 +68,19 @@ def _is_live(connection: Connection, uid: str) -> bool:
     return not row.deleted and row.phase not in argo.FINISHED_PHASES
 
 
+def _own(connection: Connection, table: Table, uid: str) -> Any:
+    """A workflow's rows. In the ledger another namespace can have rows under the same UID."""
+    if table is not schema.ledger:
+        return table.c.workflow_uid == uid
+    places = ((_workflows, _workflows.c.uid), *((each, each.c.workflow_uid) for each in (_pruned, _history)))
+    namespaces = (select(each.c.namespace).where(column == uid).limit(1).scalar_subquery() for each, column in places)
+    return ledger.of_workflow(connection.scalar(select(func.coalesce(*namespaces))) or "", uid)
+
+
 def _is_needed(connection: Connection, uid: str) -> bool:
-    entries, ledger = schema.cache_entries.c, schema.ledger.c
+    entries, rows = schema.cache_entries.c, schema.ledger.c
     served = select(entries.pod_uid).where(entries.workflow_uid == uid, entries.dropped.is_(None))
-    pending = select(ledger.id).where(ledger.workflow_uid == uid, ledger.state.in_(plan.OPEN))
+    pending = select(rows.id).where(_own(connection, schema.ledger, uid), rows.state.in_(plan.OPEN))
     return bool(connection.scalar(select(served.exists() | pending.exists())))
 
 
@@ -113,10 +122,10 @@ def prune_results(database: Database, namespace: str | None, others: Sequence[st
                 continue
         # Every batch asks again, since a retry can bring the workflow back to life at any moment.
         count += _erase(database, uid, _OF_A_WORKFLOW, ~revived)
-    ledger, reports = schema.ledger, schema.reports
-    known = select(_workflows.c.uid).where(_workflows.c.uid == ledger.c.workflow_uid).exists()
-    closed = ledger.c.state.not_in(plan.OPEN)
-    delete(database, ledger, within(ledger, namespace, others), ledger.c.at < before, closed, ~known)
+    rows, reports = schema.ledger, schema.reports
+    same = (_workflows.c.uid == rows.c.workflow_uid, schema.unindexed(_workflows.c.namespace) == rows.c.namespace)
+    known, closed = select(_workflows.c.uid).where(*same).exists(), rows.c.state.not_in(plan.OPEN)
+    delete(database, rows, within(rows, namespace, others), rows.c.at < before, closed, ~known)
     recorded = select(_history.c.id).where(_history.c.workflow_uid == "", _history.c.uid == reports.c.uid).exists()
     delete(database, reports, reports.c.workflow_uid == "", within(reports, namespace, others), ~recorded)
     return count
@@ -136,12 +145,13 @@ def _erase(database: Database, uid: str, tables: Sequence[Table], *provided: Any
     own = (_workflows.c.uid == uid, *provided)
     with database.write(derived.LOCK) as connection:
         connection.execute(_workflows.update().where(*own).values(digest=None, spec_digest=None))
+        conditions = {table: _own(connection, table, uid) for table in (*tables, _pruned)}
     for table in tables:
-        delete(database, table, table.c.workflow_uid == uid, *provided)
+        delete(database, table, conditions[table], *provided)
     with database.write(derived.LOCK) as connection:
         # With it, whatever intake has stored meanwhile.
-        for table in (*tables, _pruned):
-            connection.execute(table.delete().where(table.c.workflow_uid == uid, *provided))
+        for table, condition in conditions.items():
+            connection.execute(table.delete().where(condition, *provided))
         return connection.execute(_workflows.delete().where(*own)).rowcount > 0
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, Select, select, text, union_all
 
+from caulk.core.derive import walls
 from caulk.core.derive.parts import Parts
 from caulk.core.derive.rows import Attempt, Node, Output, Workflow
 from caulk.store import schema
@@ -14,6 +15,7 @@ from caulk_events.models import Obj
 
 _workflows, _attempts = schema.workflows, schema.attempts
 _COLUMNS = [_workflows.c[name] for name in Workflow.__struct_fields__]
+_OTHER = _workflows.alias("other")
 _MOST_MERGED = 20
 #: Runs that were deleted before they ended pile up in every index but that of the live ones.
 _OF_THE_LIVE = schema.unindexed(_workflows.c.created_at), schema.unindexed(_workflows.c.namespace)
@@ -27,7 +29,7 @@ def newest(connection: Connection, namespaces: Sequence[str], limit: int | None,
     if limit == 1:  # A name can come back every hour, so the older ones are not even read.
         last = select(c.created_at).where(namesakes, *within).order_by(c.created_at.desc()).limit(1)
         namesakes &= c.created_at == last.correlate(None).scalar_subquery()
-    query = select(*_COLUMNS).where(namesakes | _has_id(named), *within)
+    query = select(*_COLUMNS).where(namesakes | _has_id(named, namespaces), *within)
     query = query.order_by((c.uid == named).desc(), *_NEWEST_FIRST).limit(limit)
     return [Workflow(*values) for values in connection.execute(query)]
 
@@ -44,7 +46,9 @@ def page(
     """Newest first, in an order that no update changes. `after` is the creation time and UID of the last row seen."""
     c, conditions = _workflows.c, list[Any]()
     if search:
-        identified = select(c.uid).where(_has_id(search), *_within(namespaces, schema.unindexed(c.namespace)))
+        identified = select(c.uid).where(
+            _has_id(search, namespaces), *_within(namespaces, schema.unindexed(c.namespace))
+        )
         if uids := connection.scalars(identified).all():
             conditions, namespaces = [c.uid.in_(uids)], ()
         else:
@@ -69,8 +73,26 @@ def _within(namespaces: Sequence[str], column: ColumnElement[str]) -> list[Any]:
     return [column.in_(namespaces)] if namespaces else []
 
 
-def _has_id(text: str) -> ColumnElement[bool]:
-    return (_workflows.c.uid == text) | (_workflows.c.run_id == text)
+def _has_id(text: str, namespaces: Sequence[str]) -> ColumnElement[bool]:
+    c = _workflows.c
+    of_run = schema.unindexed(c.namespace) == _first_of_run(text, namespaces).scalar_subquery()
+    found = (c.uid == text) | ((c.run_id == text) & of_run)
+    if not namespaces:
+        return found
+    # Until the Workflow is seen, those who were not the first to claim its UID are as likely to be right.
+    seen = select(_OTHER.c.uid).where(_OTHER.c.uid == text, _OTHER.c.header.is_not(None)).exists()
+    return found | (c.uid.in_([walls.aside(text, namespace) for namespace in namespaces]) & ~seen)
+
+
+def _first_of_run(run_id: str, namespaces: Sequence[str] = ()) -> Select[str]:
+    c = _OTHER.c
+    query = select(c.namespace).where(c.run_id == run_id, *_within(namespaces, schema.unindexed(c.namespace)))
+    return query.order_by(c.header.is_(None), schema.unindexed(c.created_at)).limit(1)
+
+
+def namespace_of_run(connection: Connection, run_id: str) -> str | None:
+    """Anyone can copy a KFP run's label, but only once the run exists. So its oldest workflow tells whose it is."""
+    return connection.scalar(_first_of_run(run_id))
 
 
 def workflows(connection: Connection, uids: Collection[str]) -> list[Workflow]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from caulk.core import names, pods, times, workflows
+from caulk.core.derive import walls
 from caulk.core.derive.outputs import ANNOTATION, TASK_RESULT, says_something
 from caulk.core.derive.parts import Parts
 from caulk.core.derive.rows import Attempt, Record, Report, Workflow
@@ -48,21 +49,28 @@ class Fold:
     history: list[Record] = field(default_factory=list)
     #: Workflow UIDs by namespace and name, for pods and results that have no owner.
     named: dict[tuple[str, str], str] = field(default_factory=dict)
+    #: For one workflow's history, which has already decided that its events belong here.
+    filed_under: str | None = None
+    #: Events whose object has the UID of one in another namespace, as only an edited file can. They are passed over.
+    impostors: list[Event] = field(default_factory=list)
     #: The newest state of each pod, until `add` ends. Only the last of a pod's events needs reading into its row.
     _newest: dict[str, Obj] = field(default_factory=dict, init=False)
 
     def add(self, events: Iterable[Event]) -> None:
         events = list(events)
         for meta in (event.object["metadata"] for event in events if event.kind == argo.WORKFLOW):
-            self.named[meta["namespace"], meta["name"]] = meta["uid"]
+            row = self.workflows.setdefault(meta["uid"], Workflow(meta["uid"], meta["namespace"], meta["name"]))
+            if row.namespace == meta["namespace"]:
+                self.named[meta["namespace"], meta["name"]] = meta["uid"]
         for event in events:
-            if event.kind == argo.WORKFLOW:
+            if event.kind not in argo.KINDS:
+                self._other(event)
+            elif self._is_impostor(event):
+                self.impostors.append(event)
+            elif event.kind == argo.WORKFLOW:
                 self._workflow(event)
             elif event.kind == argo.TASK_RESULT:
                 self._result(event)
-            elif event.kind != argo.POD:
-                owner = pods.owner_uid(event.object, argo.WORKFLOW) if event.kind == kueue.WORKLOAD else None
-                self._record(event, event.type, owner or "", dump(event.object))
             elif is_task_pod(event.object):
                 self._pod(event)
         while self._newest:
@@ -75,6 +83,17 @@ class Fold:
         if row is None or row.header is None:
             return None
         return Parts(row.header, self.specs[uid], self.nodes.get(uid, {})).whole()
+
+    def _is_impostor(self, event: Event) -> bool:
+        meta = event.object["metadata"]
+        known: Workflow | Attempt | Report | None
+        if event.kind == argo.WORKFLOW:
+            known = self.workflows[meta["uid"]]
+        elif event.kind == argo.POD:
+            known = self.attempts.get(meta["uid"])
+        else:
+            known = self.reports.get((meta["uid"], written_at(event.object)))
+        return known is not None and known.namespace != meta["namespace"]
 
     def _how(self, event: Event, stored: int | None) -> tuple[EventType, int | None, bool]:
         """The event's type for the history, its version, and whether it replaces the stored state."""
@@ -90,7 +109,7 @@ class Fold:
         obj = event.object
         meta, status = obj["metadata"], obj.get("status", {})
         uid = meta["uid"]
-        old = row = self.workflows.get(uid) or Workflow(uid, meta["namespace"], meta["name"])
+        old = row = self.workflows[uid]
         how, version, newer = self._how(event, old.version)
         parts = Parts.of(obj)
         whole, spec_digest = parts.digest(), digest([parts.spec])
@@ -127,10 +146,10 @@ class Fold:
         uid = pod["metadata"]["uid"]
         old = self.attempts.get(uid)
         how, version, newer = self._how(event, old.version if old else None)
-        workflow_uid = self._owner(pod, argo.WORKFLOW) or (old.workflow_uid if old else self._by_name(pod))
+        workflow_uid = old.workflow_uid if old and not pods.owner_uid(pod, argo.WORKFLOW) else self._home(pod)
         body = dump(pod)
         self._record(event, how, workflow_uid, body)
-        self._mention(workflow_uid, pod)
+        self.mention(workflow_uid, pod)
         row = old or Attempt(uid)
         if newer or old is None:
             self._newest[uid] = pod
@@ -147,12 +166,11 @@ class Fold:
     def _result(self, event: Event) -> None:
         result = event.object
         meta = result["metadata"]
-        pod_uid = self._owner(result, argo.POD)
-        if pod_uid:
-            workflow_uid = self.attempts[pod_uid].workflow_uid if pod_uid in self.attempts else ""
+        if pod_uid := pods.owner_uid(result, argo.POD):
+            pod = self.attempts.get(pod_uid)
+            workflow_uid = pod.workflow_uid if pod and pod.namespace == meta["namespace"] else ""
         else:
-            workflow_uid = self._owner(result, argo.WORKFLOW) or self._by_name(result)
-            self._mention(workflow_uid, result)
+            self.mention(workflow_uid := self._home(result), result)
         self._record(event, event.type, workflow_uid, dump(result))
         if says_something(outputs := result.get("outputs", {})):
             report = Report(
@@ -174,18 +192,19 @@ class Fold:
         if old is None or how == EventType.RESTORED or _supersedes(report.version, old.version):
             self.reports[key] = report
 
-    def _owner(self, obj: Obj, kind: str) -> str | None:
-        """Anyone can write any UID there, but an owner in another namespace is none."""
-        uid = pods.owner_uid(obj, kind)
-        known = (self.attempts if kind == argo.POD else self.workflows).get(uid or "")
-        return None if known and known.namespace != obj["metadata"]["namespace"] else uid
+    def _other(self, event: Event) -> None:
+        obj, workflow_uid = event.object, ""
+        if event.kind == kueue.WORKLOAD and "namespace" in obj["metadata"] and pods.owner_uid(obj, argo.WORKFLOW):
+            self.mention(workflow_uid := self._home(obj), obj)
+        self._record(event, event.type, workflow_uid, dump(obj))
 
-    def _by_name(self, obj: Obj) -> str:
-        meta = obj["metadata"]
+    def _home(self, child: Obj) -> str:
+        meta = child["metadata"]
         key = meta["namespace"], meta.get("labels", {}).get(argo.WORKFLOW_LABEL, "")
-        return self.named.get(key) or derived_uid(argo.WORKFLOW, *key)
+        claimed = pods.owner_uid(child, argo.WORKFLOW) or self.named.get(key) or derived_uid(argo.WORKFLOW, *key)
+        return self.filed_under or walls.home(claimed, meta["namespace"], self.workflows)
 
-    def _mention(self, uid: str, child: Obj) -> None:
+    def mention(self, uid: str, child: Obj) -> None:
         """Until a Workflow is seen, its row says what its pods and results do."""
         row = self.workflows.get(uid)
         if row and row.header:
@@ -193,7 +212,8 @@ class Fold:
         meta = child["metadata"]
         labels = meta.get("labels", {})
         row = row or Workflow(uid, meta["namespace"], "")
-        owners = (owner.get("name") for owner in meta.get("ownerReferences", ()) if owner.get("uid") == uid)
+        known_as = walls.spellings(uid, meta["namespace"])
+        owners = (owner.get("name") for owner in meta.get("ownerReferences", ()) if owner.get("uid") in known_as)
         name = row.name or next(owners, None) or labels.get(argo.WORKFLOW_LABEL, "")
         created = min(filter(None, (row.created_at, meta.get("creationTimestamp"))), default="")
         run_id = max(filter(None, (row.run_id, labels.get(argo.KFP_RUN_LABEL))), default=None)

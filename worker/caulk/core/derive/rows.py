@@ -2,6 +2,7 @@
 
 import msgspec
 
+from caulk.core import pods
 from caulk.core.encoding import load
 from caulk.core.snapshot import Seen
 from caulk_events.models import Obj
@@ -64,16 +65,24 @@ class Attempt(msgspec.Struct, frozen=True):
     deleted: bool = False
     #: JSON: the newest status that reported a failed start.
     failure: str | None = None
+    #: Twice the pod's version, and one more if that status was only reported.
     failure_version: int | None = None
 
     @property
     def seen(self) -> Seen:
         return Seen(self.init_finished, self.main_started, self.gap, self.erased)
 
+    @property
+    def has_failed(self) -> bool:
+        """False if the failure was only reported, and a restarted kubelet then ran the pod."""
+        if self.main_started and (self.failure_version or 0) % 2:
+            return not pods.main_started(load(self.body))
+        return self.failure is not None
+
     def as_it_failed(self) -> Obj:
         """The pod, with its failed status even if that was never stored or was erased later."""
         pod = load(self.body)
-        return pod | {"status": load(self.failure)} if self.failure else pod
+        return pod | {"status": load(self.failure)} if self.has_failed else pod
 
     @property
     def age_order(self) -> tuple[str, int, bool, str]:

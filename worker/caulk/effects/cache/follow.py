@@ -8,7 +8,6 @@ from functools import partial
 import msgspec
 import structlog
 
-from caulk import metrics
 from caulk.clients.kfp_cache import REST_SECONDS, CacheUnavailableError
 from caulk.core import names, plan, workflows
 from caulk.core.derive.rows import Attempt
@@ -49,11 +48,11 @@ class Follower:
 
     def __call__(self, key: Key) -> float | None:
         with self._database.read() as connection:
-            attempts = cache.of_workflow(connection, key.uid)
+            attempts = cache.of_workflow(connection, key.namespace, key.uid)
             if not attempts:
                 return None
             paused = pauses.covering(connection, plan.CACHE, key.namespace)
-            states = ledger.states_in(connection, plan.CACHE, key.uid)
+            states = ledger.states_in(connection, plan.CACHE, key.namespace, key.uid)
             failed = runs.attempts_that_failed(connection, key.uid)
         acting = self._cluster.may_act(plan.CACHE, key.namespace)
         undecided = (None, State.INTENDED, State.WOULD) if acting else (None,)
@@ -158,7 +157,6 @@ class Follower:
         with self._database.write(ledger.LOCK) as connection:
             if ledger.conclude(connection, row) and acting:
                 cache.add(connection, entry)
-        metrics.count_action(plan.CACHE, row.state, row.reason)
 
     def _keep_row(self, table: Table, attempt: Attempt, product: Product | NoProduct, acting: bool) -> None:
         pod, key = load(attempt.body), attempt.cache_key or ""
@@ -177,7 +175,6 @@ class Follower:
             inputs = dump({"id": identifier, "key": key, "checksum": checksum})
             with self._database.write() as connection:
                 ledger.move(connection, row, State.DONE, inputs=inputs, acted_at=time.time())
-            metrics.count_action(plan.CACHE, State.DONE, row.reason)
 
     def _check_row(self, table: Table, attempt: Attempt, acting: bool) -> None:
         """KFP's server works from a copy of the pod that may be old, so its row can come even after caulk's."""

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from caulk import metrics
 from caulk.clients.kfp_cache import KfpCache
 from caulk.core import plan, times
 from caulk.core.derive.rows import Attempt
@@ -80,7 +79,6 @@ class Table:
                     ledger.move(connection, row, outcome)
                 elif not ledger.move(connection, row, outcome, at=row.at, acted_at=time.time()):
                     ledger.conclude(connection, replace(row, state=outcome.value, acted_at=time.time()))
-                metrics.count_action(plan.CACHE, outcome, row.reason)
 
     def _change(self, change: Change) -> bool:
         return (

@@ -8,7 +8,6 @@ from dataclasses import replace
 import msgspec
 import structlog
 
-from caulk import metrics
 from caulk.clients.kubernetes import reference
 from caulk.core import names, plan
 from caulk.core.encoding import digest, dump
@@ -77,7 +76,7 @@ class Queuer:
         """Whatever caulk holds back it also lets go, even where it may no longer act."""
         with self._database.read() as connection:
             paused = pauses.covering(connection, plan.QUEUEING, key.namespace) is not None
-            states = ledger.states_in(connection, plan.QUEUEING, key.uid)
+            states = ledger.states_in(connection, plan.QUEUEING, key.namespace, key.uid)
         namespace = self._cluster.namespace(key.namespace)
         scene = replace(gather.scene(self._cluster, key), paused=paused, namespace=namespace)
         if State.INTENDED in states.values():
@@ -91,7 +90,7 @@ class Queuer:
 
     def _close_intents(self, key: Key, scene: Scene) -> None:
         with self._database.write(ledger.LOCK) as connection:
-            for left in ledger.intended_in(connection, plan.QUEUEING, key.uid):
+            for left in ledger.intended_in(connection, plan.QUEUEING, key.namespace, key.uid):
                 happened = queueing.has_happened(scene, left.action, left.target)
                 ledger.move(connection, left, State.DONE if happened else State.LEFT)
 
@@ -121,8 +120,7 @@ class Queuer:
         with self._database.write(ledger.LOCK) as connection:
             for intent, why in zip(intents, hindrances, strict=True):
                 outcome = {"message": f"{why} {intent.message}"} if why else {"acted_at": time.time()}
-                ledger.move(connection, intent, state := State.LEFT if why else State.DONE, **outcome)
-                metrics.count_action(plan.QUEUEING, state, intent.reason)
+                ledger.move(connection, intent, State.LEFT if why else State.DONE, **outcome)
         if count := hindrances.count(None):
             log.info("queueing", action=str(chunk[0].act), count=count, why=chunk[0].message)
         return _OVERTAKEN not in hindrances
@@ -158,8 +156,7 @@ class Queuer:
                 )
             with self._database.write(ledger.LOCK) as connection:
                 told = row(key, steps.REPORT, identity, key.name, State.LEFT, notice.reason, notice.message)
-                if ledger.record(connection, told):
-                    metrics.count_action(plan.QUEUEING, State.LEFT, notice.reason)
+                ledger.record(connection, told)
         if scene.workflow and (line := waiting.summary(notices)) != scene.marked(marks.WAITING):
             with optional("annotate a waiting workflow"):
                 self._cluster.client.patch_metadata(scene.workflow, annotations={marks.WAITING: line})

@@ -16,7 +16,7 @@ def perform(client: Kubernetes, step: Step) -> bool:
     if step.act == Act.RESERVE:
         return client.create(step.target)
     if step.act in (Act.DISCARD, Act.REMOVE):
-        return client.delete(step.target, unchanged=True)
+        return client.delete(step.target)
     return client.put_status(step.target)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import structlog
 from msgspec.structs import replace
 
-from caulk import metrics
 from caulk.clients.kubernetes import is_brief, reference
 from caulk.core import plan
 from caulk.core.derive.rows import Attempt
@@ -37,7 +36,9 @@ class Aftercare:
 
     def __call__(self, key: Key) -> float | None:
         with self._database.read() as connection:
-            rows = [row for row in ledger.acted_on(connection, [key.uid]) if row.acted_at]
+            rows = [
+                row for row in ledger.acted_on(connection, [key.uid]) if row.acted_at and row.namespace == key.namespace
+            ]
             attempts = derived.of_nodes(connection, Attempt, {(key.uid, row.node_id) for row in rows})
         last = {node: max(found, key=lambda attempt: attempt.age_order) for (_, node), found in attempts.items()}
         unconfirmed = [row for row in rows if row.state == State.INTENDED]
@@ -46,9 +47,13 @@ class Aftercare:
             return None
         workflow = self._cluster.read(argo.WORKFLOW, *key)
         waiting = [row for row in unconfirmed if not self._confirm(row, workflow, attempts[key.uid, row.node_id])]
-        for node_id, row in ended.items():
-            if workflow and aftercare.has_failed(node_id, workflow):
-                self._complete_result(row, workflow, last[node_id])
+        settled = [
+            self._complete_result(row, workflow, last[node_id])
+            for node_id, row in ended.items()
+            if workflow and aftercare.has_failed(node_id, workflow)
+        ]
+        if not all(settled):
+            return 0
         if not waiting:
             return None
         # Argo needs about 10 s, but a suspended workflow can take days. Events wake the pass sooner.
@@ -73,14 +78,12 @@ class Aftercare:
                 self._cluster.tell(row, None, "ResubmissionLost", message, warning=True)
             with self._database.write() as connection:
                 ledger.move(connection, row, State.LOST, message=message)
-            metrics.count_action(row.rule, State.LOST, row.reason)
             log.warning("the deleted pod was not replaced", pod=row.target, cause=outcome.lost)
             return True
         if acting:
             self._announce(row, pod if pod and pod["metadata"]["uid"] == outcome.new_uid else None)
         with self._database.write() as connection:
             ledger.move(connection, row, State.DONE, result_uid=outcome.new_uid)
-        metrics.count_action(row.rule, State.DONE, row.reason)
         log.info("Argo replaced the deleted pod", pod=row.target, task=row.task)
         return True
 
@@ -96,8 +99,11 @@ class Aftercare:
         message = f"{how} as attempt {attempt}. The last pod failed on {row.host} before main started: {cause}"
         self._cluster.tell(row, pod["metadata"]["uid"] if pod else None, "Resubmitted", message)
 
-    def _complete_result(self, row: Action, workflow: Obj, last: Attempt) -> None:
-        """Argo 3.5.3 and later wait for ever on a result that a deleted pod began and no later pod finished."""
+    def _complete_result(self, row: Action, workflow: Obj, last: Attempt) -> bool:
+        """Argo 3.5.3 and later wait for ever on a result that a deleted pod began and no later pod finished.
+
+        False if the result changed after it was judged.
+        """
         pod = self._cluster.read(argo.POD, row.namespace, row.target)
         result = self._cluster.read(argo.TASK_RESULT, row.namespace, row.node_id)
         stuck = aftercare.result_is_stuck(row.node_id, workflow, pod, result)
@@ -105,9 +111,9 @@ class Aftercare:
             earlier = ledger.find(connection, plan.RESUBMIT, plan.COMPLETE_RESULT, last.uid)
             paused = pauses.covering(connection, row.rule, row.namespace)
         if stuck and (paused or not self._cluster.may_act(row.rule, row.namespace)):
-            return
+            return True
         if not (earlier.state == State.INTENDED if earlier else stuck):
-            return
+            return True
         now = time.time()
         mend = replace(
             row,
@@ -131,23 +137,24 @@ class Aftercare:
         with self._database.write(ledger.LOCK) as connection:
             ledger.record(connection, mend)
         try:
-            if stuck:
-                self._mark_complete(row, workflow, result)
+            if stuck and not self._mark_complete(row, workflow, result):
+                return False
         except ApiError as error:
             if is_brief(error):
                 raise
             with self._database.write() as connection:
                 ledger.move(connection, mend, State.FAILED, message=f"It could not be completed, as {error}.")
             log.error("cannot complete a task result; grant `patch` and `create` on them", cause=str(error))
-            return
+            return True
         with self._database.write() as connection:
             ledger.move(connection, mend, State.DONE, acted_at=time.time())
         log.info("marked an abandoned task result complete", node=row.node_id)
+        return True
 
-    def _mark_complete(self, row: Action, workflow: Obj, result: Obj | None) -> None:
+    def _mark_complete(self, row: Action, workflow: Obj, result: Obj | None) -> bool:
         client, labels = self._cluster.client, {argo.RESULT_COMPLETE_LABEL: "true"}
-        if result and client.patch_metadata(result, labels=labels):
-            return
+        if result:
+            return client.patch_unchanged(result, {"metadata": {"labels": labels}})
         labels[argo.WORKFLOW_LABEL] = row.workflow
         if instance := workflow["metadata"].get("labels", {}).get(argo.INSTANCE_LABEL):
             labels[argo.INSTANCE_LABEL] = instance
@@ -158,4 +165,4 @@ class Aftercare:
             "labels": labels,
             "ownerReferences": [owner],
         }
-        client.create({"apiVersion": argo.API_VERSION, "kind": argo.TASK_RESULT, "metadata": meta})
+        return client.create({"apiVersion": argo.API_VERSION, "kind": argo.TASK_RESULT, "metadata": meta})

@@ -25,7 +25,7 @@ from caulk_events.stream import Stream
 
 
 class ChangedError(Exception):
-    """The pod changed between the verdict and the act, and must be judged again."""
+    """The pod changed between the verdict and the act, or may have, and must be judged again."""
 
 
 class FinalizerKeptError(Exception):
@@ -104,20 +104,30 @@ class Resubmitter:
 
         return self._logs.submit(read)
 
-    def delete(self, pod: Obj, *, unchanged: bool) -> bool:
-        """False if the pod had gone by itself. A pod that can still start must be `unchanged` since it was read."""
+    def delete(self, pod: Obj, until: float) -> bool:
+        """Delete the pod as it was judged, or raise ChangedError. False if it had gone by itself.
+
+        `until` is when the verdict's evidence grows too old, on the monotonic clock.
+        """
         client, meta = self._cluster.client, pod["metadata"]
         if finalized := not set(FINALIZERS).isdisjoint(meta.get("finalizers", ())):
-            if not (version := client.remove_finalizers(pod, FINALIZERS, unchanged=unchanged)):
+            _in_time(until)
+            if not (version := client.remove_finalizers(pod, FINALIZERS)):
                 if not (live := self.live_pod(Key.of(pod))):
                     return False
                 raise FinalizerKeptError if pods.version(live[0]) == pods.version(pod) else ChangedError
             pod = pod | {"metadata": meta | {"resourceVersion": version}}
-        deleted = client.delete_pod(pod, unchanged=unchanged)
-        if unchanged and not deleted and self.live_pod(Key.of(pod)):
+        _in_time(until)
+        deleted = client.delete_pod(pod)
+        if not deleted and self.live_pod(Key.of(pod)):
             raise ChangedError
         # A pod that was already terminating goes with its last finalizer.
         return deleted or finalized
+
+
+def _in_time(until: float) -> None:
+    if time.monotonic() >= until:
+        raise ChangedError
 
 
 def _has_reached(cursor: str, pod: Obj) -> bool:

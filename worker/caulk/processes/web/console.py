@@ -95,8 +95,8 @@ def run_page(
     reader = asked.reader()
     run = views.workflow_row(reader.queries.find(workflow))
     with reader.queries.database.read() as connection:
-        values: Obj = {"decisions": overview.decisions(connection, run["uid"])}
-        values["rescued"] = overview.resubmitted(connection, run["uid"])
+        values: Obj = {"decisions": overview.decisions(connection, run["namespace"], run["uid"])}
+        values["rescued"] = overview.resubmitted(connection, run["namespace"], run["uid"])
     if tab == "decisions":
         rows, notes = reader.actions(run["uid"]).rows[::-1], list[str]()
     else:

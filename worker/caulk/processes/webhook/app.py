@@ -57,7 +57,7 @@ def build(webhooks: Mapping[str, Webhook], secret: str) -> Starlette:
             asked = _DECODER.decode(bytes(body)).request
         except (ValueError, RecursionError, ClientDisconnect) as error:
             return PlainTextResponse(f"Not an AdmissionReview: {error}", 400)
-        asked.deadline = began + webhooks[name].seconds
+        asked.received, asked.deadline = began, began + webhooks[name].seconds
         answer = await _ask(webhooks[name].rule, asked, pools[name])
         metrics.WEBHOOK_SECONDS.labels(name, answer.outcome).observe(seconds := time.monotonic() - began)
         samples.note(samples.WEBHOOK_SECONDS, round(seconds, 4))

@@ -89,6 +89,8 @@ class Cache:
             served = cache.served(
                 connection, self.queries.namespaces, key=selection.key, pod_uids=uids, before=selection.before
             )
+            if attempts is not None:
+                served = [entry for entry in served if entry.namespace == attempts[0].namespace]
             if attempts is not None and selection.before is None:
                 served = cache.alike(connection, served)
         if attempts is None and selection.task:

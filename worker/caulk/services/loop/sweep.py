@@ -54,7 +54,9 @@ def _undecided(settings: Settings, rule: str) -> tuple[State | None, ...]:
 
 
 def _failed(connection: Connection, settings: Settings) -> _Work:
-    failed = [attempt for attempt in runs.failed_and_present(connection) if settings.resubmit.all_pods or attempt.gpus]
+    failed = [
+        attempt for attempt in runs.failed_and_present(connection) if settings.resubmit.suspects(load(attempt.body))
+    ]
     states = ledger.states(connection, plan.RESUBMIT, [attempt.uid for attempt in failed])
     for attempt in failed:
         if states.get(attempt.uid) in _undecided(settings, plan.RESUBMIT):

@@ -41,12 +41,14 @@ class SharedGauges(Collector):
     def _of_store(self) -> _Gauges:
         settings, now = self._settings, time.time()
         with self._database().read() as connection:
-            is_open = tallies.relapses(connection, now, settings.guard).open_breaker(settings.guard)
+            breakers = [breaker.namespace for breaker in tallies.breakers(connection, now, settings.guard)]
             since = now - settings.bad_host_seconds
             bad = tallies.hosts(connection, since, tasks=settings.bad_host_tasks, limit=MAX_BAD_HOSTS)
             letters = dict.fromkeys(map(str, Lane), 0) | dead_letters.counts(connection)
             paused, gaps = len(pauses.every(connection)), len(progress.gaps(connection, now - 3600))
-        yield GaugeMetricFamily("caulk_breaker_open", "Whether the breaker stops all resubmission.", is_open)
+        yield GaugeMetricFamily("caulk_breaker_open", "Whether the breaker stops all resubmission.", None in breakers)
+        own = sum(namespace is not None for namespace in breakers)
+        yield GaugeMetricFamily("caulk_namespace_breakers_open", "Namespaces whose own breaker is open.", own)
         yield GaugeMetricFamily("caulk_pauses", "Pauses in force.", paused)
         yield GaugeMetricFamily("caulk_recent_gaps", "Gaps in a watch that ended in the last hour.", gaps)
         flood = letters[Lane.INTAKE] >= settings.dead_letter_limit

@@ -1,13 +1,16 @@
 """Prune by age, and erase on request."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 
+import msgspec
 import structlog
 
 from caulk.services.replay.job import request_of
 from caulk.settings import Settings
-from caulk.store import dead_letters, jobs, pruning, schema
+from caulk.store import dead_letters, jobs, pruning, runs, schema
 from caulk.store.database import Database
+from caulk.store.dead_letters import Letter
 
 log = structlog.get_logger()
 
@@ -34,25 +37,41 @@ def purge(database: Database, uids: Iterable[str], namespace: str | None, advanc
     """Erase workflows, and with `namespace` all else that it has."""
     for uid in uids:
         if namespace is None:
-            _erase_dead_letters(database, uid, *pruning.pods_of(database, uid))
+            with database.read() as connection:
+                home = next((row.namespace for row in runs.workflows(connection, [uid])), None)
+            _erase_dead_letters(database, home, [uid, *pruning.pods_of(database, uid)])
         _erase_jobs(database, uid, None)
         pruning.erase(database, uid)
         advance(1)
     if namespace:
-        _erase_dead_letters(database, f"\0{namespace}/", f'"namespace":"{namespace}"')
+        _erase_dead_letters(database, namespace)
         _erase_jobs(database, None, namespace)
         pruning.erase_rest(database, namespace)
     database.forget_deleted()
 
 
-def _erase_dead_letters(database: Database, *signs: str) -> None:
-    """An event that could not be read can only be searched as text. NUL marks where a key begins."""
+def _erase_dead_letters(database: Database, namespace: str | None, uids: Sequence[str] | None = None) -> None:
+    """Those of a namespace, or only those that speak of `uids`. An unreadable event can only be searched as text."""
     with database.read() as connection:
         letters = dead_letters.every(connection, discarded=True)
-    texts = {letter.id: f"\0{letter.key}\0".encode() + (letter.body or b"") for letter in letters}
-    found = [identifier for identifier, text in texts.items() if any(sign.encode() in text for sign in signs)]
+    if uids is None:
+        found = [letter for letter in letters if _namespace_of(letter) == namespace]
+    else:
+        near = (letter for letter in letters if namespace is None or _namespace_of(letter) in (None, namespace))
+        found = [each for each in near if any(uid in each.key or uid.encode() in (each.body or b"") for uid in uids)]
     with database.write() as connection:
-        dead_letters.delete(connection, found)
+        dead_letters.delete(connection, [letter.id for letter in found])
+
+
+def _namespace_of(letter: Letter) -> str | None:
+    """An event's own word counts, since a label can be named `namespace` too."""
+    if letter.body is None:
+        return letter.key.partition("/")[0] if "/" in letter.key else None
+    try:
+        return str(msgspec.json.decode(letter.body)["object"]["metadata"]["namespace"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        found = re.search(rb'"namespace":"([a-z0-9-]+)"', letter.body)
+        return found[1].decode() if found else None
 
 
 def _erase_jobs(database: Database, uid: str | None, namespace: str | None) -> None:

@@ -36,6 +36,7 @@ def of_store(database: Database, settings: Settings) -> Obj:
         for _, state, _, count in reasons:
             states[state] += count
         gaps = progress.gaps(connection, now - _DAY)
+        breakers = [breaker.namespace for breaker in tallies.breakers(connection, now, settings.guard)]
         return {
             "last_event_at": last and times.to_text(last),
             "watches": sorted(progress.cursors(connection)),
@@ -49,7 +50,8 @@ def of_store(database: Database, settings: Settings) -> Obj:
             "open_actions": sum(states[state] for state in OPEN),
             "dead_letters": sum(letters.values()),
             "dead_letter_flood": letters.get(Lane.INTAKE, 0) >= settings.dead_letter_limit,
-            "breaker_open": tallies.relapses(connection, now, settings.guard).open_breaker(settings.guard),
+            "breaker_open": None in breakers,
+            "breaker_open_in": [namespace for namespace in breakers if namespace],
             "paused": [str(pause) for pause in pauses.every(connection)],
             "replays": [
                 f"{job.id}: {job.workflows} of {job.total} workflows" for job in jobs.every(connection, jobs.RUNNING)

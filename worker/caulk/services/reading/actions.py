@@ -53,24 +53,29 @@ def action_row(row: Action) -> Obj:
     }
 
 
+def _workflow(queries: Queries, wanted: str | None) -> tuple[str, str] | None:
+    found = None if wanted is None else queries.find(wanted)
+    return (found.namespace, found.uid) if found else None
+
+
 def actions(
     queries: Queries, wanted: str | None, since: float | None, limit: int | None, rule: str | None, cursor: str | None
 ) -> Listing:
     """Newest first."""
     before = cursor_number(cursor)
-    uid = None if wanted is None else queries.find(wanted).uid
+    workflow = _workflow(queries, wanted)
     with queries.database.read() as connection:
-        found = ledger.newest(connection, queries.namespaces, uid, since, limit and limit + 1, rule, before)[::-1]
+        found = ledger.newest(connection, queries.namespaces, workflow, since, limit and limit + 1, rule, before)[::-1]
     more = str(found[-2].id) if limit and len(found) > limit else None
     return Listing([action_row(row) for row in found[:limit]], [], more)
 
 
 def summary(queries: Queries, wanted: str | None, since: float | None) -> Listing:
     """For each outcome and reason, how many pods, tasks and workflows it concerned."""
-    uid = None if wanted is None else queries.find(wanted).uid
+    workflow = _workflow(queries, wanted)
     groups: dict[tuple[str, str, str], list[ledger.Brief]] = {}
     with queries.database.read() as connection:
-        for row in ledger.verdicts(connection, queries.namespaces, uid, since):
+        for row in ledger.verdicts(connection, queries.namespaces, workflow, since):
             groups.setdefault((row.rule, _outcome(row), row.reason), []).append(row)
     rows = [
         {
@@ -103,12 +108,10 @@ def warnings(queries: Queries, settings: Settings) -> list[str]:
     now = time.time()
     with queries.database.read() as connection:
         found = [f"{pause}." for pause in pauses.every(connection, queries.namespaces)]
-        relapses = tallies.relapses(connection, now, settings.guard)
+        breakers = tallies.breakers(connection, now, settings.guard, queries.namespaces)
         since, tasks = now - settings.bad_host_seconds, settings.bad_host_tasks
         bad = tallies.hosts(connection, since, tasks=tasks, namespaces=queries.namespaces, limit=10)
-    if relapses.open_breaker(settings.guard):
-        state = "The breaker is open." if queries.namespaces else relapses
-        found.append(f"{state} Nothing is resubmitted until it closes by itself.")
+    found += (f"{breaker} It stops resubmission until it closes by itself." for breaker in breakers)
     if bad:
         named = ", ".join(f"{tally.host} ({tally.failed_starts} starts of {tally.tasks} tasks)" for tally in bad)
         found.append(f"Hosts that fail many starts: {named}. `caulk actions --hosts` lists them all.")

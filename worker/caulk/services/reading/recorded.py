@@ -44,7 +44,7 @@ def explain(queries: Queries, wanted: str, task: str | None, settings: Settings)
     """For each pod, what the ledger says caulk did, or else what the rule says of its stored state."""
     workflow, run, selected = queries.run(wanted, task)
     with queries.database.read() as connection:
-        found = ledger.newest(connection, (), workflow.uid)
+        found = ledger.newest(connection, (), (workflow.namespace, workflow.uid))
     verdicts = [row for row in found if row.budget or row.rule in (plan.CACHE, plan.METADATA)]
     recorded = {(row.rule, row.target_uid): row for row in verdicts if row.reason != Reason.CLAIMED}
     snapshots = (

@@ -82,7 +82,7 @@ def _named(task: Task, number: int) -> Obj:
 def _seen(attempt: Attempt, node: Obj) -> Obj:
     """`node` is empty for an attempt that has a successor."""
     pod = attempt.as_it_failed()
-    failure = pods.failure(pod) if attempt.failure else None
+    failure = pods.failure(pod) if attempt.has_failed else None
     states = [state for status in pods.mains(pod) if pods.started(status) for state in status.get("state", {}).values()]
     ends = [pods.ending(status).get("finishedAt") for status in pods.statuses(pod)]
     phase = _phase(attempt, node)
@@ -127,7 +127,7 @@ def _unseen(run: Run, task: Task) -> Obj:
 def _phase(attempt: Attempt, node: Obj) -> str:
     if attempt.phase in ("Succeeded", "Failed"):
         return attempt.phase
-    if attempt.failure:
+    if attempt.has_failed:
         return "Failed"
     if node.get("phase") in argo.FINISHED_PHASES:
         return "Succeeded" if node["phase"] == "Succeeded" else "Failed"

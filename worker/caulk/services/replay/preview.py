@@ -56,11 +56,12 @@ class Preview:
             except history.BrokenHistoryError:
                 self.counts["skipped"] += 1
                 continue
-            with self.database.read() as connection:
-                recorded = ledger.newest(connection, (), uid, rule=plan.RESUBMIT) if failures.snapshots else []
+            row, recorded = work.fold.workflows.get(uid), []
+            if row and failures.snapshots:
+                with self.database.read() as connection:
+                    recorded = ledger.newest(connection, (), (row.namespace, uid), rule=plan.RESUBMIT)
             verdicts = list(self._verdicts(failures.snapshots, {row.target_uid: row for row in recorded if row.budget}))
             self.counts.update(workflows=1, events=work.count, rows=len(found), verdicts=len(verdicts))
-            row = work.fold.workflows.get(uid)
             where = {"namespace": row and row.namespace, "workflow": row and row.name, "workflow_uid": uid or None}
             yield from (where | change for change in (*map(_row_change, found), *verdicts))
 

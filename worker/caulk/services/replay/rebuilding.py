@@ -18,7 +18,7 @@ class Rebuilding:
     def __init__(
         self, uid: str, events: Events, masks: set[str], seen: Callable[[Event, Fold], None] | None = None
     ) -> None:
-        self.uid, self.fold, self.selection = uid, Fold(), Selection(workflow_uid=uid)
+        self.uid, self.fold, self.selection = uid, Fold(filed_under=uid), Selection(workflow_uid=uid)
         self.count = self.last_id = self.changed = 0
         self._events, self._seen = events, seen
         self._trim = None if masks <= {*DEFAULT_MASKS} else Trimmer(masks)
@@ -38,9 +38,6 @@ class Rebuilding:
             event = self._events.of(record)
             if self._trim and event.kind in argo.KINDS and event.type != EventType.VANISHED:
                 event = event.model_copy(update={"object": self._trim(event.kind, dump(event.object))})
-            # A pod without an owner stays with the workflow that the history filed it under.
-            labels = event.object.get("metadata", {}).get("labels", {})
-            fold.named[record.namespace, labels.get(argo.WORKFLOW_LABEL, "")] = self.uid
             fold.add([event])
             again = fold.history.pop() if fold.history else None
             workflow = fold.workflows.get(self.uid)

@@ -9,7 +9,7 @@ from redis import RedisError
 from caulk.core import plan
 from caulk.core.rules.resubmit import rule as resubmit
 from caulk.core.snapshot import Seen, Snapshot
-from caulk.holds import Holds
+from caulk.holds import Holds, Report
 from caulk.services.admission import Answer, Review
 from caulk.settings import Settings
 from caulk.workqueue import Key, Lane, WorkQueue
@@ -45,23 +45,25 @@ class Hold:
         if review.dry_run or review.sub_resource != "status" or not settings.acts(plan.RESUBMIT):
             return Answer()
         pod = self._trim(argo.POD, review.object)
-        before = Seen.of(self._trim(argo.POD, review.old_object))
-        if not settings.covers(pod) or not resubmit.decide(Snapshot(time.time(), pod, before), settings.resubmit).act:
+        stored = self._trim(argo.POD, review.old_object)
+        verdict = resubmit.decide(Snapshot(time.time(), pod, Seen.of(stored)), settings.resubmit)
+        if not (settings.covers(pod) and verdict.act and verdict.failure):
             return Answer()
+        until = review.received + resubmit.unstored_seconds(verdict.failure)
         if time.monotonic() < self._resting_until:
             return Answer("unattended")
         try:
-            return self._hold(pod, before, review)
+            return self._hold(pod, stored, until, review)
         except RedisError:
             self._missed()
             raise
 
-    def _hold(self, pod: Obj, before: Seen, review: Review) -> Answer:
+    def _hold(self, pod: Obj, stored: Obj, until: float, review: Review) -> Answer:
         if not self._queue.alive(Lane.RESCUE) or not self._stream.has_room():
             return Answer("unattended")
         key, event = Key.of(pod), Event(kind=argo.POD, type=EventType.REPORTED, at=time.time(), object=pod)
-        self._stream.append([Entry(event.encode(), (before | Seen.of(pod)).marks(key.uid))])
-        self._holds.begin(key.uid, event)
+        self._stream.append([Entry(event.encode(), (Seen.of(stored) | Seen.of(pod)).marks(key.uid))])
+        self._holds.begin(key.uid, Report(pod["status"], stored.get("status", {}), until))
         self._queue.mark(Lane.RESCUE, [str(key)])
         self._send(Lane.RESCUE, [str(key)])
         if self._holds.wait(key.uid, review.seconds_left() - 0.15):  # Redis ends a wait up to 0.1 s late

@@ -41,9 +41,11 @@ class Placement:
             if not own or pauses.covering(connection, plan.RESUBMIT, review.namespace):
                 return Answer()
             since = time.time() - settings.bad_host_seconds
-            bad = tallies.hosts(connection, since, tasks=settings.bad_host_tasks, limit=placement.MAX_HOSTS)
+            bad = tallies.bad_hosts_for(
+                connection, review.namespace, since, settings.bad_host_tasks, placement.MAX_HOSTS
+            )
         # Against the whole pod: adding a parent that only trimming had removed would replace it.
-        patch = placement.patch(msgspec.json.decode(review.object), own, [tally.host for tally in bad])
+        patch = placement.patch(msgspec.json.decode(review.object), own, bad)
         return Answer("patched", patch) if patch else Answer()
 
 

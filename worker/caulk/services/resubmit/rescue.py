@@ -1,5 +1,6 @@
 """The urgent lane: judge one suspect pod, and delete it before Argo's next pass."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -9,7 +10,6 @@ from dataclasses import replace
 import structlog
 from redis import RedisError
 
-from caulk import metrics
 from caulk.clients.kubernetes import is_brief
 from caulk.core import plan, pods
 from caulk.core.encoding import load
@@ -19,7 +19,7 @@ from caulk.core.rules.resubmit import rule as resubmit
 from caulk.core.snapshot import Seen, Snapshot
 from caulk.effects.cluster import Cluster
 from caulk.effects.resubmit.delete import ChangedError, FinalizerKeptError, Resubmitter
-from caulk.holds import Holds
+from caulk.holds import Holds, Report
 from caulk.services.loop.passes import Wake
 from caulk.services.resubmit.verdicts import STORM, Recorded, Verdicts
 from caulk.settings import Settings
@@ -67,18 +67,18 @@ class Rescue:
 
         try:
             recorded = self._rescue(key, report, let_go)
-            if recorded and recorded.written and recorded.row.reason == Reason.NOT_WATCHED_YET:
+            if recorded and recorded.waits and recorded.row.reason == Reason.NOT_WATCHED_YET:
                 held = False  # the hold goes on into the next pass
         except ChangedError:
             held = False
             return 0
         finally:
             let_go()
-        if recorded and recorded.written and recorded.row.state == State.DEFERRED:
+        if recorded and recorded.waits:
             return min(max(recorded.waited / 4, 0.05), 2)  # most waits end within moments, but a pause can last
         return None
 
-    def _rescue(self, key: Key, report: Obj | None, let_go: Callable[[], None]) -> Recorded | None:
+    def _rescue(self, key: Key, report: Report | None, let_go: Callable[[], None]) -> Recorded | None:
         with self._database.read() as connection:
             row = ledger.find(connection, plan.RESUBMIT, plan.DELETE, key.uid)
             paused = pauses.covering(connection, plan.RESUBMIT, key.namespace)
@@ -89,13 +89,16 @@ class Rescue:
             let_go()
         if row and row.state == State.WOULD and not acting:
             return None
+        began = time.monotonic()
         if not (live := self._resubmitter.live_pod(key)):
             self._gone(key, row)
             return None
         stored, whole = live
-        if row and row.state == State.INTENDED:
+        if repeat := bool(row and row.state == State.INTENDED):
             stored = _before_deletion(stored)
-        pod = stored | {"status": report["status"]} if report and not pods.failure(stored) else stored
+        pod, until = stored, math.inf
+        if report and not pods.failure(stored) and report.speaks_for(stored):
+            pod, until = stored | {"status": report.status}, report.until
         alone = Snapshot(time.time(), pod, Seen.of(stored))
         if not (row or self._config.suspects(pod) or self._config.may_be_stuck(pod, alone.now)):
             return None
@@ -104,14 +107,16 @@ class Rescue:
             if recorded := self._verdicts.record(alone, row, acting=True, stormy=True):
                 let_go()
                 return self._report(recorded)
-        log_by = time.monotonic() + LOG_SECONDS
+        log_by = time.monotonic() + (0 if repeat else LOG_SECONDS)
         lines = self._resubmitter.read_log(pod, whole) if promising else None
         found = self._gather(alone)
         recorded = self._verdicts.record(found, row, acting=acting)
         if recorded and recorded.written and recorded.row.state == State.INTENDED:
             if lines:
                 wait([lines], max(0, log_by - time.monotonic()))
-            self._delete(pod, recorded, lines, repeat=bool(row and row.state == State.INTENDED))
+            if (failure := recorded.verdict.failure) and failure.stuck:
+                until = began + resubmit.unstored_seconds(failure)
+            self._delete(pod, until, recorded.row, lines, repeat=repeat)
         elif recorded and recorded.row.state == State.LEFT and acting:
             let_go()
             self._report(recorded)
@@ -138,10 +143,9 @@ class Rescue:
             self._cluster.tell(row, row.target_uid, "NotResubmitted", row.message, warning=True)
         return recorded
 
-    def _delete(self, pod: Obj, recorded: Recorded, lines: Future[str | None] | None, *, repeat: bool) -> None:
-        row, failure = recorded.row, recorded.verdict.failure
+    def _delete(self, pod: Obj, until: float, row: Action, lines: Future[str | None] | None, *, repeat: bool) -> None:
         try:
-            ours = self._resubmitter.delete(pod, unchanged=bool(failure and failure.stuck)) or repeat
+            ours = self._resubmitter.delete(pod, until) or repeat
         except (ApiError, FinalizerKeptError) as error:
             if is_brief(error):
                 raise
@@ -162,7 +166,6 @@ class Rescue:
             if stored and stored.acted_at:
                 return  # this worker's lease ran out, and another carried out its intent
             ledger.move(connection, row, state, reason=reason.value, message=f"{why} {row.message}")
-        metrics.count_action(row.rule, state, reason)
 
     def _keep_log(self, row: Action, lines: str | None) -> None:
         if lines:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import structlog
 from sqlalchemy import Connection
 
-from caulk import metrics
 from caulk.core import plan, pods
 from caulk.core.plan import State, Verdict
 from caulk.core.reasons import Reason
@@ -39,6 +38,10 @@ class Recorded(NamedTuple):
     #: Seconds since the pod was first judged.
     waited: float
 
+    @property
+    def waits(self) -> bool:
+        return self.written and self.row.state == State.DEFERRED
+
 
 class Verdicts:
     def __init__(self, database: Database, settings: Settings) -> None:
@@ -57,32 +60,44 @@ class Verdicts:
 
     def record(self, found: Snapshot, earlier: Action | None, *, acting: bool, stormy: bool = False) -> Recorded | None:
         """None if there is nothing to record, another worker has taken the pod, or the storm has since ended."""
-        meta = found.pod["metadata"]
+        # An intent that still stands needs no write, so a second try does not wait for a slow database again.
+        if earlier and earlier.state == State.INTENDED and acting:
+            with self._database.read() as connection:
+                stored = ledger.find(connection, earlier.rule, earlier.action, earlier.target_uid)
+                counted, verdict = self._decide(connection, found, acting=acting)
+            if stored and stored.state == State.INTENDED and not stored.acted_at and (verdict.act or verdict.wait):
+                row = row_for(counted, verdict, verdict.state(acting=acting))
+                return Recorded(row, verdict, True, found.now - earlier.at)
         resuming = earlier is not None and earlier.state == State.INTENDED
         with self._database.write(ledger.LOCK) as connection:
-            stored = ledger.find(connection, plan.RESUBMIT, plan.DELETE, meta["uid"])
+            stored = ledger.find(connection, plan.RESUBMIT, plan.DELETE, found.pod["metadata"]["uid"])
             if stored and (stored.acted_at or (stored.state == State.INTENDED and not resuming)):
                 return None
-            found = replace(found, counts=ledger.counts(connection, budget(found.pod), meta["uid"]))
-            verdict = resubmit.decide(found, self._config)
-            if verdict.act and acting and (pause := pauses.covering(connection, plan.RESUBMIT, meta["namespace"])):
-                message = f"{pause}. Otherwise: {verdict.message}"
-                verdict = replace(verdict, act=False, reason=Reason.PAUSED, message=message, wait=True)
-            if verdict.act and acting and not resuming:
+            standing = stored is not None and stored.state == State.INTENDED
+            found, verdict = self._decide(connection, found, acting=acting)
+            if verdict.act and acting and not standing:
                 verdict = self._guarded(connection, found, verdict)
-            if (verdict.act and stormy) or (verdict.failure is None and earlier is None):
+            if (verdict.act and stormy) or (verdict.failure is None and not (stored and stored.state in plan.OPEN)):
                 return None
             if earlier and earlier.state == State.DEFERRED and verdict.reason in (Reason.ARGO_FIRST, Reason.POD_GONE):
                 # The time ran out while caulk waited, so the reason is what it waited for.
                 verdict = replace(verdict, reason=earlier.reason, message=f"It is too late now. {earlier.message}")
-            state = State.LEFT if resuming and not (verdict.act and acting) else verdict.state(acting=acting)
+            state = State.LEFT if standing and not acting else verdict.state(acting=acting)
             row = row_for(found, verdict, state)
-            written = (resuming and state == State.INTENDED) or ledger.record(connection, row)
+            written = (standing and state in plan.OPEN) or ledger.record(connection, row)
         if written and (not earlier or (earlier.state, earlier.reason) != (row.state, row.reason)):
             say = log.error if verdict.reason == Reason.BREAKER else log.info
             say(_HEADLINES[state], pod=row.target, task=row.task, host=row.host, reason=row.reason)
-            metrics.count_action(row.rule, state, row.reason)
         return Recorded(row, verdict, written, found.now - (earlier or row).at)
+
+    def _decide(self, connection: Connection, found: Snapshot, *, acting: bool) -> tuple[Snapshot, Verdict]:
+        meta = found.pod["metadata"]
+        found = replace(found, counts=ledger.counts(connection, budget(found.pod), meta["uid"]))
+        verdict = resubmit.decide(found, self._config)
+        if verdict.act and acting and (pause := pauses.covering(connection, plan.RESUBMIT, meta["namespace"])):
+            message = f"{pause}. Otherwise: {verdict.message}"
+            verdict = replace(verdict, act=False, reason=Reason.PAUSED, message=message, wait=True)
+        return found, verdict
 
     def _guarded(self, connection: Connection, found: Snapshot, verdict: Verdict) -> Verdict:
         pod = found.pod

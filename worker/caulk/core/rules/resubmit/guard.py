@@ -1,5 +1,6 @@
 """The storm guard. A throttled rescue is a lost run, so the limits stand well above an ordinary scale-up."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from caulk.core.plan import Verdict
@@ -9,6 +10,8 @@ RATE_SECONDS = 60
 HOST_SECONDS = 600
 #: The breaker opens only if at least this part of the resubmissions ended in a relapse.
 _RELAPSE_SHARE = 1 / 3
+#: A tenant can fail its own pods on any host, so what concerns all needs the word of this many namespaces.
+SEVERAL = 3
 
 
 @dataclass(frozen=True)
@@ -22,18 +25,48 @@ class Limits:
 
 @dataclass(frozen=True)
 class Relapses:
-    """Over the breaker's time."""
+    """One namespace's, over the breaker's time."""
 
-    pods: int = 0
-    hosts: int = 0
+    pods: int
+    hosts: frozenset[str]
     #: Resubmissions of pods that had run a container.
     tries: int = 0
 
-    def open_breaker(self, limits: Limits) -> bool:
-        return self.hosts >= limits.breaker_hosts and self.pods >= _RELAPSE_SHARE * self.tries
+
+@dataclass(frozen=True)
+class Breaker:
+    """One that is open."""
+
+    #: None for the common one.
+    namespace: str | None
+    pods: int
+    hosts: int
 
     def __str__(self) -> str:
-        return f"The breaker is open: {self.pods} replacement pods have failed, on {self.hosts} hosts."
+        if self.namespace is None:
+            return "The breaker is open: replacement pods of several namespaces have failed, on many hosts."
+        failed = f"{self.pods} replacement pods have failed, on {self.hosts} hosts"
+        return f"The breaker is open in namespace {self.namespace}: {failed}."
+
+
+def open_breakers(relapses: Mapping[str, Relapses], limits: Limits) -> list[Breaker]:
+    """The common one first."""
+    found = [
+        Breaker(namespace, own.pods, len(own.hosts))
+        for namespace, own in sorted(relapses.items())
+        if len(own.hosts) >= limits.breaker_hosts and own.pods >= _RELAPSE_SHARE * own.tries
+    ]
+    failing = sorted((each for each in relapses.values() if each.pods), key=lambda each: each.pods)
+    if len(failing) < SEVERAL:
+        return found
+    # No namespace gives more than half of the hosts, and the worst has no say in the share.
+    hosts = len(frozenset().union(*(each.hosts for each in failing)))
+    vouched = sum(min(len(each.hosts), (limits.breaker_hosts + 1) // 2) for each in failing)
+    pods, tries = sum(each.pods for each in failing), sum(each.tries for each in relapses.values())
+    worst = failing[-1]
+    if min(hosts, vouched) >= limits.breaker_hosts and pods - worst.pods >= _RELAPSE_SHARE * (tries - worst.tries):
+        return [Breaker(None, pods, hosts), *found]
+    return found
 
 
 @dataclass(frozen=True)
@@ -45,12 +78,12 @@ class Load:
     #: Tasks of the pod's namespace whose first resubmission was from its host. 0 once its own task has had one:
     #: in a scale-up the replacements wander from host to host, and a rescue once begun goes on.
     host_tasks: int = 0
-    relapses: Relapses = Relapses()
+    breaker: Breaker | None = None
 
 
 def apply(verdict: Verdict, load: Load, limits: Limits) -> Verdict:
-    if load.relapses.open_breaker(limits):
-        reason, why = Reason.BREAKER, f"{load.relapses} It closes within {limits.breaker_seconds} s of the last."
+    if load.breaker:
+        reason, why = Reason.BREAKER, f"{load.breaker} It closes within {limits.breaker_seconds} s of the last."
     elif load.host_tasks >= limits.tasks_per_host:
         reason, why = Reason.THROTTLED, f"This host has already failed {load.host_tasks} tasks of the namespace."
     elif load.namespace >= limits.per_minute * limits.namespace_share:

@@ -59,6 +59,15 @@ def deserves_another_try(snapshot: Snapshot, config: Config) -> Verdict:
     return _judge(snapshot, config, (_out_of_scope, _limit_reached))
 
 
+def unstored_seconds(failure: Failure) -> float:
+    """How long evidence of this failure permits a deletion, if the stored pod does not show it.
+
+    A restarted kubelet admits any pod that is not stored as ended. It has forgotten that it turned one away, while
+    a container's ending stays in the runtime's records.
+    """
+    return 15 if failure.stuck or (failure.container and not failure.refused) else 2
+
+
 def _judge(snapshot: Snapshot, config: Config, obstacles: Sequence[_Check]) -> Verdict:
     pod = snapshot.pod
     if not is_task_pod(pod):

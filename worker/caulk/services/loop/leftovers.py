@@ -1,0 +1,54 @@
+"""Remove the marks that intake did not: it died just after a commit, or the event became a dead letter."""
+
+from collections.abc import Iterator
+from typing import TypedDict
+
+import msgspec
+
+from caulk.core.derive.rows import Attempt
+from caulk.effects.cluster import Cluster
+from caulk.settings import Settings
+from caulk.store import schema
+from caulk.store.database import Database
+from caulk.store.statements import fetch_in
+from caulk_events import argo
+from caulk_events.stream import Stream
+
+LEFTOVER_SECONDS = 600
+
+
+class _Meta(TypedDict):
+    uid: str
+
+
+class _Pod(TypedDict):
+    metadata: _Meta
+
+
+_IDENTIFIED = msgspec.json.Decoder(_Pod)
+
+
+class Leftovers:
+    """A mark speaks against a deletion or a retry, so it stays until SQL has its fact or nothing is left to act on."""
+
+    def __init__(self, stream: Stream, database: Database, cluster: Cluster, settings: Settings) -> None:
+        self._stream, self._database, self._cluster, self._settings = stream, database, cluster, settings
+        self._earlier: set[str] = set()
+
+    def remove(self) -> None:
+        present = self._stream.marks()
+        old, self._earlier = self._earlier & present, present
+        if not old or self._stream.lag() >= LEFTOVER_SECONDS:  # their events may still be in the stream
+            return
+        pods = {mark: mark.rpartition(":")[0] for mark in old}
+        with self._database.read() as connection:
+            stored = fetch_in(connection, Attempt, schema.attempts.c.uid, set(pods.values()))
+        self._stream.unmark(old.intersection(mark for attempt in stored for mark in attempt.seen.marks(attempt.uid)))
+        if unknown := set(pods.values()).difference(attempt.uid for attempt in stored):
+            gone = unknown.difference(self._live_pods())
+            self._stream.unmark(mark for mark, uid in pods.items() if uid in gone)
+
+    def _live_pods(self) -> Iterator[str]:
+        for namespace in self._settings.namespaces or (None,):
+            for data in self._cluster.client.items(argo.POD, namespace, argo.WORKFLOW_LABEL):
+                yield _IDENTIFIED.decode(data)["metadata"]["uid"]
