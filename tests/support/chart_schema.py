@@ -112,6 +112,11 @@ def _plain(schema):
     if {"type": "null"} in schema.get("anyOf", ()):
         (other,) = (each for each in schema["anyOf"] if each != {"type": "null"})
         schema = {key: value for key, value in schema.items() if key != "anyOf"} | other
+    if words := schema.get("enum"):
+        # In any case, as caulk takes them. The list is for editors, and makes Helm's refusal legible.
+        any_case = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in words)
+        rest = _plain({key: value for key, value in schema.items() if key != "enum"})
+        return rest | {"anyOf": [{"enum": words}, _text(any_case)]}
     if "patternProperties" in schema:
         schema = schema | {"additionalProperties": False}
     return {key: _plain(value) for key, value in schema.items() if key not in ("title", "format") and value is not None}

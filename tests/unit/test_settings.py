@@ -1,7 +1,10 @@
 import os
 
+import click
 import pytest
 
+from caulk.cli import caulk
+from caulk.core import plan
 from caulk.errors import InputError
 from caulk.settings import Settings
 from caulk.settings.loading import load
@@ -74,3 +77,62 @@ def test_a_child_process_gets_the_same_settings(saved):
     """
     parent = load({}, saved(text))
     assert Settings.model_validate_json(parent.model_dump_json(exclude_unset=True)) == parent
+
+
+@pytest.mark.parametrize(
+    ("rules", "act", "acting", "observing"),
+    [
+        ("all", "", "", "resubmit cache metadata"),
+        ("all", "all", "resubmit cache metadata", ""),
+        ("all", "queueing", "queueing", "resubmit cache metadata"),
+        ("all", "retry", "retry", "resubmit cache metadata"),
+        ("all", "all,retry,queueing", "resubmit retry cache metadata queueing", ""),
+        ("all,queueing", "", "", "resubmit cache metadata queueing"),
+        ("all,queueing", "all", "resubmit cache metadata queueing", ""),
+        ("all,retry", "all", "resubmit cache metadata", "retry"),
+        ("queueing", "all", "queueing", ""),
+        ("retry", "all", "", "retry"),
+        ("resubmit,metadata", "metadata", "metadata", "resubmit"),
+    ],
+)
+def test_what_all_means_never_changes(rules, act, acting, observing):
+    found = Settings(rules=rules, act=act, cache_serve=True, kfp_url="http://kfp.invalid")
+    assert [rule for rule in plan.RULES if found.acts(rule)] == acting.split()
+    assert [rule for rule in plan.RULES if found.enables(rule) and not found.acts(rule)] == observing.split()
+
+
+def test_all_includes_neither_a_later_rule_nor_a_cache_that_is_not_set_up():
+    found = Settings(act="all")
+    assert [rule for rule in (*plan.RULES, "later") if found.enables(rule)] == ["resubmit", "metadata"]
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"),
+    [
+        ("resubmit_pods", "GPU", "gpu"),
+        ("log_level", "Debug", "debug"),
+        ("rules", "ALL, Queueing", ("all", "queueing")),
+        ("act", "Resubmit", ("resubmit",)),
+    ],
+)
+def test_a_fixed_word_may_be_in_any_case(saved, monkeypatch, name, typed, meant):
+    found = [load({}, saved(f"{name}: {typed}")), load({name: typed})]
+    monkeypatch.setenv(f"CAULK_{name.upper()}", typed)
+    assert [getattr(each, name) for each in (*found, load({}))] == [meant] * 3
+
+
+def test_so_may_a_verdict(saved):
+    (entry,) = load({}, saved("resubmit_policy: [{name: A, match: {stuck: true}, verdict: Leave}]")).resubmit_policy
+    assert entry.verdict == "leave"
+
+
+def test_so_may_every_choice_of_every_command():
+    def parameters(command):
+        yield from command.params
+        for each in getattr(command, "commands", {}).values():
+            yield from parameters(each)
+
+    choices = [each.type for each in parameters(caulk) if isinstance(each.type, click.Choice)]
+    assert choices
+    for choice in choices:
+        assert [choice.convert(word.swapcase(), None, None) for word in choice.choices] == list(choice.choices)

@@ -2,16 +2,18 @@
 
 {{/* The rules that judge, and those that act, as in Settings.enables and Settings.acts. Takes the values. */}}
 {{- define "caulk.rules" -}}
-{{- $rules := dig "rules" (list "all") .settings -}}
-{{- $act := dig "act" list .settings -}}
+{{- $rules := dig "rules" (list "all") .settings | toJson | lower | fromJsonArray -}}
+{{- $act := dig "act" list .settings | toJson | lower | fromJsonArray -}}
 {{- $hasCache := or .settings.cache_serve (dig "kfpCache" "urlSecret" "name" "" (merge dict .)) -}}
+{{- $allEnables := list "resubmit" "cache" "metadata" -}}
+{{- $allActs := append $allEnables "queueing" -}}
 {{- $enabled := list -}}
 {{- $acting := list -}}
 {{- range $rule := list "resubmit" "retry" "cache" "metadata" "queueing" -}}
-  {{- $byAll := and (has "all" $rules) (or (has $rule $act) (not (has $rule (list "retry" "queueing")))) -}}
+  {{- $byAll := and (has "all" $rules) (or (has $rule $act) (has $rule $allEnables)) -}}
   {{- if and (or (has $rule $rules) $byAll) (or (ne $rule "cache") $hasCache) -}}
     {{- $enabled = append $enabled $rule -}}
-    {{- if or (has $rule $act) (and (has "all" $act) (ne $rule "retry")) -}}
+    {{- if or (has $rule $act) (and (has "all" $act) (has $rule $allActs)) -}}
       {{- $acting = append $acting $rule -}}
     {{- end -}}
   {{- end -}}

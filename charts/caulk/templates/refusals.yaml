@@ -1,7 +1,8 @@
 {{- /* What the schema cannot say. This file renders nothing. */ -}}
 {{- $settings := .Values.settings -}}
 {{- $rules := include "caulk.rules" .Values | fromJson -}}
-{{- $act := dig "act" list $settings -}}
+{{- $act := dig "act" list $settings | toJson | lower | fromJsonArray -}}
+{{- $named := dig "rules" list $settings | toJson | lower | fromJsonArray | concat $act -}}
 {{- $webhooks := include "caulk.webhooks" . | fromJsonArray -}}
 {{- $queues := has "queueing" $rules.acting -}}
 
@@ -12,7 +13,7 @@
   {{- fail "the release's name may have 35 characters at most, and no dot." -}}
 {{- end -}}
 
-{{- if and (has "cache" (concat $act (dig "rules" list $settings))) (not $settings.cache_serve) (not .Values.kfpCache.urlSecret.name) -}}
+{{- if and (has "cache" $named) (not $settings.cache_serve) (not .Values.kfpCache.urlSecret.name) -}}
   {{- fail "the cache rule needs kfpCache.urlSecret to repair KFP's cache, or settings.cache_serve to replace it." -}}
 {{- end -}}
 {{- if and (has "retry" $act) (not $settings.argo_server_url) (not $settings.kfp_url) -}}

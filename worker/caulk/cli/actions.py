@@ -11,7 +11,7 @@ _EMPTY = "The ledger is empty: a running caulk has found nothing to act on. Impo
 @click.argument("workflow", required=False)
 @click.option("--summary", is_flag=True, help="Count what was rescued, or would have been.")
 @click.option("--hosts", is_flag=True, help="List the hosts that failed starts, by default in the last hour.")
-@click.option("--rule", metavar="RULE", help="Only this rule's rows.")
+@click.option("--rule", metavar="RULE", type=str.lower, help="Only this rule's rows.")
 @click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 2h, or a time.")
 @options.limit
 @options.asking
@@ -30,6 +30,10 @@ def actions(
     """
     if hosts and (summary or workflow):
         raise click.UsageError("--hosts goes with neither --summary nor a WORKFLOW.")
+    from caulk.core.plan import RULES
+
+    if rule and rule not in RULES:
+        printing.note(f"No rule is named {rule}. The rules are {', '.join(RULES)}.")
     reader = invocation.reader()
     if hosts:
         columns: printing.Columns = {

@@ -14,9 +14,9 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failure": "red", "unknown": Non
 def _accounts(_ctx: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     users = {}
     for text in given:
-        if not (found := re.fullmatch(rf"(?:({'|'.join(PROCESSES)})=)?([a-z0-9-]+)/([a-z0-9.-]+)", text)):
+        if not (found := re.fullmatch(rf"(?i:({'|'.join(PROCESSES)})=)?([a-z0-9-]+)/([a-z0-9.-]+)", text)):
             raise click.BadParameter(f"give NAMESPACE/NAME, or PROCESS=NAMESPACE/NAME with {', '.join(PROCESSES)}")
-        if (process := found[1] or "") in users:
+        if (process := (found[1] or "").lower()) in users:
             raise click.BadParameter(f"two accounts are given for {process or 'every process'}")
         users[process] = f"system:serviceaccount:{found[2]}:{found[3]}"
     return users
@@ -27,7 +27,7 @@ def _accounts(_ctx: click.Context, _parameter: click.Parameter, given: tuple[str
     "--process",
     "chosen",
     multiple=True,
-    type=click.Choice(PROCESSES),
+    type=options.choice(*PROCESSES),
     help="Test only this process's rights and servers. Repeatable. Default: all.",
 )
 @click.option(

@@ -23,6 +23,10 @@ def setting(*names: str, **options: Any) -> Callable[[F], F]:
     return click.option(*names, expose_value=False, callback=keep, **options)
 
 
+def choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
 def combined(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
@@ -36,7 +40,7 @@ config = setting("--config", metavar="FILE", help="A YAML file of settings. [env
 namespaces = setting(
     "-n", "--namespace", "namespaces", metavar="NAME", multiple=True, help="Only this namespace. Repeatable."
 )
-output = setting("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"]), help="Default: table.")
+output = setting("-o", "--output", type=choice("table", "wide", "json", "yaml"), help="Default: table.")
 store = combined(config, setting("--database-url", metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME."))
 redis = setting("--redis-url", metavar="URL", help="redis://HOST:PORT/DB.")
 kube = combined(
@@ -56,11 +60,21 @@ serving = combined(
 )
 masks = setting("--mask-outputs", metavar="NAMES", multiple=True, help="Never store these outputs' values.")
 rules = combined(
-    setting("--rules", metavar="RULES", multiple=True, help="The rules to enable. Default: all."),
+    setting(
+        "--rules",
+        metavar="RULES",
+        multiple=True,
+        help="The rules to enable. Default: `all`, which is resubmit, cache, metadata and any that --act names.",
+    ),
     setting("--resubmit-pods", metavar="gpu|all", help="Which task pods to resubmit. Default: gpu."),
 )
 acting = combined(
-    setting("--act", metavar="RULES", multiple=True, help="The rules that may change the cluster, or `all`."),
+    setting(
+        "--act",
+        metavar="RULES",
+        multiple=True,
+        help="The rules that may change the cluster. `all` is every enabled rule but retry.",
+    ),
     setting("--act-namespace-selector", metavar="LABELS", help="Act only in namespaces with these labels."),
 )
 kfp_cache = setting("--kfp-cache-url", metavar="URL", help="KFP's database: mysql://USER:PASSWORD@HOST/cachedb.")

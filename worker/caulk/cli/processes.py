@@ -67,7 +67,7 @@ def watch() -> None:
     "--lane",
     "chosen",
     multiple=True,
-    type=click.Choice(["intake", "reconcile", "rescue"]),
+    type=options.choice("intake", "reconcile", "rescue"),
     help="Serve only this lane. Repeatable. Default: all, each in its own process.",
 )
 @options.service

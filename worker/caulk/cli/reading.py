@@ -15,7 +15,7 @@ _drivers = click.option("--drivers", is_flag=True, help="Show KFP's driver pods 
 @click.command()
 @click.option(
     "--phase",
-    type=click.Choice(["Pending", "Running", "Succeeded", "Failed", "Error"], case_sensitive=False),
+    type=options.choice("Pending", "Running", "Succeeded", "Failed", "Error"),
     help="Only workflows in this phase.",
 )
 @click.option("--search", metavar="TEXT", help="Part of a name, or a UID or KFP run ID.")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from caulk.store.history import Selection
 
 _ID = click.IntRange(0, 2**62)
-_KINDS = click.Choice(["Pod", "Workflow", "WorkflowTaskResult", "Workload"], case_sensitive=False)
+_KINDS = options.choice("Pod", "Workflow", "WorkflowTaskResult", "Workload")
 _NAMES = ("everything", "since", "until", "of_workflow", "kinds", "from_id", "to_id", "namespaces")
 
 flags = options.combined(

@@ -14,6 +14,7 @@ from caulk.core.rules import retry
 from caulk.core.rules.queueing import scene
 from caulk.core.rules.resubmit import guard, policy
 from caulk.core.rules.resubmit import rule as resubmit
+from caulk.core.words import AnyCase
 from caulk.settings.fields import (
     Address,
     DatabaseUrl,
@@ -36,8 +37,9 @@ from caulk_events.documents import yaml_documents
 from caulk_events.models import Obj
 from caulk_events.trim import DEFAULT_MASKS
 
-#: The rules that are enabled only by name.
-_NAMED = (plan.RETRY, plan.QUEUEING)
+#: What `all` means in `rules`, and in `act`. Neither ever grows, so that an upgrade does nothing new to a cluster.
+_ALL_ENABLES = (plan.RESUBMIT, plan.CACHE, plan.METADATA)
+_ALL_ACTS = (*_ALL_ENABLES, plan.QUEUEING)
 
 
 def state_folder() -> Path:
@@ -68,16 +70,16 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     instance_id: LabelValue | None = None
     """Cover only the Argo controller with this instance ID. Unset: every controller."""
     rules: Annotated[tuple[Rule, ...], Listed] = ("all",)
-    """The rules that judge and fill the ledger."""
+    """The rules that judge and fill the ledger. `all` is resubmit, cache, metadata and any that `act` names."""
     act: Annotated[tuple[Rule, ...], Listed] = ()
-    """The rules that may change the cluster. Unset: caulk only observes."""
+    """The rules that may change the cluster. `all` is every enabled rule but retry. Unset: caulk only observes."""
     act_namespace_selector: str | None = None
     """Act only in namespaces whose labels match this selector, and observe the others."""
     mask_outputs: Annotated[tuple[str, ...], Listed] = ()
     """Output parameters whose values are never stored, besides `pod-spec-patch`. `result` masks results."""
     unmask_outputs: Annotated[tuple[str, ...], Listed] = ()
     """Outputs to store although caulk masks them by default."""
-    resubmit_pods: Literal["gpu", "all"] = "gpu"
+    resubmit_pods: Annotated[Literal["gpu", "all"], AnyCase] = "gpu"
     """Which task pods to resubmit: those that ask for a GPU, or all."""
     resubmit_limit: Limit = 3
     """Resubmissions per task."""
@@ -187,7 +189,7 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     """How often everything is listed again."""
     sweep_seconds: Seconds = 30
     """How often unfinished work is looked up in SQL, in case Redis has lost it."""
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     """The least severe log lines to write."""
 
     @model_validator(mode="after")
@@ -201,13 +203,13 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
         return self
 
     def enables(self, rule: str) -> bool:
-        """`all` includes neither retrying, which runs exit handlers twice, nor queueing, which needs Kueue."""
+        """Retrying runs exit handlers twice and queueing needs Kueue, so `rules` or `act` must name them."""
         if rule == plan.CACHE and not (self.kfp_cache_url or self.cache_serve):
             return False
-        return rule in self.rules or ("all" in self.rules and (rule not in _NAMED or rule in self.act))
+        return rule in self.rules or ("all" in self.rules and (rule in _ALL_ENABLES or rule in self.act))
 
     def acts(self, rule: str) -> bool:
-        return self.enables(rule) and (rule in self.act or ("all" in self.act and rule != plan.RETRY))
+        return self.enables(rule) and (rule in self.act or ("all" in self.act and rule in _ALL_ACTS))
 
     def retention(self, namespace: str | None) -> tuple[float, float]:
         """The days of history, and of results."""

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler
+from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler, WithJsonSchema
 
 from caulk.core import plan
+from caulk.core.words import AnyCase
 
 
 def _split(value: Any) -> Any:
@@ -36,7 +37,13 @@ def matching(pattern: str, what: str) -> AfterValidator:
 Listed = BeforeValidator(_split)
 NoLastSlash = AfterValidator(lambda path: path.rstrip("/"))
 Namespace = Annotated[str, matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "the name of a namespace")]
-Rule = Annotated[str, matching("|".join((*plan.RULES, "all")), f"one of {', '.join(plan.RULES)}, all")]
+_RULES = [*plan.RULES, "all"]
+Rule = Annotated[
+    str,
+    AnyCase,
+    matching("|".join(_RULES), f"one of {', '.join(_RULES)}"),
+    WithJsonSchema({"enum": [*_RULES], "type": "string"}),
+]
 DatabaseUrl = Annotated[
     str,
     matching(r"sqlite:///.+|postgres(ql)?(\+psycopg)?://.*", "sqlite:///PATH or postgresql://HOST/DATABASE"),

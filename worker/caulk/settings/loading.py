@@ -1,6 +1,5 @@
 """Settings come from flags, then `CAULK_*` variables, then a YAML file."""
 
-import difflib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from caulk.core.archives import S3Store
 from caulk.core.rules.resubmit import policy
+from caulk.core.words import suggestion
 from caulk.errors import InputError
 from caulk.settings import Retention, Settings
 from caulk_events.documents import yaml_documents
@@ -38,8 +38,7 @@ def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
             raise InputError(problem) from error
         if fault["type"] == "extra_forbidden":
             known = [name for model in ((Settings,) if len(path) == 1 else _NESTED) for name in model.model_fields]
-            close = difflib.get_close_matches(str(path[-1]), known, 1)
-            problem = "no such setting" + (f"; did you mean {close[0]}?" if close else "; see docs/settings.md")
+            problem = "no such setting" + (suggestion(str(path[-1]), known) or "; see docs/settings.md")
         place = origins.get(str(path[0])) or f"{file}, line {_line(tree, path)}: {'.'.join(map(str, path))}"
         raise InputError(f"{place}: {problem}") from error
 

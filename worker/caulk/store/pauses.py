@@ -8,6 +8,8 @@ from sqlalchemy import Connection, select
 from caulk.store.schema import pauses as table
 from caulk.store.statements import fetch, upsert
 
+_JOINED_LENGTH = 1000
+
 
 class Pause(msgspec.Struct, frozen=True):
     #: Empty for every rule, or every namespace.
@@ -29,8 +31,19 @@ class Pause(msgspec.Struct, frozen=True):
         return f"{self.who} paused {self.scope}" + (f": {self.why}" if self.why else "")
 
 
-def add(connection: Connection, pauses: list[Pause]) -> None:
-    upsert(connection, table, pauses)
+def add(connection: Connection, pauses: list[Pause]) -> list[Pause]:
+    """Returns those that were in force already. They keep their who, why and time."""
+    before = {pause.scope: pause for pause in every(connection)}
+    upsert(connection, table, [_joined(before.get(pause.scope, pause), pause) for pause in pauses])
+    return [before[pause.scope] for pause in pauses if pause.scope in before]
+
+
+def _joined(first: Pause, later: Pause) -> Pause:
+    """Whoever lifts a pause should know who else relies on it."""
+    also = f"(also {later.who}: {later.why})" if later.why else f"(also {later.who})"
+    if also in first.why or (later.who == first.who and later.why in first.why):
+        return first
+    return msgspec.structs.replace(first, why=f"{first.why} {also}".strip()[: max(len(first.why), _JOINED_LENGTH)])
 
 
 def remove(connection: Connection, pauses: Iterable[Pause]) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidatorFunctionWrapHan
 
 from caulk.core.pods import Failure
 from caulk.core.reasons import Reason
+from caulk.core.words import AnyCase
 
 #: How much of each end of a message is matched. A task can make it as long as its command, and patterns backtrack.
 _MATCHED = 4096
@@ -65,7 +66,7 @@ def _ends(message: str) -> str:
 class Entry(BaseModel, frozen=True, extra="forbid"):
     name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,62}$")]
     match: Match
-    verdict: Literal["resubmit", "leave"]
+    verdict: Annotated[Literal["resubmit", "leave"], AnyCase]
     limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     hint: str = ""
 
