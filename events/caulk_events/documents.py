@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import yaml
 
+from caulk_events import excerpts
 from caulk_events.limits import MAX_DEPTH
 from caulk_events.models import UnreadableError
 
@@ -18,6 +19,19 @@ _TAG = "tag:yaml.org,2002:"
 _EXACT = re.compile(r"true|false|0|-?[1-9][0-9]{0,17}")
 _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+#: The fields of an object whose values a refusal may show.
+_PUBLIC = ("apiVersion", "kind", "metadata", "name", "namespace", "phase", "reason", "uid")
+_FENCE = "a Markdown code fence; remove it"
+#: By the start of the parser's words, which for a tag would quote the value.
+_CAUSES = {
+    "found character that cannot start": "a value that starts with @, % or ` needs quotes",
+    "could not determine a constructor": "a value that starts with ! needs quotes",
+    "found undefined alias": "a value that starts with * needs quotes",
+    "mapping values are not allowed": "check the indentation, and quote a value that holds a colon",
+    "found unexpected end of stream": "a quote is not closed",
+}
+#: The parser notices these faults only on a later line.
+_NOTICED_LATE = ("could not find expected ':'", "found unexpected end of stream")
 
 
 class _Loader(yaml.CSafeLoader):
@@ -63,7 +77,9 @@ def _json(text: str) -> Iterator[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
             cause = "the JSON ends early; was the file cut short?" if cut else f"not JSON: {error.msg}"
-            raise UnreadableError(f"line {error.lineno}, column {error.colno}: {cause}") from error
+            if excerpts.is_fence(text, error.pos):
+                cause = f"not JSON: {_FENCE}"
+            raise _refusal(f"line {error.lineno}, column {error.colno}: {cause}", text, error.pos, _PUBLIC) from error
         except (RecursionError, ValueError) as error:
             raise UnreadableError(f"line {line}: nested too deeply, or a number is too long") from error
         yield line, value
@@ -74,8 +90,10 @@ def _yaml(text: str) -> Iterator[tuple[int, Any]]:
         yield node.start_mark.line + 1, value
 
 
-def yaml_documents(text: str, dialect: type[_Loader] = _Loader) -> Iterator[tuple[yaml.Node, Any]]:
-    """Each document that is not empty, as a tree with positions and as data."""
+def yaml_documents(
+    text: str, dialect: type[_Loader] = _Loader, public: Container[str] = _PUBLIC
+) -> Iterator[tuple[yaml.Node, Any]]:
+    """Each document that is not empty, as a tree with positions and as data. `public` keys hold no secrets."""
     try:
         _check_size(text)
         loader = dialect(text)
@@ -84,12 +102,27 @@ def yaml_documents(text: str, dialect: type[_Loader] = _Loader) -> Iterator[tupl
             if node is not None and (value := _construct(loader, node)) is not None:
                 yield node, value
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise UnreadableError(f"{place}not valid YAML: {error.problem}") from error
+        mark = error.context_mark if error.problem in _NOTICED_LATE else error.problem_mark
+        line, column, position = (mark.line + 1, mark.column + 1, mark.index) if mark else (1, 1, 0)
+        cause = _cause(text, position, error.problem or "")
+        raise _refusal(f"line {line}, column {column}: not valid YAML: {cause}", text, position, public) from error
     except yaml.reader.ReaderError as error:
-        line = text.encode().count(b"\n", 0, error.position) + 1
-        raise UnreadableError(f"line {line}: not valid YAML: {error.reason}") from error
+        before = text.encode()[: error.position].decode(errors="ignore")
+        line, cause = before.count("\n") + 1, f"{error.reason}, such as U+{error.character:04X}"
+        raise _refusal(f"line {line}: not valid YAML: {cause}", text, len(before), public) from error
+
+
+def _cause(text: str, position: int, problem: str) -> str:
+    if excerpts.is_fence(text, position):
+        return _FENCE
+    if text.startswith("\t", position):
+        return "a tab; indent with spaces"
+    return next((cause for start, cause in _CAUSES.items() if problem.startswith(start)), problem)
+
+
+def _refusal(message: str, text: str, position: int, public: Container[str]) -> UnreadableError:
+    line = excerpts.line_at(text, position, public)
+    return UnreadableError(f"{message}{'' if message.endswith('?') else '.'} The line: {line}" if line else message)
 
 
 def _construct(loader: _Loader, node: yaml.Node) -> Any:

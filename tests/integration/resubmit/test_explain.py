@@ -57,3 +57,12 @@ def test_a_mistyped_policy_is_refused_at_start_with_its_line(caulk, tmp_path, go
     done = caulk.run("run", "--config", config)
     assert done.returncode == 2
     assert told in done.stderr
+
+
+def test_explain_and_the_service_warn_of_an_entry_that_never_matches(caulk, tmp_path):
+    config, told = tmp_path / "caulk.yaml", "resubmit_policy.0 (Mine) never matches: reason 'evicted'"
+    config.write_text("resubmit_policy: [{name: Mine, match: {reason: evicted}, verdict: leave}]")
+    done = caulk.run("explain", "-f", "-", "-o", "JSON", "--config", config, input=lines([Pod().refused().obj]))
+    assert (json.loads(done.stdout)[0]["verdict"], told in done.stderr) == ("resubmit", True)
+    server = caulk.start("serve", "--config", config, "--serve-address", "127.0.0.1:0")
+    assert told in server.wait_for_log("the console is at").log()

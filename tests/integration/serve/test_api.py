@@ -146,3 +146,31 @@ def test_caulk_run_includes_the_server(cluster, namespace, caulk):
     url = console_url(service.wait_for_log(READY, 120))
     assert [row["uid"] for row in eventually(lambda: caulk.json("workflows", "--server", url), 60)] == [workflow.uid]
     assert service.stop(60) == 0
+
+
+def test_every_route_tells_of_a_mistyped_parameter_and_answers_as_before(served):
+    note = 'Ignored the unknown parameter "Namespaces"; did you mean namespace?'
+    for route, names in served.server.paths().items():
+        path = routes.filled(route, workflow=served.workflow.uid, identifier=1)
+        query = {"task": "no-such-task"} if route.endswith("/log") else {}
+        plain, typo = served.server.get(path, **query), served.server.get(path, **query, Namespaces="a")
+        assert (plain.headers.get("X-Caulk-Warning"), typo.headers.get("X-Caulk-Warning")) == (None, note), route
+        assert typo.status == plain.status, route
+        if "cursor" in names:
+            assert typo.json() == plain.json() | {"notes": [note, *plain.json()["notes"]]}, route
+        assert "X-Caulk-Warning" not in served.server.get(path, **dict.fromkeys(names, "?")).headers, route
+    assert "takes none" in served.server.get("/api/v1/openapi.json", a=1).headers["X-Caulk-Warning"]
+
+
+def test_a_refusal_tells_of_the_typo_that_caused_it(served):
+    answer = served.server.get(f"/api/v1/workflows/{served.workflow.uid}/log", tsak="train")
+    assert (answer.status, answer.headers["X-Caulk-Warning"].endswith("did you mean task?")) == (422, True)
+
+
+def test_the_names_of_ignored_parameters_stay_short_text(served):
+    names = ["a\r\nSet-Cookie: b", "\x1b[2J\x7f<b>", "\U0001f600" * 500, "", *map(str, range(50))]
+    answer = served.server.get("/api/v1/workflows", **dict.fromkeys(names, "hunter2"))
+    warning = answer.headers["X-Caulk-Warning"]
+    assert (answer.status, "Set-Cookie" in answer.headers, warning) == (200, False, " ".join(answer.json()["notes"]))
+    assert (warning.isascii(), warning.isprintable(), "hunter2" in warning) == (True, True, False)
+    assert (len(warning) < 1000, warning.endswith("Ignored 49 more.")) == (True, True)

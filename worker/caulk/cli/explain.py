@@ -42,6 +42,10 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
     else:
         printing.data(listing.rows)
     printing.notes(listing)
+    # A server judges by its own policy. Here -n narrows the question, not what the service covers.
+    if files or not settings.server:
+        for warning in settings.model_copy(update={"namespaces": ()}).policy_warnings():
+            printing.note(f"Warning: {warning}")
 
 
 def _paragraph(row: printing.Row) -> None:

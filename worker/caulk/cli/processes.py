@@ -14,12 +14,16 @@ if TYPE_CHECKING:
 
 def _start(process: str) -> "Wiring":
     """Call this before importing the process, whose metrics must find the monitor set up."""
+    import structlog
+
     from caulk import telemetry
     from caulk.processes.runtime import collector, monitor
 
     collector.relax()
     wiring = invocation.wiring()
     telemetry.configure_logs(wiring.settings.log_level, process)
+    for warning in wiring.settings.policy_warnings():
+        structlog.get_logger("caulk").warning(warning)
     monitor.start(wiring, with_store=process not in ("watch", "webhook", "serve"))
     return wiring
 

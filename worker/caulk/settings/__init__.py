@@ -12,7 +12,7 @@ from caulk.core import plan
 from caulk.core.archives import S3Store
 from caulk.core.rules import retry
 from caulk.core.rules.queueing import scene
-from caulk.core.rules.resubmit import guard, policy
+from caulk.core.rules.resubmit import guard, policy, reach
 from caulk.core.rules.resubmit import rule as resubmit
 from caulk.core.words import AnyCase
 from caulk.settings.fields import (
@@ -235,6 +235,10 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
             refusal_limit=self.resubmit_refusal_limit,
             stuck_seconds=self.resubmit_stuck_seconds,
         )
+
+    def policy_warnings(self) -> list[str]:
+        own, finds_stuck = self.resubmit_policy, bool(self.resubmit_stuck_seconds)
+        return list(reach.Reach(built_in_policy(), own, self.namespaces, finds_stuck).warnings())
 
     @property
     def retry(self) -> retry.Config:

@@ -1,6 +1,7 @@
 """Settings come from flags, then `CAULK_*` variables, then a YAML file."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,13 @@ from caulk_events.models import UnreadableError
 
 MAX_FILE_BYTES = 1 << 20
 _NESTED = (policy.Entry, policy.Match, Retention, S3Store)
+#: The keys whose values a refusal may show.
+_PUBLIC = {
+    name
+    for model in (Settings, *_NESTED)
+    for name in model.model_fields
+    if not re.search("url|server|token|secret|password", name)
+}
 
 
 def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
@@ -46,7 +54,7 @@ def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
 def _read(file: str) -> tuple[yaml.Node | None, dict[str, Any]]:
     try:
         with Path(file).expanduser().open("rb") as stream:
-            found = list(yaml_documents(read_text(stream, MAX_FILE_BYTES)))
+            found = list(yaml_documents(read_text(stream, MAX_FILE_BYTES), public=_PUBLIC))
         if not found:
             return None, {}
         tree, values = found[-1]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Query
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
 from caulk.core import times
-from caulk.processes.web import models
+from caulk.processes.web import ignored, models
 from caulk.processes.web.context import Asked
 from caulk.processes.web.models import Page, Row
 from caulk.services.cache.commands import Cache
@@ -32,6 +32,7 @@ Id = Annotated[int | None, Query(ge=0, le=2**62)]
 
 @dataclass(frozen=True)
 class _Paging:
+    request: Request
     limit: Annotated[int, Query(ge=1, description=f"Larger values count as {MAX_PAGE}.")] = 100
     cursor: Annotated[str | None, Query(max_length=500)] = None
 
@@ -45,16 +46,16 @@ class _Paging:
 
     def cut(self, listing: Listing) -> Obj:
         end = self.number + self.size
-        return _page(
+        return self.page(
             listing._replace(rows=listing.rows[self.number : end], next=str(end) if end < len(listing.rows) else None)
         )
 
+    def page(self, listing: Listing) -> Obj:
+        notes = [*ignored.notes(self.request.scope), *listing.notes]
+        return {"items": listing.rows, "next": listing.next, "notes": notes}
+
 
 Paging = Annotated[_Paging, Depends()]
-
-
-def _page(listing: Listing) -> Obj:
-    return {"items": listing.rows, "next": listing.next, "notes": listing.notes}
 
 
 def _seconds(moment: datetime | None) -> float | None:
@@ -70,7 +71,7 @@ def workflows(
     search: Text = None,
 ) -> Any:
     """Newest first. `search` is part of a name, a UID or a KFP run ID."""
-    return _page(asked.reader().workflows(phase, search, paging.size, paging.cursor))
+    return paging.page(asked.reader().workflows(phase, search, paging.size, paging.cursor))
 
 
 @router.get("/workflows/{workflow}", response_model=models.Workflow)
@@ -116,7 +117,7 @@ def log(
 @router.get("/actions", response_model=Page[models.Action])
 def actions(asked: Asked, paging: Paging, workflow: Text = None, rule: Text = None, since: When = None) -> Any:
     """The ledger, newest first. Saved log lines need the right to read logs."""
-    return _page(asked.reader().actions(workflow, _seconds(since), rule, paging.size, paging.cursor))
+    return paging.page(asked.reader().actions(workflow, _seconds(since), rule, paging.size, paging.cursor))
 
 
 @router.get("/summary", response_model=Page[Row])
@@ -153,7 +154,7 @@ def events(
         after = paging.number or (history.start_of_last(connection, selection, last) if last else 0)
     found = list(itertools.islice(history.records(queries.database, selection, after), paging.size + 1))
     rows = [views.event_row(*stored) for stored in found[: paging.size]]
-    return _page(Listing(rows, [], str(rows[-1]["id"]) if len(found) > paging.size else None))
+    return paging.page(Listing(rows, [], str(rows[-1]["id"]) if len(found) > paging.size else None))
 
 
 @router.get("/events/{identifier}", response_model=Row)

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from caulk.core.logs import NoLogError
 from caulk.errors import BadCursorError, CaulkError, NotFoundError
-from caulk.processes.web import api, console, kfp, login, pages
+from caulk.processes.web import api, console, ignored, kfp, login, pages
 from caulk.processes.web.access import COOKIE, Access
 from caulk.processes.web.streams import Streams
 from caulk.wiring import Wiring
@@ -82,6 +82,8 @@ class _Front:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
+                if notes := ignored.notes(scope):
+                    MutableHeaders(scope=message)[ignored.HEADER] = " ".join(notes)
             await send(message)
 
         await self._app(scope, receive, with_headers)

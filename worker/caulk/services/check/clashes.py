@@ -26,6 +26,8 @@ def _among_themselves(settings: Settings) -> Iterator[Finding]:
     for name, rule in (("avoid_bad_hosts", plan.RESUBMIT), ("cache_serve", plan.CACHE)):
         if getattr(settings, name) and not settings.acts(rule):
             yield warning("settings/idle", f"{name} changes no pod while `{rule}` does not act.", f"Add --act {rule}.")
+    for message in settings.policy_warnings():
+        yield warning("settings/policy", message, "Mend or remove the entry; see docs/resubmission.md.")
     if settings.serve_user_header and not settings.serve_user_header_from:
         message = f"Whoever reaches the server can name any user in {settings.serve_user_header}."
         yield warning("settings/user-header", message, "Set serve_user_header_from, or let only the gateway reach it.")

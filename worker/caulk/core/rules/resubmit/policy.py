@@ -44,6 +44,12 @@ class Match(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("a pattern is nested too deeply, or repeats too often") from error
 
     def __call__(self, failure: Failure, namespace: str) -> bool:
+        return self.fits(failure, namespace) and (
+            self.message is None or any(pattern.search(_ends(failure.message)) for pattern in self.message)
+        )
+
+    def fits(self, failure: Failure, namespace: str) -> bool:
+        """In all but the message."""
         exact: Iterable[tuple[Sequence[object] | None, object]] = (
             (self.container, failure.container),
             (self.exit_code, failure.exit_code),
@@ -55,7 +61,6 @@ class Match(BaseModel, frozen=True, extra="forbid"):
             all(wanted is None or value in wanted for wanted, value in exact)
             and self.refused in (None, failure.refused)
             and self.stuck in (None, failure.stuck)
-            and (self.message is None or any(pattern.search(_ends(failure.message)) for pattern in self.message))
         )
 
 
