@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from caulk_events import excerpts
+from caulk_events import excerpts, slips
 from caulk_events.limits import MAX_DEPTH
 from caulk_events.models import UnreadableError
 
@@ -21,15 +21,6 @@ _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 #: The fields of an object whose values a refusal may show.
 _PUBLIC = ("apiVersion", "kind", "metadata", "name", "namespace", "phase", "reason", "uid")
-_FENCE = "a Markdown code fence; remove it"
-#: By the start of the parser's words, which for a tag would quote the value.
-_CAUSES = {
-    "found character that cannot start": "a value that starts with @, % or ` needs quotes",
-    "could not determine a constructor": "a value that starts with ! needs quotes",
-    "found undefined alias": "a value that starts with * needs quotes",
-    "mapping values are not allowed": "check the indentation, and quote a value that holds a colon",
-    "found unexpected end of stream": "a quote is not closed",
-}
 #: The parser notices these faults only on a later line.
 _NOTICED_LATE = ("could not find expected ':'", "found unexpected end of stream")
 
@@ -75,11 +66,7 @@ def _json(text: str) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-            cause = "the JSON ends early; was the file cut short?" if cut else f"not JSON: {error.msg}"
-            if excerpts.is_fence(text, error.pos):
-                cause = f"not JSON: {_FENCE}"
-            raise _refusal(f"line {error.lineno}, column {error.colno}: {cause}", text, error.pos, _PUBLIC) from error
+            raise _refusal(text, slips.in_json(text, error.pos, error.msg), _PUBLIC) from error
         except (RecursionError, ValueError) as error:
             raise UnreadableError(f"line {line}: nested too deeply, or a number is too long") from error
         yield line, value
@@ -103,25 +90,17 @@ def yaml_documents(
                 yield node, value
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark if error.problem in _NOTICED_LATE else error.problem_mark
-        line, column, position = (mark.line + 1, mark.column + 1, mark.index) if mark else (1, 1, 0)
-        cause = _cause(text, position, error.problem or "")
-        raise _refusal(f"line {line}, column {column}: not valid YAML: {cause}", text, position, public) from error
+        raise _refusal(text, slips.in_yaml(text, mark.index if mark else 0, error.problem or ""), public) from error
     except yaml.reader.ReaderError as error:
-        before = text.encode()[: error.position].decode(errors="ignore")
-        line, cause = before.count("\n") + 1, f"{error.reason}, such as U+{error.character:04X}"
-        raise _refusal(f"line {line}: not valid YAML: {cause}", text, len(before), public) from error
+        position = len(text.encode()[: error.position].decode(errors="ignore"))
+        cause = f"not valid YAML: {error.reason}, such as U+{error.character:04X}"
+        raise _refusal(text, slips.Slip(position, cause), public) from error
 
 
-def _cause(text: str, position: int, problem: str) -> str:
-    if excerpts.is_fence(text, position):
-        return _FENCE
-    if text.startswith("\t", position):
-        return "a tab; indent with spaces"
-    return next((cause for start, cause in _CAUSES.items() if problem.startswith(start)), problem)
-
-
-def _refusal(message: str, text: str, position: int, public: Container[str]) -> UnreadableError:
-    line = excerpts.line_at(text, position, public)
+def _refusal(text: str, slip: slips.Slip, public: Container[str]) -> UnreadableError:
+    end = "\n" if "\n" in text else "\r"
+    number, column = text.count(end, 0, slip.position) + 1, slip.position - text.rfind(end, 0, slip.position)
+    message, line = f"line {number}, column {column}: {slip.cause}", excerpts.line_at(text, slip.position, public)
     return UnreadableError(f"{message}{'' if message.endswith('?') else '.'} The line: {line}" if line else message)
 
 

@@ -7,7 +7,7 @@ _BEFORE, _AFTER = 80, 60
 _BREAK = re.compile("[\n\r\x85\u2028\u2029]")
 _FENCE = re.compile(r"[ \t]*(?:```+|~~~+) ?(?:ya?ml|jsonl?|text|sh|bash|console)?[ \t]*", re.IGNORECASE | re.ASCII)
 _PLAIN = re.compile(r"""[\w \t,.'"\[\]{}-]*""", re.ASCII)
-_YAML_KEY = re.compile(r"[ \t]*(?:-[ \t]+)*(?:([A-Za-z][\w./-]*):(?:[ \t]+|$))?", re.ASCII)
+_YAML_KEY = re.compile(r"[ \t\xa0]*(?:-[ \t\xa0]+)*(?:([A-Za-z][\w./-]*):(?:[ \t\xa0]+|$))?", re.ASCII)
 _JSON_KEY = re.compile(r'((?:^|[{,])[ \t]*"[A-Za-z][\w./-]*"[ \t]*:[ \t]*)', re.ASCII)
 _STRUCTURE = re.compile(r"[][{}, \t]*")
 
@@ -21,7 +21,7 @@ def line_at(text: str, position: int, public: Container[str]) -> str:
     elif not _FENCE.fullmatch(line) and (start := _YAML_KEY.match(line)):
         rest = line[start.end() :]
         line = start[0] + (rest if start[1] in public and _PLAIN.fullmatch(rest) else _masked(rest))
-    return line.replace("\t", r"\t") + ("..." if len(after) > _AFTER else "")
+    return line.encode("unicode_escape").decode() + ("..." if len(after) > _AFTER else "")
 
 
 def is_fence(text: str, position: int) -> bool:

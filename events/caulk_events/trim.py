@@ -218,7 +218,7 @@ def _decode(shape: _Decoder, data: _Json, *, mend: bool = True) -> Any:
         except msgspec.ValidationError:
             if not mend:
                 raise
-            return msgspec.convert(_mended(msgspec.json.decode(data)), shape.type)
+            return msgspec.convert(_mended(msgspec.json.decode(data)), shape.type, strict=False)
     except RecursionError as error:
         raise UnreadableError("nested too deeply") from error
     except ValueError as error:

@@ -1,5 +1,7 @@
 """A file that does not parse is refused with its cause and its line, and with no secret."""
 
+import io
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,9 +9,12 @@ from hypothesis import strategies as st
 from caulk.errors import InputError
 from caulk.settings.loading import load
 from caulk_events.documents import documents
+from caulk_events.files import FileReader
 from caulk_events.models import UnreadableError
+from caulk_events.trim import Trimmer
 
 TAB, FENCE = "a tab; indent with spaces. The line: ", "a Markdown code fence; remove it. The line: "
+NO_BREAK = "a no-break space; type a plain space instead. The line: "
 
 
 def refusal(text):
@@ -28,6 +33,10 @@ def refusal(text):
         ("act: all\n\tdatabase_url: postgresql://me:hunter2@db/caulk", "line 2", TAB + r"\tdatabase_url: ***"),
         ("\twebhook_secret: hunter2", "line 1", TAB + r"\twebhook_secret: ***"),
         ("\ttokne: hunter2", "line 1", TAB + r"\ttokne: ***"),
+        ("act:\xa0all\nrules: all\n", "line 1", NO_BREAK + r"act:\xa0all"),
+        ("act: all\ntoken:\xa0hunter2\nrules: all\n", "line 2", NO_BREAK + r"token:\xa0***"),
+        ("act:\n\xa0\xa0- retry\nrules: all\n", "line 2", NO_BREAK + r"\xa0\xa0- ***"),
+        ("act: all\r\trules: all\r", "line 2", TAB + r"\trules: all"),
         ("token: !hunter2", "line 1", "starts with ! needs quotes. The line: token: ***"),
         ("token: @hunter2", "line 1", "needs quotes. The line: token: ***"),
         ("context: 'prod\nact: all\n", "line 1", "a quote is not closed. The line: context: 'prod"),
@@ -49,10 +58,13 @@ def test_in_settings(tmp_path, text, place, end):
         ("env:\n- name: A\n\tvalue: hunter2\n", TAB + r"\tvalue: ***"),
         ('```json\n{"kind": "Pod"}\n```', FENCE + "```json"),
         ('{"kind": "Pod"}\n```', FENCE + "```"),
+        ('{\n"kind": "Pod",\n}', 'a comma after the last item; remove it. The line: "kind": ***'),
+        ('// exported\n{\n"kind": "Pod"}', "comment; remove it. The line: ***"),
+        ('{"kind": "Pod" // mine\n}', 'comment; remove it. The line: {"kind": ***'),
         ('{"name": "A", "value": "hunter2" "b": 1}', 'The line: {"name": ***, "value": ***'),
         ('{"a": "' + "x" * 10**6 + '", "b": oops, "c": "' + "x" * 10**6, 'The line: ...***, "b": ***, "c": ***...'),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_in_objects(text, end):
     assert refusal(text).endswith(end)
@@ -65,3 +77,18 @@ def test_in_objects(text, end):
 def test_no_value_and_no_control_code_is_shown(start, noise):
     said = refusal(f"{start}{noise.replace(':', ':/')}hunter2{noise.replace(':', ':/')}\n`")
     assert ("hunter2" in said, said.isprintable(), len(said) < 400) == (False, True, True)
+
+
+def test_a_boolean_in_another_case_is_no_reason_to_refuse():
+    text = b"""
+kind: Pod
+metadata: {name: fit, labels: {started: False}, ownerReferences: [{name: run, controller: TRUE}]}
+status:
+  conditions: [{type: Ready, status: False}]
+  containerStatuses: [{name: main, started: False, ready: True}]
+"""
+    (event,) = FileReader(Trimmer()).read(io.BytesIO(text))
+    meta, status = event.object["metadata"], event.object["status"]
+    assert status["containerStatuses"] == [{"name": "main", "started": False, "ready": True}]
+    assert meta["ownerReferences"][0]["controller"] is True
+    assert (meta["labels"]["started"], status["conditions"][0]["status"]) == ("False", "False")

@@ -77,7 +77,7 @@ REFUSED = {
     ),
     "latin-1": (b"kind: Pod\nname: s\xfcd\n", "line 2: not UTF-8"),
     "utf-16": (json.dumps(LIST).encode("utf-16"), "save the file as UTF-8"),
-    "control code": ("kind: Pod\nname: \0\n", "line 2: not valid YAML"),
+    "control code": ("kind: Pod\nname: \0\n", "line 2, column 7: not valid YAML"),
     "cut gzip": (gzip.compress(lines(OBJECTS).encode())[:-20], "gzip data is damaged"),
 }
 

@@ -7,7 +7,8 @@ from caulk.store.schema import cursors, workflows
 
 def last_served(connection: Connection) -> float | None:
     """Only a service's intake moves the cursors; an import does not."""
-    return connection.scalar(select(func.max(cursors.c.at)))
+    last: float | None = connection.scalar(select(func.max(cursors.c.at)))
+    return last
 
 
 def has_namespace(connection: Connection, namespace: str) -> bool:

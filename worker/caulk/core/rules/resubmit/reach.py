@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _REFUSALS = ("OutOfcpu", "OutOfmemory", "OutOfpods", "OutOfnvidia.com/gpu", "Top
 _UNSTARTED_CODES = (-1, 126, 127, 128, 137, 255)
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _LITERAL = re.compile(r"[\w ,:;/'\"=-]+")
+_TYPESET = re.compile(r"[\xa0\u2000-\u200b\u202f\u201c\u201d]")
 #: Stands for any value that no entry lists, as None does where a failure may have none.
 _ANY = "\0"
 #: An entry that combines more values than this is taken to match.
@@ -59,20 +61,24 @@ class Reach:
                 yield f"resubmit_policy.{index} ({entry.name}) {problem}{'' if problem.endswith('?') else '.'}"
 
     def _problems(self, match: Match, earlier: Sequence[Entry]) -> Iterator[str]:
-        for field in ("container", "exit_code", "reason", "condition", "namespace"):
+        for field in ("container", "exit_code", "reason", "condition", "namespace", "message"):
             values = getattr(match, field) or ()
             flaws = {value: flaw for value in values if (flaw := self._flaw(field, value))}
             left = tuple(value for value in values if value not in flaws)
             for value, flaw in flaws.items():
-                yield f"never matches{' in part' if left else ''}: {field} {value!a} {flaw}"
+                shown = value.pattern if isinstance(value, re.Pattern) else value
+                has_branches = field == "message" and "|" in shown
+                yield f"never matches{' in part' if left or has_branches else ''}: {field} {shown!a} {flaw}"
             if flaws and not left:
                 return
             match = match.model_copy(update={field: left or None})
         if why := self._unreachable(match, earlier):
             yield f"never matches: {why}"
 
-    def _flaw(self, field: str, value: str | int) -> str | None:
+    def _flaw(self, field: str, value: str | int | re.Pattern[str]) -> str | None:
         """Why no failure has this value."""
+        if isinstance(value, re.Pattern):
+            return _pasted(value)
         if isinstance(value, int):
             return None if value == -1 or 0 < value < 256 else "is not that of a failed Linux container, 1 to 255"
         if field in ("container", "namespace"):
@@ -93,7 +99,8 @@ class Reach:
 
     def _unreachable(self, match: Match, earlier: Sequence[Entry]) -> str | None:
         """Try a failure of each kind that the entry could match."""
-        contradiction, takers = None, {}
+        contradiction = None
+        takers: dict[str, None] = {}
         for count, case in enumerate(_cases(match)):
             if count == _MOST_CASES:
                 return None
@@ -121,6 +128,13 @@ class Reach:
             if failure.reason in _RAN or failure.exit_code not in (None, *_UNSTARTED_CODES):
                 return "a main that ends so has started, and then the policy is not asked"
         return None
+
+
+def _pasted(pattern: re.Pattern[str]) -> str | None:
+    """Web pages and chats put these in the place of spaces and quotes."""
+    if odd := _TYPESET.search(pattern.pattern):
+        return f"has a {unicodedata.name(odd[0]).lower()} where Kubernetes writes plain ASCII"
+    return None
 
 
 def _is_refusal(reason: str) -> bool:
