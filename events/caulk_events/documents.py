@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import yaml
 
+from caulk_events import excerpts, slips
 from caulk_events.limits import MAX_DEPTH
 from caulk_events.models import UnreadableError
 
@@ -18,6 +19,10 @@ _TAG = "tag:yaml.org,2002:"
 _EXACT = re.compile(r"true|false|0|-?[1-9][0-9]{0,17}")
 _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+#: The fields of an object whose values a refusal may show.
+_PUBLIC = ("apiVersion", "kind", "metadata", "name", "namespace", "phase", "reason", "uid")
+#: The parser notices these faults only on a later line.
+_NOTICED_LATE = ("could not find expected ':'", "found unexpected end of stream")
 
 
 class _Loader(yaml.CSafeLoader):
@@ -61,9 +66,7 @@ def _json(text: str) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-            cause = "the JSON ends early; was the file cut short?" if cut else f"not JSON: {error.msg}"
-            raise UnreadableError(f"line {error.lineno}, column {error.colno}: {cause}") from error
+            raise _refusal(text, slips.in_json(text, error.pos, error.msg), _PUBLIC) from error
         except (RecursionError, ValueError) as error:
             raise UnreadableError(f"line {line}: nested too deeply, or a number is too long") from error
         yield line, value
@@ -74,8 +77,10 @@ def _yaml(text: str) -> Iterator[tuple[int, Any]]:
         yield node.start_mark.line + 1, value
 
 
-def yaml_documents(text: str, dialect: type[_Loader] = _Loader) -> Iterator[tuple[yaml.Node, Any]]:
-    """Each document that is not empty, as a tree with positions and as data."""
+def yaml_documents(
+    text: str, dialect: type[_Loader] = _Loader, public: Container[str] = _PUBLIC
+) -> Iterator[tuple[yaml.Node, Any]]:
+    """Each document that is not empty, as a tree with positions and as data. `public` keys hold no secrets."""
     try:
         _check_size(text)
         loader = dialect(text)
@@ -84,12 +89,19 @@ def yaml_documents(text: str, dialect: type[_Loader] = _Loader) -> Iterator[tupl
             if node is not None and (value := _construct(loader, node)) is not None:
                 yield node, value
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise UnreadableError(f"{place}not valid YAML: {error.problem}") from error
+        mark = error.context_mark if error.problem in _NOTICED_LATE else error.problem_mark
+        raise _refusal(text, slips.in_yaml(text, mark.index if mark else 0, error.problem or ""), public) from error
     except yaml.reader.ReaderError as error:
-        line = text.encode().count(b"\n", 0, error.position) + 1
-        raise UnreadableError(f"line {line}: not valid YAML: {error.reason}") from error
+        position = len(text.encode()[: error.position].decode(errors="ignore"))
+        cause = f"not valid YAML: {error.reason}, such as U+{error.character:04X}"
+        raise _refusal(text, slips.Slip(position, cause), public) from error
+
+
+def _refusal(text: str, slip: slips.Slip, public: Container[str]) -> UnreadableError:
+    end = "\n" if "\n" in text else "\r"
+    number, column = text.count(end, 0, slip.position) + 1, slip.position - text.rfind(end, 0, slip.position)
+    message, line = f"line {number}, column {column}: {slip.cause}", excerpts.line_at(text, slip.position, public)
+    return UnreadableError(f"{message}{'' if message.endswith('?') else '.'} The line: {line}" if line else message)
 
 
 def _construct(loader: _Loader, node: yaml.Node) -> Any:

@@ -1,7 +1,7 @@
 """Settings come from flags, then `CAULK_*` variables, then a YAML file."""
 
-import difflib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from caulk.core.archives import S3Store
 from caulk.core.rules.resubmit import policy
+from caulk.core.words import suggestion
 from caulk.errors import InputError
 from caulk.settings import Retention, Settings
 from caulk_events.documents import yaml_documents
@@ -19,6 +20,13 @@ from caulk_events.models import UnreadableError
 
 MAX_FILE_BYTES = 1 << 20
 _NESTED = (policy.Entry, policy.Match, Retention, S3Store)
+#: The keys whose values a refusal may show.
+_PUBLIC = {
+    name
+    for model in (Settings, *_NESTED)
+    for name in model.model_fields
+    if not re.search("url|server|token|secret|password", name)
+}
 
 
 def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
@@ -38,8 +46,7 @@ def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
             raise InputError(problem) from error
         if fault["type"] == "extra_forbidden":
             known = [name for model in ((Settings,) if len(path) == 1 else _NESTED) for name in model.model_fields]
-            close = difflib.get_close_matches(str(path[-1]), known, 1)
-            problem = "no such setting" + (f"; did you mean {close[0]}?" if close else "; see docs/settings.md")
+            problem = "no such setting" + (suggestion(str(path[-1]), known) or "; see docs/settings.md")
         place = origins.get(str(path[0])) or f"{file}, line {_line(tree, path)}: {'.'.join(map(str, path))}"
         raise InputError(f"{place}: {problem}") from error
 
@@ -47,7 +54,7 @@ def load(flags: Mapping[str, Any], file: str | None = None) -> Settings:
 def _read(file: str) -> tuple[yaml.Node | None, dict[str, Any]]:
     try:
         with Path(file).expanduser().open("rb") as stream:
-            found = list(yaml_documents(read_text(stream, MAX_FILE_BYTES)))
+            found = list(yaml_documents(read_text(stream, MAX_FILE_BYTES), public=_PUBLIC))
         if not found:
             return None, {}
         tree, values = found[-1]

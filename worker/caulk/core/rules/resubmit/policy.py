@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidatorFunctionWrapHan
 
 from caulk.core.pods import Failure
 from caulk.core.reasons import Reason
+from caulk.core.words import AnyCase
 
 #: How much of each end of a message is matched. A task can make it as long as its command, and patterns backtrack.
 _MATCHED = 4096
@@ -43,6 +44,12 @@ class Match(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("a pattern is nested too deeply, or repeats too often") from error
 
     def __call__(self, failure: Failure, namespace: str) -> bool:
+        return self.fits(failure, namespace) and (
+            self.message is None or any(pattern.search(_ends(failure.message)) for pattern in self.message)
+        )
+
+    def fits(self, failure: Failure, namespace: str) -> bool:
+        """In all but the message."""
         exact: Iterable[tuple[Sequence[object] | None, object]] = (
             (self.container, failure.container),
             (self.exit_code, failure.exit_code),
@@ -54,7 +61,6 @@ class Match(BaseModel, frozen=True, extra="forbid"):
             all(wanted is None or value in wanted for wanted, value in exact)
             and self.refused in (None, failure.refused)
             and self.stuck in (None, failure.stuck)
-            and (self.message is None or any(pattern.search(_ends(failure.message)) for pattern in self.message))
         )
 
 
@@ -65,7 +71,7 @@ def _ends(message: str) -> str:
 class Entry(BaseModel, frozen=True, extra="forbid"):
     name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,62}$")]
     match: Match
-    verdict: Literal["resubmit", "leave"]
+    verdict: Annotated[Literal["resubmit", "leave"], AnyCase]
     limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     hint: str = ""
 
