@@ -18,7 +18,8 @@ from kombu.asynchronous import Hub
 from kombu.exceptions import KombuError
 from redis import Redis, RedisError
 
-from caulk.clients.redis import KEEPALIVE, TIMEOUT, takes_writes
+from caulk.clients.broker import Transport
+from caulk.clients.redis import takes_writes
 from caulk.services.loop import intake
 from caulk.services.loop.passes import Handler, Passes
 from caulk.wiring import Wiring
@@ -39,23 +40,19 @@ class Tasks:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
         self._sent: tuple[int, Counter[str]] = (0, Counter())
-        url = wiring.redis_url
         self._app = Celery("caulk", set_as_current=False)
         self._app.conf.update(
-            broker_read_url=(broker := _broker(url)),
-            broker_write_url=broker,
-            # With emulated acks, Celery 5.7.0 exits when Redis goes away under a running task.
+            broker_transport=Transport,
+            # Only a name for Celery's logs.
+            broker_read_url="redis-url",
+            broker_write_url="redis-url",
             broker_transport_options={
+                "url": wiring.redis_url,
+                # With emulated acks, Celery 5.7.0 exits when Redis goes away under a running task.
                 "ack_emulation": False,
                 "global_keyprefix": _PREFIX,
-                "socket_timeout": TIMEOUT,
-                "socket_connect_timeout": TIMEOUT,
-                # The consumer's blocking read has no timeout, so only the kernel can notice a dead peer.
-                "socket_keepalive": True,
-                "socket_keepalive_options": KEEPALIVE,
                 "max_retries": 0,
             },
-            broker_use_ssl={"ssl_cert_reqs": "required"} if url.startswith("rediss:") else False,
             broker_connection_max_retries=None,
             broker_connection_retry_on_startup=True,
             broker_channel_error_retry=True,
@@ -168,8 +165,3 @@ def _prompt_consumer(redis: Redis) -> type[Consumer]:
             return super().ensure_connected(conn)
 
     return PromptConsumer
-
-
-def _broker(url: str) -> str:
-    """Kombu spells a socket, and a database on it, in its own way."""
-    return "redis+socket" + url.removeprefix("unix").replace("db=", "virtual_host=") if url.startswith("unix:") else url
