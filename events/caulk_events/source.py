@@ -4,7 +4,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -75,6 +75,14 @@ class Source:
         #: A version that the server had reached at a time, until the cursor gets there.
         self._landmark: tuple[int, float] | None = None
         self._complaint = ""
+        self._relist_at = time.monotonic() + timing.relist_seconds
+        self._relisting = threading.Thread()
+        #: The cursor after the last event that was emitted, and when the last watch that ran to its end began.
+        self._emitted, self._whole_watch_at = "", 0.0
+        #: While a routine list runs, the UIDs that the watch has reported since it began. The watch knows them better.
+        self._overtaken: set[str] | None = None
+        #: Held to emit, so that `_overtaken` says what is ahead in the stream.
+        self._order = threading.Lock()
         self._log = log.bind(scope=str(scope))
         #: Set once everything from now on will be seen, or the kind turned out not to be installed.
         self.settled = threading.Event()
@@ -86,7 +94,6 @@ class Source:
     def run(self, cursor: str | None, stop: threading.Event) -> None:
         self._cursor = cursor
         gap = "restart" if cursor else "start"
-        relist_at = time.monotonic() + self._timing.relist_seconds
         failures = 0
         while not stop.is_set():
             try:
@@ -94,12 +101,14 @@ class Source:
                     self._cursor, gap = None, "restore"
                 if not self._cursor:
                     self._list(gap, stop)
-                elif time.monotonic() >= relist_at:
-                    self._list(None, stop)
-                    relist_at = time.monotonic() + self._timing.relist_seconds
+                elif time.monotonic() >= self._relist_at and not self._relisting.is_alive():
+                    self._overtaken = set()
+                    self._relisting = threading.Thread(target=self._relist, args=(stop,), name="relist", daemon=True)
+                    self._relisting.start()
                 self.settled.set()
                 began = time.monotonic()
                 self._watch(stop)
+                self._whole_watch_at = began
                 self._recovered()
                 failures = 0
                 # A pod that fails between two watches waits, so only a watch that ended at once earns a pause.
@@ -139,6 +148,7 @@ class Source:
 
     def _is_ahead_of_server(self) -> bool:
         """After a restore of etcd, a watch from a version in the future is silent and gives no error."""
+        self._allow(_LIST_SECONDS)
         now, latest = time.time(), self._page({"limit": 1}).metadata.resource_version
         self._landmark = (int(latest), now) if latest.isdecimal() else None
         cursor = self._cursor or ""
@@ -150,30 +160,70 @@ class Source:
         self._emit(Stamp(**asdict(self._scope)), None, str(complete_until))
 
     def _page(self, query: dict[str, str | int]) -> _Page:
-        self._allow(_LIST_SECONDS)
         return decode_page(self._api.request("GET", self._scope.path, query, timeout=_LIST_SECONDS))
 
-    def _list(self, gap: str | None, stop: threading.Event) -> None:
-        """Without a gap the cursor stays, so that the watch still brings every step since it."""
-        scope, uids, began = self._scope, [], time.time()
-        how = EventType.LISTED if gap else EventType.RESYNCED
-        query: dict[str, str | int] = {"limit": PAGE[scope.kind], "labelSelector": scope.selector}
-        while not stop.is_set():
-            page = self._page(query)
-            for item in page.items or ():
-                event = self._event(how, item)
-                uids.append(event.object["metadata"]["uid"])
-                self._emit(scope, event, None)
+    def _pages(self, stop: threading.Event) -> Iterator[_Page]:
+        query: dict[str, str | int] = {"limit": PAGE[self._scope.kind], "labelSelector": self._scope.selector}
+        while not stop.is_set() and query.get("continue") != "":
+            yield (page := self._page(query))
             query["continue"] = page.metadata.next
+
+    def _list(self, gap: str, stop: threading.Event) -> None:
+        """List what there is after a gap, and put the cursor there."""
+        with self._order:
+            self._overtaken = None  # ends a routine list, whose older versions would pass for a restore
+            self._emitted = ""
+        uids, began = [], time.time()
+        self._allow(_LIST_SECONDS)
+        for page in self._pages(stop):
+            for item in page.items or ():
+                event = self._event(EventType.LISTED, item)
+                uids.append(event.object["metadata"]["uid"])
+                self._emit(self._scope, event, None)
+            self._allow(_LIST_SECONDS)
             if not page.metadata.next:
-                if gap:
-                    self._cursor = page.metadata.resource_version
-                listing = {**asdict(scope), "uids": uids, "gap": gap}
-                self._emit(scope, Event(kind=LISTING, type=how, at=time.time(), object=listing), self._cursor)
-                if gap:
-                    self._stamp(began)
-                self._log.info("listed", objects=len(uids))
+                self._cursor = page.metadata.resource_version
+                self._close(EventType.LISTED, uids, gap, self._cursor)
+                self._stamp(began)
+
+    def _relist(self, stop: threading.Event) -> None:
+        """List beside the watch, which alone moves the cursor. After a failure the next watch starts it again."""
+        uids, version = set(), ""
+        try:
+            for page in self._pages(stop):
+                version = page.metadata.resource_version
+                for item in page.items or ():
+                    event = self._event(EventType.RESYNCED, item)
+                    uids.add(uid := event.object["metadata"]["uid"])
+                    with self._order:
+                        if self._overtaken is None:
+                            return
+                        if uid not in self._overtaken:
+                            self._emit(self._scope, event, None)
+            self._await_watch(version, stop)
+            with self._order:
+                if not stop.is_set() and self._overtaken is not None:
+                    # What was created since the list's version is not in it, and has not vanished.
+                    self._close(EventType.RESYNCED, sorted(uids | self._overtaken))
+                    self._relist_at = time.monotonic() + self._timing.relist_seconds
+        except (ApiError, ApiUnreachableError, KubeconfigError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            self._log.warning("the routine list failed, and will be tried again", cause=str(error))
+            self._relist_at = time.monotonic() + MAX_BACKOFF
+        finally:
+            with self._order:
+                self._overtaken = None
+
+    def _await_watch(self, version: str, stop: threading.Event) -> None:
+        """A deletion that the watch has yet to bring was not missed. A quiet watch catches up by running to its end."""
+        listed_at = time.monotonic()
+        while self._overtaken is not None and self._whole_watch_at < listed_at:
+            if _reaches(self._emitted, version) or stop.wait(0.1):
                 return
+
+    def _close(self, how: EventType, uids: list[str], gap: str | None = None, cursor: str | None = None) -> None:
+        listing = {**asdict(self._scope), "uids": uids, "gap": gap}
+        self._emit(self._scope, Event(kind=LISTING, type=how, at=time.time(), object=listing), cursor)
+        self._log.info("listed", objects=len(uids))
 
     def _watch(self, stop: threading.Event) -> None:
         seconds = self._timing.watch_seconds
@@ -195,7 +245,11 @@ class Source:
                 self._recovered()
                 if event:
                     self._cursor = event.object["metadata"].get("resourceVersion") or self._cursor
-                self._emit(self._scope, event, cursor := self._cursor or "")
+                with self._order:
+                    if event and self._overtaken is not None:
+                        self._overtaken.add(event.object["metadata"]["uid"])
+                    self._emit(self._scope, event, cursor := self._cursor or "")
+                    self._emitted = cursor
                 if self._landmark and cursor.isdecimal() and int(cursor) >= self._landmark[0]:
                     self._stamp(self._landmark[1])
                 self._allow(silence)
@@ -229,6 +283,10 @@ class Source:
                 {"metadata": msgspec.to_builtins(_identity(data)), "cause": str(error)},
             )
         return Event(kind=kind, type=how, at=time.time(), object=obj)
+
+
+def _reaches(cursor: str, version: str) -> bool:
+    return cursor.isdecimal() and version.isdecimal() and int(cursor) >= int(version)
 
 
 def decode_page(data: bytes) -> _Page:
