@@ -15,6 +15,10 @@ class StoreUnavailableError(CaulkError, ConnectionError):
     """The database is down, locked or full. Nothing is wrong with the work itself."""
 
 
+class StatementError(StoreUnavailableError):
+    """The database is up but refuses a statement: a bug, or a missing table or right. Waiting mends none of them."""
+
+
 class NotFoundError(CaulkError):
     """The message names only what was asked for, so it is safe to tell anyone who may ask."""
 

@@ -5,7 +5,6 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -21,6 +20,7 @@ from redis import Redis, RedisError
 from caulk.clients.broker import Transport
 from caulk.clients.redis import takes_writes
 from caulk.services.loop import intake
+from caulk.services.loop.outages import tolerated
 from caulk.services.loop.passes import Handler, Passes
 from caulk.wiring import Wiring
 from caulk.workqueue import Lane
@@ -94,7 +94,7 @@ class Tasks:
 
         @self._app.task(name=f"caulk.{lane}", shared=False)
         def run(key: str) -> None:
-            with suppress(RedisError):
+            with tolerated("lease"):
                 queue.beat(lane)
                 if key != _PING and passes.run(lane, key, handler):
                     self.send(lane, [key])
@@ -102,7 +102,7 @@ class Tasks:
         def drain_when_full() -> None:
             """A Redis that is over its limit refuses every message, and only intake can make room."""
             while True:
-                with suppress(RedisError):
+                with tolerated("drain"):
                     while not takes_writes(self._wiring.redis) and self._wiring.stream.backlog():
                         queue.mark(lane, [intake.KEY])
                         if not passes.run(lane, intake.KEY, handler):

@@ -267,7 +267,8 @@ def test_while_mysql_is_unusable_pods_are_claimed_and_other_rules_run(scene, tab
     table.run("RENAME TABLE execution_caches TO away")
     other_rule = mock.Mock(return_value=None)
 
-    assert Reconcile([scene.follower, other_rule])(str(Key(workflow.namespace, workflow.name, workflow.uid)))
+    reconcile = Reconcile({"cache": scene.follower, "retry": other_rule})
+    assert reconcile(str(Key(workflow.namespace, workflow.name, workflow.uid)))["cache"] > 0
     assert (other_rule.call_count, scene.ledger("claim")) == (1, ["done"])
 
     table.run("RENAME TABLE away TO execution_caches")

@@ -5,6 +5,7 @@ import pytest
 from caulk.clients.redis import connect
 from caulk.errors import StoreUnavailableError
 from caulk.services.loop.intake import Intake
+from caulk.services.operations import mending
 from caulk.settings import Settings
 from caulk.store import progress
 from caulk.store.database import Database
@@ -39,6 +40,11 @@ def intake(database, stream, woken):
 
 def entry(pod, *marks):
     return Entry(pod.event().encode(), marks)
+
+
+def execute(database, statement):
+    with database.write() as connection:
+        connection.exec_driver_sql(statement)
 
 
 def stored(database):
@@ -108,20 +114,31 @@ def test_an_unknown_kind_is_kept_in_the_history(intake, stream, database):
     assert rows(database, "dead_letters") == []
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_an_outage_keeps_events_and_marks_in_the_stream(intake, stream, database):
-    def rename(old, new):
-        with database.write() as connection:
-            connection.exec_driver_sql(f"ALTER TABLE {old} RENAME TO {new}")
+def test_a_statement_that_sql_refuses_makes_a_dead_letter_that_can_be_retried(intake, stream, database):
+    stream.append([entry(pod := Pod())])
+    execute(database, "ALTER TABLE history RENAME TO away")
 
+    intake()
+
+    (letter,) = mending.choose(database)
+    assert ("history" in letter.cause, stream.backlog()) == (True, 0)
+    assert "history" in mending.retry(database, Settings(), letter)
+    execute(database, "ALTER TABLE away RENAME TO history")
+    assert (mending.retry(database, Settings(), letter), stored(database)) == (None, {pod.uid})
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_an_outage_keeps_events_and_marks_in_the_stream(intake, stream, database):
     stream.append([entry(pod := Pod(), "mark")], moves={"scope": ("", "5")})
-    rename("history", "away")
-    with pytest.raises(StoreUnavailableError):
+    crash = "BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END"
+    execute(database, f"CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql AS '{crash}'")
+    execute(database, "CREATE TRIGGER crash BEFORE INSERT ON history EXECUTE FUNCTION crash()")
+    with pytest.raises(StoreUnavailableError, match="terminating connection"):
         intake()
     assert (rows(database, "dead_letters"), rows(database, "cursors")) == ([], [])
     assert stream.progress("scope", ["mark"]) == ("5", {"mark"})
 
-    rename("away", "history")
+    execute(database, "DROP TRIGGER crash ON history")
     intake()
 
     assert (stored(database), stream.progress("scope", ["mark"])) == ({pod.uid}, ("5", set()))

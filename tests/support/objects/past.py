@@ -146,7 +146,7 @@ def fill(database, attempts, seconds_apart=SECONDS_APART):
                 index.create(connection)
         scratch.drop_all(connection, checkfirst=False)
         connection.commit()
-        connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(after)
+        connection.connection.driver_connection.execute(after)  # outside any transaction
     database.engine.dispose()
     return runs
 

@@ -1,4 +1,4 @@
-"""Real Redis, PostgreSQL and MySQL servers on loopback."""
+"""Real Redis, PostgreSQL, PgBouncer and MySQL servers on loopback."""
 
 import os
 import pwd
@@ -10,7 +10,7 @@ import psycopg
 import pymysql
 import redis
 
-from tests.support import binaries
+from tests.support import binaries, pgbouncer
 from tests.support.servers.daemon import Daemon
 
 
@@ -43,19 +43,24 @@ class Redis(Daemon):
             return False
 
 
-class Postgres(Daemon):
-    # A crash as far as clients and data can tell. SIGKILL would leave backends and shared memory behind.
-    kill_signal = signal.SIGQUIT
-
+class _Unprivileged(Daemon):
     def __init__(self):
         root = os.geteuid() == 0
-        # PostgreSQL refuses root, and `nobody` may not be able to enter root's TMPDIR.
+        # The server refuses root, and `nobody` may not be able to enter root's TMPDIR.
         super().__init__(parent="/tmp" if root else None)
-        self.password = secrets.token_hex(8)
         if root:
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self.popen_options = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+class Postgres(_Unprivileged):
+    # A crash as far as clients and data can tell. SIGKILL would leave backends and shared memory behind.
+    kill_signal = signal.SIGQUIT
+
+    def __init__(self):
+        super().__init__()
+        self.password = secrets.token_hex(8)
 
     def url(self, database="postgres"):
         return f"postgresql://caulk:{self.password}@127.0.0.1:{self.port}/{database}"
@@ -102,11 +107,52 @@ class Postgres(Daemon):
         ]
 
     def answers(self):
-        try:
-            psycopg.connect(self.url(), connect_timeout=5).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return _accepts(self.url())
+
+
+class PgBouncer(_Unprivileged):
+    """In transaction mode, with `sessions` on the server for each database, which it hands out in turn."""
+
+    def __init__(self, postgres, sessions):
+        super().__init__()
+        self._postgres = postgres
+        self.popen_options["env"] = pgbouncer.environment()
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "plain",
+            "auth_file": "users.txt",
+            "pool_mode": "transaction",
+            "default_pool_size": sessions,
+            "server_round_robin": 1,
+            "server_login_retry": 1,
+        }
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+        lines += (f"{name} = {value}" for name, value in settings.items())
+        for name, text in (("pgbouncer.ini", "\n".join(lines)), ("users.txt", f'"caulk" "{postgres.password}"')):
+            (self.folder / name).write_text(text + "\n")
+            (self.folder / name).chmod(0o644)
+
+    def create_database(self):
+        return self._pooled(self._postgres.create_database())
+
+    def _pooled(self, url):
+        return url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def command(self):
+        return [pgbouncer.find(), "pgbouncer.ini"]
+
+    def answers(self):
+        return _accepts(self._pooled(self._postgres.url()))
+
+
+def _accepts(url):
+    try:
+        psycopg.connect(url, connect_timeout=5).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 class Mysql(Daemon):

@@ -42,17 +42,17 @@ def _rescue(wiring: Wiring, wake: Wake) -> Rescue:
 
 def _reconcile(wiring: Wiring) -> Reconcile:
     cluster, database, settings = wiring.cluster, wiring.database, wiring.settings
-    steps: list[Step] = [Aftercare(cluster, database)]
+    steps: dict[str, Step] = {plan.RESUBMIT: Aftercare(cluster, database)}
     if settings.enables(plan.CACHE):
-        steps.append(Follower(cluster, database, wiring.cache_table))
+        steps[plan.CACHE] = Follower(cluster, database, wiring.cache_table)
     if settings.enables(plan.METADATA):
-        steps.append(LatePatcher(cluster, database))
+        steps[plan.METADATA] = LatePatcher(cluster, database)
     if settings.acts(plan.QUEUEING):
-        steps.append(Queuer(cluster, database, settings.queueing))
+        steps[plan.QUEUEING] = Queuer(cluster, database, settings.queueing)
     elif settings.enables(plan.QUEUEING):
-        steps.append(Observer(cluster, database))
+        steps[plan.QUEUEING] = Observer(cluster, database)
     if settings.enables(plan.RETRY):
-        steps.append(Retrier(cluster, database, _resubmitter(wiring), settings))
+        steps[plan.RETRY] = Retrier(cluster, database, _resubmitter(wiring), settings)
     return Reconcile(steps)
 
 
@@ -77,6 +77,6 @@ def replayer(wiring: Wiring, wake: Wake) -> job.Replayer:
                     for _ in range(_TRIES):
                         if rescue(key) != 0:
                             break
-            reconcile(str(Key(workflow.namespace, workflow.name, uid)))
+            reconcile.or_raise(str(Key(workflow.namespace, workflow.name, uid)))
 
     return job.Replayer(wiring.database, act)

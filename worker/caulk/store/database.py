@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,17 @@ from sqlalchemy import (
 )
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
 
-from caulk.errors import InputError, StoreUnavailableError
+from caulk.errors import InputError, StatementError, StoreUnavailableError
 
 #: The newest migration. A store that is further ahead is used as it is, since migrations only add.
 REVISION = "0002"
 BUSY_SECONDS = 20
+#: A frozen process must not keep its locks.
+_TIMEOUTS = {"idle_in_transaction_session_timeout": 30, "lock_timeout": 60}
+#: SQLSTATEs and their classes: no connection, a standby, a transaction that timed out, no login, no such database,
+#: a conflict with another transaction, no resources, a lock, a shutdown or cancellation, I/O, and corruption.
+_POSTGRESQL_OUTAGES = ("08", "25006", "25P03", "25P04", "28", "3D", "40", "53", "55P03", "57", "58", "XX001", "XX002")
+_SQLITE_OUTAGES = "SQLITE_(BUSY|CANTOPEN|CORRUPT|FULL|INTERRUPT|IOERR|NOLFS|NOMEM|NOTADB|PERM|PROTOCOL|READONLY)"
 
 # Plain SQL, which SQLAlchemy does not convert, would give 0 and 1 for these columns.
 sqlite3.register_converter("BOOLEAN", b"0".__ne__)
@@ -43,7 +49,8 @@ class Database:
             raise InputError("the database URL is malformed; see docs/settings.md") from error
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self._writing = threading.Lock()
-        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
+        self._timeouts = dict(_TIMEOUTS)
+        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url, self._timeouts)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -72,13 +79,7 @@ class Database:
 
     def limit_queries(self, seconds: int) -> None:
         """From now on, stop any statement that runs for longer."""
-        self.engine.dispose()
-
-        @event.listens_for(self.engine, "connect")
-        def on_connect(connection: Any, _record: object) -> None:
-            if not self.is_sqlite:
-                connection.execute(f"SET statement_timeout = {seconds * 1000:d}")
-                connection.commit()
+        self._timeouts["statement_timeout"] = seconds
 
         @event.listens_for(self.engine, "before_cursor_execute")
         def on_statement(_connection: Connection, cursor: Any, *_: object) -> None:
@@ -109,10 +110,10 @@ class Database:
         try:
             yield
         except (exc.DBAPIError, exc.TimeoutError) as error:
-            if not is_outage(error):
-                raise
+            if _is_of_a_value(error):
+                raise  # the caller can say which
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise StoreUnavailableError(
+            raise (StoreUnavailableError if is_outage(error) else StatementError)(
                 f"cannot use the database at {self.url.set(query={})}: {cause}. Check it, or set --database-url."
             ) from error
 
@@ -136,12 +137,16 @@ def _begin_immediate(connection: Connection) -> None:
             driver.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
 
 
-def is_outage(error: Exception) -> bool:
-    """Whether any work would have failed, as opposed to work on this data."""
+def is_outage(error: BaseException) -> bool:
+    """Whether the database is out of reach, locked, full or broken, as opposed to refusing this work."""
     if not isinstance(error, exc.DBAPIError):
-        return isinstance(error, exc.TimeoutError | StoreUnavailableError)
-    is_data = isinstance(error, exc.DataError | exc.IntegrityError)
-    return not (is_data or is_beyond_a_limit(error) or _is_unbindable(error))
+        return isinstance(error, exc.TimeoutError | StoreUnavailableError) and not isinstance(error, StatementError)
+    if name := getattr(error.orig, "sqlite_errorname", None):
+        return bool(re.match(_SQLITE_OUTAGES, name))
+    if state := getattr(error.orig, "sqlstate", None):
+        return bool(state.startswith(_POSTGRESQL_OUTAGES))
+    # The driver's own error. With no statement, it came of connecting.
+    return error.connection_invalidated or (isinstance(error, exc.OperationalError) and error.statement is None)
 
 
 def is_beyond_a_limit(error: Exception) -> bool:
@@ -149,8 +154,13 @@ def is_beyond_a_limit(error: Exception) -> bool:
     return isinstance(error, exc.DBAPIError) and str(getattr(error.orig, "sqlstate", "")).startswith("54")
 
 
-def _is_unbindable(error: exc.DBAPIError) -> bool:
-    return any(words in str(error.orig) for words in ("binding parameter", "cannot adapt", "cannot cast"))
+def _is_of_a_value(error: Exception) -> bool:
+    unbindable = ("binding parameter", "cannot adapt", "cannot cast")
+    return (
+        isinstance(error, exc.DataError | exc.IntegrityError)
+        or is_beyond_a_limit(error)
+        or any(words in str(getattr(error, "orig", "")) for words in unbindable)
+    )
 
 
 def _revision(connection: Connection) -> str:
@@ -189,7 +199,8 @@ def _sqlite_engine(url: URL) -> Engine:
     return engine
 
 
-def _postgresql_engine(url: URL) -> Engine:
+def _postgresql_engine(url: URL, timeouts: Mapping[str, int]) -> Engine:
+    """Nothing outlives a transaction, since a pooler may give the next one another session."""
     defaults = {
         "connect_timeout": 5,
         "tcp_user_timeout": 15_000,
@@ -199,15 +210,21 @@ def _postgresql_engine(url: URL) -> Engine:
     arguments = {name: value for name, value in defaults.items() if name not in url.query}
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
-        connect_args={**arguments, "client_encoding": "utf8"},
+        # The driver sends no BEGIN of its own, so the timeouts travel with ours and cost no round trip.
+        connect_args={**arguments, "client_encoding": "utf8", "autocommit": True},
         pool_pre_ping=True,
         hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:
-        # A frozen process must not keep its locks.
-        connection.execute("SET idle_in_transaction_session_timeout = '30s'; SET lock_timeout = '60s'")
-        connection.commit()
+        # A pooler makes up the process ID that it tells its client. Only a session of our own keeps what is prepared.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        settings = (f"; SET LOCAL {name} = '{seconds}s'" for name, seconds in timeouts.items())
+        connection.exec_driver_sql("BEGIN" + "".join(settings))
 
     return engine

@@ -53,11 +53,16 @@ def keys(connection: Connection, lane: str) -> set[str]:
     return set(connection.scalars(select(table.c.key).where(table.c.lane == lane)))
 
 
-_OF_KEY = select(table.c.id).where(table.c.lane == bindparam("lane"), table.c.key == bindparam("key"))
+def of_rule(key: str, rule: str) -> str:
+    """The key of a letter about one rule's part of a pass. With no rule, the letter is about all of it."""
+    return f"{key}#{rule}" if rule else key
 
 
-def has(connection: Connection, lane: str, key: str) -> bool:
-    return connection.scalar(_OF_KEY, {"lane": lane, "key": key}) is not None
+_AMONG = select(table.c.key).where(table.c.lane == bindparam("lane"), table.c.key.in_(bindparam("keys")))
+
+
+def among(connection: Connection, lane: str, keys: Collection[str]) -> set[str]:
+    return set(connection.scalars(_AMONG, {"lane": lane, "keys": list(keys)}))
 
 
 def remove(connection: Connection, lane: str, key: str) -> None:

@@ -10,7 +10,7 @@ from redis.exceptions import AuthenticationError, BusyLoadingError, ResponseErro
 
 from caulk.clients import redis
 from caulk.clients.kubernetes import is_brief
-from caulk.errors import CaulkError, InputError
+from caulk.errors import CaulkError, InputError, StatementError
 from caulk.wiring import Wiring
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
@@ -37,6 +37,8 @@ def wait(wiring: Wiring, stop: threading.Event, *, cluster: bool, watching: bool
                 check_working(wiring)
             _ = wiring.database
             return not stop.is_set()
+        except StatementError:
+            raise
         except ConnectionError as error:
             if str(error) != said:
                 log.warning(f"waiting: {(said := str(error))}")

@@ -1,33 +1,38 @@
 """Run one pass under its lease, and sort the result: done, look again, back off or give up."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 import structlog
-from redis import RedisError
 
 from caulk import metrics
-from caulk.clients.kubernetes import is_brief
-from caulk.errors import StoreUnavailableError
+from caulk.services.loop.outages import is_outage
 from caulk.store import dead_letters
 from caulk.store.database import Database
 from caulk.workqueue import Lane, Lease, WorkQueue
-from caulk_events.faults import KubeconfigError
 
 log = structlog.get_logger()
 
 #: Marks keys dirty and tells the workers.
 Wake = Callable[[Lane, Iterable[str]], None]
-#: Takes a key. Returns None when it is done, or the seconds after which to look again.
-Handler = Callable[[str], float | None]
+#: None when the work is done, the seconds after which to look again, or why it failed.
+Result = float | Exception | None
+#: Takes a key. If several rules share the pass, it returns the result of each.
+Handler = Callable[[str], Result | Mapping[str, Result]]
+
+_T = TypeVar("_T")
 
 MAX_FAILURES = 8
 FIRST_BACKOFF = 0.2
 OUTAGE_SECONDS = 1.0
 
 
-def _is_outage(error: BaseException) -> bool:
-    return isinstance(error, StoreUnavailableError | RedisError | KubeconfigError) or is_brief(error)
+def attempt(work: Callable[[], _T]) -> _T | Exception:
+    try:
+        return work()
+    except Exception as error:
+        return error
 
 
 class Passes:
@@ -40,43 +45,73 @@ class Passes:
         lease = self._queue.claim(lane, key)
         if lease is None:
             return False
+        again: float | None = OUTAGE_SECONDS
+        failures = lease.failures
         with structlog.contextvars.bound_contextvars(key=key, pass_id=lease.token[:8]):
             try:
-                again, failures = self._attempt(lease, handler)
-                self._outage = ""
-                outcome = "failed" if failures else "done" if again is None else "again"
-            except BaseException as error:
-                if not _is_outage(error):
-                    self._queue.release(lease, OUTAGE_SECONDS, lease.failures)
-                    raise
-                # An outage is no fault of this key, so it never makes a dead letter.
-                if str(error) != self._outage:
-                    log.warning("waiting out an outage", cause=(cause := str(error)))
-                    self._outage = cause
-                again, failures, outcome = OUTAGE_SECONDS, lease.failures, "outage"
-            metrics.PASSES.labels(lane.value, outcome).inc()
-            return self._queue.release(lease, again, failures)
+                result = attempt(lambda: handler(key))
+                again, failures = self._sort(lease, result if isinstance(result, Mapping) else {"": result})
+            finally:
+                is_due = self._queue.release(lease, again, failures)
+        return is_due
 
-    def _attempt(self, lease: Lease, handler: Handler) -> tuple[float | None, int]:
+    def _sort(self, lease: Lease, results: Mapping[str, Result]) -> tuple[float | None, int]:
+        """When to look again, which is the soonest that any rule asks for, and the failures in a row."""
+        delays = [result for result in results.values() if isinstance(result, int | float)]
+        errors = {rule: result for rule, result in results.items() if isinstance(result, Exception)}
+        bugs = {rule: error for rule, error in errors.items() if not is_outage(error)}
+        for rule, error in bugs.items():
+            log.warning("the pass failed", rule=rule or None, cause=_cause(error), failures=lease.failures + 1)
+        # An outage is no fault of this key, so it never makes a dead letter.
+        outages = [error for rule, error in errors.items() if rule not in bugs]
+        failures = lease.failures
         try:
-            again = handler(lease.key)
+            if len(outages) < len(results):
+                self._forgive(lease, {"", *results} - errors.keys())
+            if bugs or not outages:
+                failures = self._blame(lease, bugs)
         except Exception as error:
-            if _is_outage(error):
+            if not is_outage(error):
+                metrics.PASSES.labels(lease.lane.value, "failed").inc()
                 raise
-            return self._failed(lease, f"{type(error).__name__}: {error}")
-        with self._database.read() as connection:
-            mended = dead_letters.has(connection, lease.lane, lease.key)
-        if mended:
-            with self._database.write() as connection:
-                dead_letters.remove(connection, lease.lane, lease.key)
-        return again, 0
+            outages.append(error)
+        if bugs and failures:
+            delays.append(FIRST_BACKOFF * 2**lease.failures * random.uniform(0.75, 1))
+        if outages:
+            delays.append(OUTAGE_SECONDS)
+        said, self._outage = self._outage, str(outages[0]) if outages else ""
+        if self._outage not in ("", said):
+            log.warning("waiting out an outage", cause=self._outage)
+        outcome = "failed" if bugs else "outage" if outages else "again" if delays else "done"
+        metrics.PASSES.labels(lease.lane.value, outcome).inc()
+        return min(delays, default=None), failures
 
-    def _failed(self, lease: Lease, cause: str) -> tuple[float | None, int]:
-        failures = lease.failures + 1
-        if failures < MAX_FAILURES:
-            log.warning("the pass failed, and will be tried again", cause=cause, failures=failures)
-            return FIRST_BACKOFF * 2**lease.failures * random.uniform(0.75, 1), failures
-        with self._database.write() as connection:
-            dead_letters.add(connection, lease.lane, lease.key, cause)
-        log.exception("the pass keeps failing, and is now a dead letter", cause=cause)
-        return None, 0
+    def _dead(self, lease: Lease, rules: Iterable[str]) -> set[str]:
+        """Those of the rules that have a dead letter."""
+        keys = {dead_letters.of_rule(lease.key, rule): rule for rule in rules}
+        if not keys:
+            return set()
+        with self._database.read() as connection:
+            return {keys[key] for key in dead_letters.among(connection, lease.lane, keys)}
+
+    def _forgive(self, lease: Lease, rules: Iterable[str]) -> None:
+        for rule in self._dead(lease, rules):
+            with self._database.write() as connection:
+                dead_letters.remove(connection, lease.lane, dead_letters.of_rule(lease.key, rule))
+
+    def _blame(self, lease: Lease, bugs: Mapping[str, Exception]) -> int:
+        """The failures in a row. A rule that was given up runs whenever the others do, and earns no tries."""
+        fresh = bugs.keys() - self._dead(lease, filter(None, bugs))
+        if fresh and lease.failures + 1 < MAX_FAILURES:
+            return lease.failures + 1
+        for rule in fresh:
+            cause = _cause(bugs[rule])
+            with self._database.write() as connection:
+                dead_letters.add(connection, lease.lane, dead_letters.of_rule(lease.key, rule), cause)
+            said = "the pass keeps failing, and is now a dead letter"
+            log.error(said, rule=rule or None, cause=cause, exc_info=bugs[rule])
+        return 0
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
-from redis import RedisError
 
 from caulk.core.components import WATCH
-from caulk.errors import StoreUnavailableError
+from caulk.services.loop.outages import tolerated
 from caulk.services.operations.status import WATCH_TROUBLE
 from caulk.settings import Settings
 from caulk.store import dead_letters, pauses, progress, tallies
@@ -31,10 +30,9 @@ class SharedGauges(Collector):
 
     def collect(self) -> _Gauges:
         for name, read in (("store", self._of_store), ("redis", self._of_redis)):
-            try:
+            gauges = []
+            with tolerated("gauges"):
                 gauges = list(read())
-            except (StoreUnavailableError, RedisError):
-                gauges = []
             yield GaugeMetricFamily(f"caulk_{name}_up", "Whether it answers.", bool(gauges))
             yield from gauges
 

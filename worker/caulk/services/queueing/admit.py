@@ -9,8 +9,8 @@ import msgspec
 from caulk.core import plan
 from caulk.core.rules.queueing import choice, holding
 from caulk.effects.cluster import Cluster
-from caulk.errors import StoreUnavailableError
 from caulk.services.admission import Answer, Review
+from caulk.services.loop.outages import tolerated
 from caulk.settings import Settings
 from caulk.store import pauses
 from caulk.store.database import Database
@@ -69,7 +69,7 @@ class Admit:
         """Only one review at a time waits for SQL, so that a hung database refuses next to nothing."""
         if time.monotonic() >= self._ask_store_at:
             self._ask_store_at = time.monotonic() + _STORE_REST_SECONDS
-            with suppress(StoreUnavailableError):
+            with tolerated("read_pauses"):
                 with self._database().read() as connection:
                     self._pauses = pauses.every(connection)
                 self._ask_store_at = 0
