@@ -46,6 +46,10 @@ def after_init(**states):
             killed().disrupted("EvictionByEvictionAPI").meta(deletionTimestamp=ENDED),
             "Disrupted",
         ),
+        "its device is tainted": (
+            killed().disrupted("DeletionByDeviceTaintManager").meta(deletionTimestamp=ENDED),
+            "Disrupted",
+        ),
         "init cannot be started": (POD.containers("Pending", init=start_error()), "GPURuntimeFault"),
         "main and its sidecar both cannot be started": (
             SIDECAR.containers("Running", init=ended(), wait=running(), main=start_error(), proxy=start_error()),

@@ -119,9 +119,14 @@
 
 - name: Disrupted
   match:
-    condition: [PreemptionByScheduler, EvictionByEvictionAPI, DeletionByTaintManager, TerminationByKubelet]
+    condition:
+      - PreemptionByScheduler
+      - EvictionByEvictionAPI
+      - DeletionByTaintManager
+      - DeletionByDeviceTaintManager
+      - TerminationByKubelet
   verdict: resubmit
-  hint: The pod was preempted, or its host was drained.
+  hint: The pod was preempted, its host was drained, or its device was tainted.
 
 - name: ContainerLost
   match: {reason: [Unknown, ContainerStatusUnknown]}
