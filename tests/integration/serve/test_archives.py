@@ -1,8 +1,11 @@
 """Which stores and keys are read."""
 
+import json
+
+import psycopg
 import pytest
 
-from caulk.core.archives import OUTSIDE
+from caulk.core.archives import OUTSIDE, S3Store, locate
 from tests.support.driving.serving import archived
 from tests.support.objects.builders import Workflow
 from tests.support.servers.argo_programs import ArgoServer, install_other_crds
@@ -85,7 +88,32 @@ def test_a_store_that_refuses_or_is_down_is_named_as_the_reason(world, namespace
     assert "needs s3_stores" in world.logs(workflow, "train", s3_stores=[]).stderr
 
 
-def test_argo_server_reads_the_archive_but_never_a_namesakes(world, cluster, namespace, tmp_path):
+@pytest.mark.parametrize(
+    ("endpoint", "is_the_store"),
+    [
+        ("seaweedfs.kubeflow:9000", True),
+        ("seaweedfs.kubeflow.svc:9000", True),
+        ("seaweedfs.kubeflow.svc.cluster.local:9000", True),
+        ("seaweedfs.kubeflow.svc.corp.example:9000", True),
+        ("seaweedfs.kubeflow.svc:9001", False),
+        ("seaweedfs.tenant.svc:9000", False),
+        ("seaweedfs.kubeflow.svcs:9000", False),
+        ("seaweedfs.kubeflow.example:9000", False),
+    ],
+)
+@pytest.mark.parametrize("host", ["seaweedfs.kubeflow", "seaweedfs.kubeflow.svc.cluster.local"])
+def test_a_service_is_known_by_each_of_its_spellings(host, endpoint, is_the_store):
+    assert S3Store(url=f"http://{host}:9000", buckets=["b"]).is_at(endpoint) == is_the_store
+
+
+def test_a_store_that_is_named_exactly_comes_first():
+    stores = [S3Store(url=f"http://s3.data.svc.{domain}", buckets=["b"]) for domain in ("east", "west")]
+    assert locate({"endpoint": "s3.data.svc.west", "bucket": "b", "key": "k"}, "a", stores).store == stores[1]
+
+
+@pytest.fixture
+def run(world, cluster, namespace, tmp_path):
+    """Makes a workflow named `run`, whose log Argo Server can read."""
     install_other_crds(cluster)
     keys = {name: (world.s3.folder / name).read_text().strip() for name in ("accessKey", "secretKey")}
     cluster.create({"kind": "Secret", "metadata": {"name": "s3", "namespace": namespace}, "stringData": keys})
@@ -99,6 +127,10 @@ def test_argo_server_reads_the_archive_but_never_a_namesakes(world, cluster, nam
         world.see(workflow := workflow.create(cluster))
         return workflow
 
+    return run
+
+
+def test_argo_server_reads_the_archive_but_never_a_namesakes(world, cluster, namespace, run, tmp_path):
     with ArgoServer(cluster, namespace) as argo:
         settings = {"s3_stores": [], "argo_server_url": argo.url, "argo_server_token_file": str(tmp_path / "token")}
         old = run("old")
@@ -109,3 +141,25 @@ def test_argo_server_reads_the_archive_but_never_a_namesakes(world, cluster, nam
         done = world.logs(old, "train", **settings)
         assert done.stdout == ""
         assert "its archive cannot be read: Argo Server answered" in done.stderr
+
+
+def test_a_deleted_workflows_log_is_found_through_argos_own_archive(world, cluster, namespace, run, postgres, tmp_path):
+    login = {"user": "caulk", "password": postgres.password}
+    cluster.create({"kind": "Secret", "metadata": {"name": "sql", "namespace": namespace}, "stringData": login})
+    url, old = postgres.create_database(), run("old")
+    with psycopg.connect(url) as sql:  # only the columns that Argo Server reads
+        sql.execute(
+            "CREATE TABLE argo_archived_workflows AS SELECT %s::text uid, %s::text namespace, %s::json workflow, "
+            "'run' AS name, 'default' clustername, '' instanceid, now() startedat",
+            [old.uid, namespace, json.dumps(old.labelled({"archived": "true"}).obj)],
+        )
+    database = {"host": "127.0.0.1", "port": postgres.port, "database": url.rpartition("/")[2], "tableName": "nodes"}
+    database |= {"userNameSecret": {"name": "sql", "key": "user"}, "passwordSecret": {"name": "sql", "key": "password"}}
+    database |= {"ssl": True, "sslMode": "disable"}
+    with ArgoServer(cluster, namespace, {"persistence": {"postgresql": database}}) as argo:
+        settings = {"s3_stores": [], "argo_server_url": argo.url, "argo_server_token_file": str(tmp_path / "token")}
+        cluster.delete("Workflow", namespace, "run")
+        done = world.logs(old, "train", **settings)
+        assert done.stdout == "one\nold\n", done.stderr
+        run("new")
+        assert world.logs(old, "train", **settings).stdout == "one\nold\n"

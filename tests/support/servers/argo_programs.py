@@ -49,11 +49,11 @@ class _Program(Daemon):
 class ArgoServer(_Program):
     """It has no flag for its address and listens on all, so it serves only callers with a token of the cluster."""
 
-    def __init__(self, cluster, namespace):
+    def __init__(self, cluster, namespace, config=None):
         self.program = shutil.which("argo", path=binaries.search_path())
         if not self.program:
             raise binaries.UnavailableError("argo was not found. `./dev test` installs it; or put it on PATH.")
-        super().__init__(cluster, namespace, {})
+        super().__init__(cluster, namespace, config or {})
         self.url = f"http://127.0.0.1:{self.port}"
 
     def command(self):

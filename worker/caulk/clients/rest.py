@@ -22,6 +22,10 @@ class RefusedError(Exception):
     """The request was not carried out."""
 
 
+class NotFoundError(RefusedError):
+    """A download's 404."""
+
+
 class Rest:
     """Nothing is retried, and no redirect is followed."""
 
@@ -47,7 +51,8 @@ class Rest:
         response = self._request("GET", path, preload_content=False)
         if response.status != 200:
             response.close()
-            raise RefusedError(f"{self.name} answered {response.status}")
+            kind = NotFoundError if response.status == 404 else RefusedError
+            raise kind(f"{self.name} answered {response.status}")
         return of_response(response)
 
     def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:

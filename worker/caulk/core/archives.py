@@ -1,5 +1,6 @@
 """Which archived logs may be read. Tenants write the locations, so only the operator's word opens a store."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote
@@ -10,6 +11,8 @@ from caulk.core.logs import NoLogError
 from caulk_events.models import Obj
 
 _NAMESPACE = "{namespace}"
+#: What may follow SERVICE.NAMESPACE in a Service's name: `.svc`, and the cluster's domain. KFP adds them from 2.16.
+_SERVICE = re.compile(r"^([^.:]+\.[^.:]+)\.svc(?:\.[^:]*)?(?=:|$)")
 #: One wording for every key that is refused, so that a refusal says nothing of who else has it.
 OUTSIDE = "its archive lies outside the keys that this namespace may read"
 
@@ -45,8 +48,15 @@ class S3Store(BaseModel, frozen=True, extra="forbid"):
         """Whether the namespace has a prefix of its own, rather than one that all share."""
         return bool(self.key_prefixes[namespace]) if namespace in self.key_prefixes else _NAMESPACE in self.key_prefix
 
+    def names(self) -> tuple[str, ...]:
+        return self.url.partition("://")[2].rstrip("/"), *self.known_as
+
     def is_at(self, endpoint: str | None) -> bool:
-        return endpoint in (None, "", self.url.partition("://")[2].rstrip("/"), *self.known_as)
+        return not endpoint or _shortest(endpoint) in map(_shortest, self.names())
+
+
+def _shortest(endpoint: str) -> str:
+    return _SERVICE.sub(r"\1", endpoint.lower())
 
 
 class S3Object(NamedTuple):
@@ -62,7 +72,7 @@ def locate(place: Obj, namespace: str, stores: Sequence[S3Store]) -> S3Object:
     if not found or (len(found) > 1 and not (bucket and place.get("endpoint"))):
         where = f"bucket {bucket} at {place.get('endpoint')}" if bucket else "a bucket that is not known"
         raise NoLogError(f"its archive is in {where}, which is not among caulk's s3_stores")
-    store, bucket = found[0]
+    store, bucket = min(found, key=lambda each: place.get("endpoint") not in each[0].names())
     if not key.startswith(store.prefix(namespace)) or not is_plain(key):
         raise NoLogError(OUTSIDE)
     return S3Object(store, bucket, key)

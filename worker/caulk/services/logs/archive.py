@@ -1,11 +1,12 @@
 """Read the log that Argo archived for a node."""
 
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from caulk.clients.downloads import Download
-from caulk.clients.rest import RefusedError, Rest, UnavailableError
+from caulk.clients.rest import NotFoundError, RefusedError, Rest, UnavailableError
 from caulk.core import archives, artifacts, logs, workflows
 from caulk.core.derive.rows import Output, Workflow
 from caulk.core.encoding import load
@@ -111,18 +112,35 @@ class Archive:
         return Download(logs.tail(download.chunks, tail), download.close)
 
     def _from_argo(self, argo: Rest, workflow: Workflow, output: Output) -> Download:
-        named = f"{quote(workflow.namespace, safe='')}/{quote(workflow.name, safe='')}"
         artifact = f"{quote(output.node_id, safe='')}/{quote(output.name, safe='')}"
         try:
-            try:
-                uid = argo.call("GET", f"/api/v1/workflows/{named}?fields=metadata.uid").get("metadata", {}).get("uid")
-            except RefusedError:
-                uid = None
-            # By name it would be a namesake's. By UID it needs Argo's workflow archive.
-            by = f"artifacts/{named}" if uid == workflow.uid else f"artifacts-by-uid/{quote(workflow.uid, safe='')}"
-            return argo.download(f"/{by}/{artifact}")
+            # By UID it needs Argo's workflow archive, which has only workflows that have ended.
+            by_uid = f"/artifacts-by-uid/{quote(workflow.uid, safe='')}/{artifact}"
+            return _by_name(argo, workflow, artifact) or argo.download(by_uid)
         except (RefusedError, UnavailableError) as error:
             raise NoLogError(f"its archive cannot be read: {error}") from error
+
+
+def _by_name(argo: Rest, workflow: Workflow, artifact: str) -> Download | None:
+    """None if the Workflow is gone, or a namesake has its place."""
+    named = f"{quote(workflow.namespace, safe='')}/{quote(workflow.name, safe='')}"
+
+    def has_the_name() -> bool:
+        with suppress(RefusedError):
+            found = argo.call("GET", f"/api/v1/workflows/{named}?fields=metadata.uid")
+            return bool(found.get("metadata", {}).get("uid") == workflow.uid)
+        return False
+
+    if not has_the_name():
+        return None
+    # From Argo 3.5 that answer can come from the workflow archive, in which this route does not look.
+    with suppress(NotFoundError), ExitStack() as opened:
+        download = argo.download(f"/artifacts/{named}/{artifact}")
+        opened.callback(download.close)
+        if has_the_name():
+            opened.pop_all()
+            return download
+    return None
 
 
 def _age(workflow: Workflow) -> tuple[str, int]:
