@@ -58,9 +58,9 @@ def test_a_task_that_kueue_did_not_take_is_reported(line):
     ("error", "reason"),
     [
         (ApiError(500, 'failed calling webhook "mworkload.kb.io"', None), "KueueUnavailable"),
-        (ApiError(422, "spec.podSets: Too many: 19: must have at most 18 items", None), "WriteRefused"),
+        (ApiError(422, "spec.queueName: Invalid value", None), "WriteRefused"),
     ],
-    ids=["Kueue is down", "too many shapes"],
+    ids=["Kueue is down", "it is invalid"],
 )
 def test_a_refused_workload_is_reported_and_tried_again(line, error, reason):
     line.submit().add(A)

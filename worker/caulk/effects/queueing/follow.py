@@ -84,6 +84,11 @@ class Queuer:
             self._close_intents(key, scene)
         decided = queueing.decide(scene, self._config)
         self._act(key, decided)
+        refusals = (each.message for each in decided.notices if each.reason == Reason.WRITE_REFUSED)
+        if most := next(filter(None, map(workloads.most_pod_sets, refusals)), None):
+            scene = replace(gather.scene(self._cluster, key), paused=paused, namespace=namespace, most_pod_sets=most)
+            decided = queueing.decide(scene, self._config)
+            self._act(key, decided)
         is_queued = scene.workloads or any(marks.QUEUED in labels(pod) for pod in scene.pods)
         if scene.workflow and (is_queued or self._cluster.may_act(plan.QUEUEING, key.namespace)):
             self._report(key, scene, decided.notices, states)

@@ -8,13 +8,14 @@ import msgspec
 
 from caulk.core import pods
 from caulk.core.objects import labels
-from caulk.core.rules.queueing import marks, waiting, workloads
+from caulk.core.rules.queueing import marks, priority, waiting, workloads
 from caulk.core.rules.queueing import rule as queueing
 from caulk.core.rules.queueing.scene import Scene
 from caulk.effects.cluster import Cluster
 from caulk.store.statements import chunks
 from caulk.workqueue import Key
 from caulk_events import argo, kueue
+from caulk_events.faults import ApiError
 from caulk_events.models import Obj
 from caulk_events.trim import is_task_pod
 
@@ -35,15 +36,27 @@ def objects(cluster: Cluster, key: Key) -> Scene:
     return Scene(time.time(), workflow, own, made)
 
 
+def _referred(cluster: Cluster, key: Key, kind: str, name: str) -> Obj | None:
+    if (kind, name) != priority.DEFAULT:
+        return cluster.lookup(kind, key.namespace if kind == kueue.LOCAL_QUEUE else None, name)
+    try:
+        listed = msgspec.json.decode(cluster.client.get(kind, None, "") or b"{}")
+    except ApiError as error:
+        if error.status != 403:  # listing them is the operator's to grant
+            raise
+        return None
+    defaults = (
+        each | {"apiVersion": listed["apiVersion"]} for each in listed.get("items") or () if each.get("globalDefault")
+    )
+    return min(defaults, key=lambda each: each.get("value", 0), default=None)
+
+
 def scene(cluster: Cluster, key: Key, *, every_task: bool = False) -> Scene:
     """The objects, and what they refer to."""
     found = objects(cluster, key)
     if every_task:
         found = replace(found, most_tasks=None)
-    referred = {
-        (kind, name): cluster.lookup(kind, key.namespace if kind == kueue.LOCAL_QUEUE else None, name)
-        for kind, name in set(queueing.references(found))
-    }
+    referred = {each: _referred(cluster, key, *each) for each in set(queueing.references(found))}
     of_tasks: dict[str, Obj] = {}
     twins = {}
     for held in chunks((pod["metadata"]["uid"] for pod in waiting.held_by_kueue(found)), _IN_A_SELECTOR):

@@ -9,7 +9,7 @@ from caulk.core.reasons import Reason
 from caulk.core.rules.queueing import marks, starting, workloads
 from caulk.core.rules.queueing.gangs import Stages, size, stage_of
 from caulk.core.rules.queueing.scene import Config, Scene, is_alive, is_gated, node_id, stopped_at
-from caulk.core.rules.queueing.steps import Act, Plan, Step
+from caulk.core.rules.queueing.steps import Act, Notice, Plan, Step
 from caulk.core.rules.queueing.workloads import State
 from caulk_events.models import Obj
 
@@ -69,7 +69,8 @@ def plan_batches(scene: Scene, config: Config, plan: Plan) -> None:
         is_complete = not gang or stages.has_its_minimum(plan, stage, gang)
         waiting = [pod for pod in gated if is_complete or size(pod) == 1]
         if waiting and stages.has_gathered(plan, stage, waiting):
-            _reserve(scene, plan, stage, queue, waiting)
+            for part in _parts(scene, plan, stage, waiting):
+                _reserve(scene, plan, stage, queue, part)
 
 
 def _tend(scene: Scene, plan: Plan, batch: Batch) -> None:
@@ -101,6 +102,23 @@ def _ended_well(scene: Scene, node: str) -> bool:
     if pod and not is_alive(pod) and not is_gated(pod):
         return pods.phase(pod) == "Succeeded"
     return scene.node_phase(node) == "Succeeded"
+
+
+def _parts(scene: Scene, plan: Plan, stage: str, waiting: Sequence[Obj]) -> list[Sequence[Obj]]:
+    """More shapes than a Workload can hold make several batches. The pods of a gang stay in one."""
+    if (most := scene.most_pod_sets) is None:
+        return [waiting]
+    shaped = [(workloads.pod_set(pod)["name"], pod) for pod in sorted(waiting, key=lambda pod: size(pod) == 1)]
+    shapes = list(dict.fromkeys(shape for shape, _ in shaped))
+    limit = f"shapes of pod, and this Kueue allows {most} in a Workload."
+    if (of_gang := len({shape for shape, pod in shaped if size(pod) > 1})) > most:
+        plan.notices.append(Notice(stage, Reason.NEVER_FITS, f"The gang of stage {stage} has {of_gang} {limit}"))
+        others = [pod for pod in waiting if size(pod) == 1]
+        return _parts(scene, plan, stage, others)
+    if len(shapes) > most:
+        message = f"Stage {stage} has {len(shapes)} {limit} It is queued in several batches."
+        plan.notices.append(Notice(stage, Reason.SPLIT, message, holds=False))
+    return [[pod for shape, pod in shaped if shape in shapes[at : at + most]] for at in range(0, len(shapes), most)]
 
 
 def _reserve(scene: Scene, plan: Plan, stage: str, queue: str, waiting: Sequence[Obj]) -> None:

@@ -83,7 +83,7 @@ class Stages:
         templates = {names.template_of(scene.nodes.get(node_id(pod), {})) for pod in members}
         for node in self._nodes[stage]:
             name = node.get("name", "")
-            ended = name and node.get("phase") in argo.FINISHED_PHASES and not names.retry_suffix(name)
+            ended = name and scene.is_done(node.get("id", "")) and not names.retry_suffix(name)
             pod = scene.pod_of.get(node.get("id", ""))
             # Of a pod that has been cleaned up, only the template tells whether it was of the gang.
             if ended and (size(pod) > 1 if pod else names.template_of(node) in templates):

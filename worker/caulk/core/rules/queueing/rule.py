@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from caulk.core import pods, times
 from caulk.core.objects import annotations, labels
 from caulk.core.reasons import Reason
-from caulk.core.rules.queueing import batches, marks, peak, starting, stopping, waiting, workloads
+from caulk.core.rules.queueing import batches, marks, peak, priority, starting, stopping, waiting, workloads
 from caulk.core.rules.queueing.choice import gates, is_exempt
 from caulk.core.rules.queueing.scene import Config, Scene, is_alive, is_gated, is_held, is_kueues, stopped_at
 from caulk.core.rules.queueing.steps import Act, Notice, Plan, Step
@@ -119,8 +119,10 @@ def _report_unqueued(scene: Scene, plan: Plan) -> None:
 def references(scene: Scene) -> Iterator[tuple[str, str]]:
     """The kinds and names that `decide` looks for in `referred`."""
     gated = [pod for pod in scene.pods if is_gated(pod)]
-    if gated or scene.marked(marks.SUSPENDED):
-        yield from filter(None, (starting.priority_class(scene, each) for each in ([], *([pod] for pod in gated))))
+    if scene.marked(marks.SUSPENDED) and not any(map(workloads.is_peak, scene.open)):
+        yield from priority.classes(scene, [])
+    for pod in gated:
+        yield from priority.classes(scene, [pod])
     for workload in scene.open:
         if workloads.state(workload) == State.WAITING:
             yield kueue.LOCAL_QUEUE, workload["spec"]["queueName"]

@@ -71,6 +71,8 @@ class Scene:
     of_tasks: Mapping[str, Obj] = field(default_factory=dict)
     #: Kueue says nothing of a Workload like one that it has just turned down. These are those, by shape.
     twins: Mapping[str, Obj] = field(default_factory=dict)
+    #: The installed Kueue's limit, once a Workload has been refused for it.
+    most_pod_sets: int | None = None
 
     @cached_property
     def status(self) -> Obj:
@@ -121,9 +123,16 @@ class Scene:
 
     def has_ended(self, pod: Obj) -> bool:
         """Whether Argo is done with the pod's task."""
-        if self.nodes_are_hidden and self.seconds_left == 0 and argo.ON_EXIT_LABEL not in labels(pod):
-            return True
-        return self.is_over or self.node_phase(node_id(pod)) in argo.FINISHED_PHASES
+        if self.seconds_left == 0 and argo.ON_EXIT_LABEL not in labels(pod):
+            if self.nodes_are_hidden or self.node_phase(node_id(pod)) in argo.FINISHED_PHASES:
+                return True
+        return self.is_over or self.is_done(node_id(pod))
+
+    def is_done(self, identifier: str) -> bool:
+        """From Argo 3.7.1 a node that failed without its task result can get another pod, if its own is gone."""
+        node, pod = self.nodes.get(identifier, {}), self.pod_of.get(identifier)
+        may_go_on = node.get("taskResultSynced") is False and (pod is None or is_alive(pod))
+        return node.get("phase") in argo.FINISHED_PHASES and not (may_go_on and node["phase"] in argo.FAILED_PHASES)
 
     def whole_task(self, identifier: str) -> Obj:
         """The Retry node above a node, or else the node itself. Empty if it is not known."""

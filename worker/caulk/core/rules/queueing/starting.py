@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from caulk.core.objects import labels
 from caulk.core.reasons import Reason
-from caulk.core.rules.queueing import marks, resources, workloads
+from caulk.core.rules.queueing import marks, priority, resources, workloads
 from caulk.core.rules.queueing.choice import UnclearError, gates
 from caulk.core.rules.queueing.scene import Scene
 from caulk.core.rules.queueing.steps import Act, Notice, Plan, Step
@@ -13,32 +12,22 @@ from caulk_events import kueue
 from caulk_events.models import Obj
 
 
-def _label(scene: Scene, members: Sequence[Obj], key: str) -> str | None:
-    holders = (*members, *filter(None, [scene.workflow]))
-    return next((labels(each)[key] for each in holders if labels(each).get(key)), None)
-
-
-def priority_class(scene: Scene, members: Sequence[Obj]) -> tuple[str, str] | None:
-    """The kind and name. As in Kueue, its own class outranks that of the pods."""
-    if own := _label(scene, members, kueue.PRIORITY_LABEL):
-        return kueue.PRIORITY_CLASS, own
-    specs = sorted((pod["spec"] for pod in members), key=lambda spec: -spec.get("priority", 0))
-    name = specs[0].get("priorityClassName") if specs else scene.spec.get("podPriorityClassName")
-    return (kueue.POD_PRIORITY_CLASS, name) if name else None
-
-
 def reserve(
     scene: Scene, plan: Plan, spec: Obj, members: Sequence[Obj], batch: tuple[str, dict[str, list[str]]] | None = None
 ) -> None:
-    if found := priority_class(scene, members):
+    if found := priority.choose(scene, members):
         kind, name = found
         if not (defined := scene.referred.get(found)):
             plan.notices.append(Notice(name, Reason.NO_SUCH_PRIORITY, f"The {kind} {name} does not exist."))
             plan.look_again(15)
             return
-        reference = {"group": defined["apiVersion"].partition("/")[0], "kind": kind, "name": name}
+        reference = {
+            "group": defined["apiVersion"].partition("/")[0],
+            "kind": kind,
+            "name": defined["metadata"]["name"],
+        }
         spec = spec | {"priorityClassRef": reference, "priority": defined.get("value", 0)}
-    if re.fullmatch(r"[1-9][0-9]{0,8}", seconds := _label(scene, members, kueue.MAX_SECONDS_LABEL) or ""):
+    if re.fullmatch(r"[1-9][0-9]{0,8}", seconds := priority.label(scene, members, kueue.MAX_SECONDS_LABEL) or ""):
         spec = spec | {"maximumExecutionTimeSeconds": int(seconds)}
     place = max(map(workloads.number, scene.workloads), default=0) + plan.count(Act.RESERVE) + 1
     made = workloads.make(scene.workflow or {}, place, spec, batch)

@@ -1,6 +1,7 @@
 """Make a Workload, read its state, and write the owner's part of its status."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
@@ -13,7 +14,10 @@ from caulk_events.models import Obj
 
 #: The name of the one pod set that holds a workflow's peak.
 PEAK_SET = "peak"
+#: Kueue's ProvisioningRequest check makes a PodTemplate of each pod set, whose containers need one. Nothing pulls it.
+_IMAGE = "caulk.invalid/never-pulled"
 _COPIED = ("nodeSelector", "tolerations", "overhead", "resources", "resourceClaims", "runtimeClassName")
+_CONTAINERS = ("initContainers", "containers")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 #: After any other eviction Kueue itself requeues: when a backoff ends, or the Workload or its queue is active again.
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
@@ -116,7 +120,7 @@ def pod_set(pod: Obj) -> Obj:
     spec, kept = pod["spec"], ("name", "resources", "restartPolicy")
     containers = {
         part: [{key: container[key] for key in kept if key in container} for container in spec[part]]
-        for part in ("initContainers", "containers")
+        for part in _CONTAINERS
         if spec.get(part)
     }
     found: Obj = {"template": {"spec": scheduling(spec) | containers}}
@@ -130,6 +134,19 @@ def pod_set(pod: Obj) -> Obj:
 
 def shape(value: object) -> str:
     return digest([json.dumps(value, sort_keys=True)])[:10]
+
+
+def _with_images(pod_set: Obj) -> Obj:
+    """Added last, since an image is no part of a shape."""
+    spec = pod_set["template"]["spec"]
+    filled = {part: [each | {"image": _IMAGE} for each in spec[part]] for part in _CONTAINERS if part in spec}
+    return pod_set | {"template": {"spec": spec | filled}}
+
+
+def most_pod_sets(refusal: str) -> int | None:
+    """The limit is in the installed CRD, and the API server names it: 8 up to Kueue 0.17, 10 in 0.18, then 18."""
+    found = re.search(r"spec\.podSets: Too many: \d+: must have at most ([1-9]\d*) item", refusal)
+    return int(found[1]) if found else None
 
 
 def make(workflow: Obj, place: int, spec: Obj, batch: tuple[str, Mapping[str, Sequence[str]]] | None = None) -> Obj:
@@ -158,7 +175,7 @@ def make(workflow: Obj, place: int, spec: Obj, batch: tuple[str, Mapping[str, Se
             "annotations": noted,
             "ownerReferences": [owner | {"controller": True}],
         },
-        "spec": spec,
+        "spec": spec | {"podSets": list(map(_with_images, spec["podSets"]))},
     }
 
 
