@@ -288,6 +288,16 @@ class Template(Running, total=False):
     memoize: Present
 
 
+class PodGC(TypedDict, total=False):
+    strategy: Any
+    deleteDelayDuration: Any
+
+
+class TimeToLive(TypedDict, total=False):
+    secondsAfterCompletion: Any
+    secondsAfterFailure: Any
+
+
 class WorkflowSpec(Running, total=False):
     entrypoint: str
     templates: list[Template]
@@ -301,6 +311,8 @@ class WorkflowSpec(Running, total=False):
     podPriorityClassName: str
     suspend: bool
     shutdown: str
+    podGC: PodGC
+    ttlStrategy: TimeToLive
     archiveLogs: bool
 
 

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from caulk.core import times
 from caulk.core.derive.fold import Fold
 from caulk.core.plan import Verdict
-from caulk.core.rules import retry
+from caulk.core.rules import collection, retry
 from caulk.settings import Settings
 from caulk_events import argo
 from tests.support.objects.builders import ARGO, CREATED, ENDED, Pod, Workflow
@@ -139,6 +141,61 @@ CIRCUMSTANCES = {
 @pytest.mark.parametrize(("workflow", "options", "reason"), CIRCUMSTANCES.values(), ids=CIRCUMSTANCES)
 def test_circumstances(workflow, options, reason):
     verdict = decide(workflow, **options)
+    assert (verdict.reason, verdict.act, verdict.wait) == (reason, reason == RETRY, reason == WAIT)
+
+
+def collected(workflow, *, after=60, pod=None, exists=False, **config):
+    """Judged as it is trimmed. Each pod that a retry would make again was last seen as `pod`."""
+    found, last = workflow.trimmed(), (pod or Pod()).trimmed()
+    remains = [collection.Remains(found["status"]["nodes"][name], last, exists) for name in retry.repeated_pods(found)]
+    pods = dict.fromkeys(retry.failed_pods(found), FAILED_START)
+    return retry.decide(
+        retry.Ended(times.to_seconds(ENDED) + after, found, pods, 0, remains), replace(CONFIG, **config)
+    )
+
+
+def gc(strategy="OnPodCompletion", delay=None, workflow=ONE):
+    return workflow.spec(podGC={"strategy": strategy, "deleteDelayDuration": delay})
+
+
+def made_by(version):
+    return Pod().spec(containers=[{"name": "wait", "image": f"argoexec:v{version}"}])
+
+
+DOOMED, HANDLED = "ArgoWouldDelete", ended(A, ".onExit Pod Succeeded")
+DAY, FIXED = ONE.spec(ttlStrategy={"secondsAfterFailure": 86400}), {"argo_version": "4.1.2"}
+DELETIONS = {
+    "no podGC": (ONE, {"exists": True}, RETRY),
+    "the pod was collected": (gc(), {}, RETRY),
+    "the pod is still there": (gc(), {"exists": True, "after": 3000}, WAIT),
+    "at the workflow's end": (gc("OnWorkflowCompletion"), {"exists": True}, WAIT),
+    "only if the workflow succeeds": (gc("OnWorkflowSuccess", "24h"), {"exists": True}, RETRY),
+    "only pods that succeed": (gc("OnPodSuccess", "24h"), {"exists": True}, RETRY),
+    "the exit handler's pod is one": (gc("OnPodSuccess", workflow=HANDLED), {"exists": True}, WAIT),
+    "the selector spares it": (gc(), {"exists": True, "pod": Pod().labelled({argo.COMPLETED_LABEL: "true"})}, RETRY),
+    "someone else deleted it": (gc(delay="1m30s"), {"after": 104}, WAIT),
+    "and the timer has fired since": (gc(delay="1m30s"), {"after": 105}, RETRY),
+    "bare seconds": (gc(delay="90"), {}, WAIT),
+    "the controller's own delay": (gc(), {"pod_gc_seconds": 90}, WAIT),
+    "which also replaces nonsense": (gc(delay="soon"), {"pod_gc_seconds": 90}, WAIT),
+    "but not a delay of the workflow's": (gc(delay="0s"), {"pod_gc_seconds": 90}, RETRY),
+    "only the pod tells": (ONE, {"pod": Pod().annotated({ARGO + "pod-gc-strategy": "OnPodCompletion/10m0s"})}, WAIT),
+    "from a template": (ONE.status(storedWorkflowTemplateSpec=gc(delay="2m").obj["spec"]), {}, WAIT),
+    "it outlasts the retry's time": (gc(delay="1.5h"), {}, DOOMED),
+    "it expires soon": (ONE.spec(ttlStrategy={"secondsAfterCompletion": 119}), FIXED, DOOMED),
+    "it expires later": (ONE.spec(ttlStrategy={"secondsAfterCompletion": 120}), FIXED, RETRY),
+    "only success expires": (ONE.spec(ttlStrategy={"secondsAfterSuccess": 1}), {}, RETRY),
+    "an Error is no failure": (DAY.status(phase="Error"), {}, RETRY),
+    "it expires on an unknown Argo": (DAY, {}, DOOMED),
+    "the setting outranks the image": (DAY, FIXED | {"pod": made_by("3.5.5")}, RETRY),
+    **{f"it expires on {v}": (DAY, {"pod": made_by(v)}, DOOMED) for v in ("3.3.10", "3.4.16", "3.5.0", "3.5.5")},
+    **{f"it expires on {v}": (DAY, {"pod": made_by(v)}, RETRY) for v in ("3.4.17", "3.5.6", "4.1.2")},
+}
+
+
+@pytest.mark.parametrize(("workflow", "options", "reason"), DELETIONS.values(), ids=DELETIONS)
+def test_no_timer_of_argos_may_hit_what_a_retry_starts(workflow, options, reason):
+    verdict = collected(workflow, **options)
     assert (verdict.reason, verdict.act, verdict.wait) == (reason, reason == RETRY, reason == WAIT)
 
 

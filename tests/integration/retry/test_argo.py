@@ -1,9 +1,12 @@
 """The retry rule against the real `argo server`."""
 
+from unittest import mock
+
 import pytest
 
 from caulk.core import names, times
-from caulk.store import candidates, pauses
+from caulk.store import candidates, ledger, pauses
+from caulk_events import argo
 from tests.support.driving import unattended
 from tests.support.driving.service import READY
 from tests.support.driving.unattended import NAME, TRAIN, Unattended
@@ -113,6 +116,33 @@ def test_a_pod_that_argo_has_collected_is_judged_from_the_store(run):
     pod = run.happen().store().pod()
     run.cluster.delete("Pod", run.namespace, TRAIN)
     run.see("DELETED", pod)
+    run.run_pass()
+    assert (run.outcomes(), run.has_ended()) == ([DONE], False)
+
+
+def test_it_waits_until_argo_has_collected_the_pod(run):
+    run.happen().cluster.patch("Workflow", run.namespace, NAME, {"spec": {"podGC": {"strategy": "OnPodCompletion"}}})
+    run.cluster.patch("Pod", run.namespace, TRAIN, {"metadata": {"labels": {argo.COMPLETED_LABEL: "false"}}})
+    assert run.store().run_pass()
+    assert (run.outcomes(), run.has_ended()) == ([("deferred", "NotSettled")], True)
+    run.see("DELETED", run.cluster.delete("Pod", run.namespace, TRAIN))
+    assert run.run_pass(retry_pod_gc_seconds=1800)
+    assert run.has_ended()
+    run.run_pass()
+    assert (run.outcomes(), run.has_ended()) == ([DONE], False)
+
+
+def test_a_change_while_the_intent_is_recorded_is_judged_again(run):
+    def slowly(*args, record=ledger.record):
+        run.cluster.patch("Workflow", run.namespace, NAME, {"spec": {"ttlStrategy": {"secondsAfterCompletion": 70}}})
+        return record(*args)
+
+    run.happen().store()
+    with mock.patch.object(ledger, "record", slowly):
+        assert run.run_pass() == 0
+    assert run.run_pass() is None
+    assert (run.outcomes(), run.has_ended()) == ([("left", "WorkflowChanged")], True)
+    run.cluster.patch("Workflow", run.namespace, NAME, {"spec": {"ttlStrategy": None}})
     run.run_pass()
     assert (run.outcomes(), run.has_ended()) == ([DONE], False)
 

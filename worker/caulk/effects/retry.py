@@ -19,7 +19,7 @@ from caulk.core.derive.rows import Attempt
 from caulk.core.encoding import digest, dump, load
 from caulk.core.plan import State, Verdict
 from caulk.core.reasons import Reason
-from caulk.core.rules import retry
+from caulk.core.rules import collection, retry
 from caulk.core.rules.cache import marks
 from caulk.core.rules.resubmit import rule as resubmit
 from caulk.effects.cache.follow import MEND_HIT
@@ -76,7 +76,7 @@ class Retrier:
         acting, tally = self._cluster.may_act(plan.RETRY, key.namespace), digest((key.namespace, run or key.uid))
         with self._database.read() as connection:
             retries = ledger.counts(connection, tally, target).others
-        ended = retry.Ended(time.time(), workflow, self._pods(workflow, attempts), retries)
+        ended = self._ended(workflow, attempts, retries)
         verdict, path = retry.decide(ended, self._settings.retry), ""
         if verdict.act:
             route = self._route(workflow, attempts)
@@ -98,7 +98,7 @@ class Retrier:
             if acting and state == State.LEFT:
                 self._cluster.tell(row, None, "NotRetried", row.message, warning=True)
         if written and state == State.INTENDED:
-            return self._call(row, path, kfp=run is not None)
+            return self._call(row, path, kfp=run is not None) if self._still_holds(row, ended) else 0
         return LOOK_AGAIN_SECONDS if verdict.wait else None
 
     def _held_back(self, connection: Connection, verdict: Verdict, namespace: str) -> Verdict:
@@ -109,19 +109,34 @@ class Retrier:
             return Verdict(False, Reason.BREAKER, f"{relapses} Otherwise: {verdict.message}", wait=True)
         return verdict
 
-    def _pods(self, workflow: Obj, attempts: Sequence[Attempt]) -> dict[str, Verdict]:
+    def _still_holds(self, row: Action, ended: retry.Ended) -> bool:
+        """Recording the intent can take long. If the verdict has lapsed meanwhile, the intent is taken back."""
+        verdict = Verdict(False, Reason.OVERTAKEN, "The Workflow changed, or could not be read, just before the call.")
+        try:
+            if self._cluster.read(argo.WORKFLOW, *Key.of(ended.workflow)) == ended.workflow:
+                verdict = retry.decide(replace(ended, now=time.time()), self._settings.retry)
+        finally:
+            if not verdict.act:
+                self._end(row, State.LEFT, reason=str(verdict.reason), message=verdict.message)
+        return verdict.act
+
+    def _ended(self, workflow: Obj, attempts: Sequence[Attempt], retries: int) -> retry.Ended:
         by_node: dict[str, list[Attempt]] = {}
         for attempt in attempts:
             by_node.setdefault(attempt.node_id, []).append(attempt)
-        failed = retry.failed_pods(workflow)
-        return {node_id: self._pod(workflow, node_id, by_node.get(node_id, ())) for node_id in failed}
-
-    def _pod(self, workflow: Obj, node_id: str, attempts: Sequence[Attempt]) -> Verdict:
-        """The verdict on a failed node's last pod, from its live state where it still exists."""
-        key, node = Key.of(workflow), workflow["status"]["nodes"][node_id]
+        key, now, verdicts, remains = Key.of(workflow), time.time(), {}, []
         name_format = workflow["metadata"].get("annotations", {}).get(argo.POD_NAME_FORMAT)
-        name = attempts[-1].name if attempts else names.pod_name(key.name, node_id, node, name_format)
-        live, own = self._cluster.read(argo.POD, key.namespace, name), retry.attempts_of(node, attempts)
+        for node_id in retry.repeated_pods(workflow):
+            node, stored = workflow["status"]["nodes"][node_id], by_node.get(node_id, [])
+            name = stored[-1].name if stored else names.pod_name(key.name, node_id, node, name_format)
+            live, own = self._cluster.read(argo.POD, key.namespace, name), retry.attempts_of(node, stored)
+            remains.append(collection.Remains(node, live or (load(own[-1].body) if own else {}), live is not None))
+            if node["phase"] in argo.FAILED_PHASES:
+                verdicts[node_id] = self._pod(workflow, node, own, live)
+        return retry.Ended(now, workflow, verdicts, retries, remains)
+
+    def _pod(self, workflow: Obj, node: Obj, own: Sequence[Attempt], live: Obj | None) -> Verdict:
+        """The verdict on a failed node's last pod, from its live state where it still exists."""
         if own and own[-1].cache_hit == marks.POISONED and (not live or live["metadata"]["uid"] == own[-1].uid):
             with self._database.read() as connection:
                 mend = ledger.find(connection, plan.CACHE, MEND_HIT, own[-1].uid)

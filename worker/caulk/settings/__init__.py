@@ -107,6 +107,8 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     """Retries per workflow or KFP run."""
     retry_max_age_seconds: Seconds = 3600
     """A workflow that ended longer ago is never retried."""
+    retry_pod_gc_seconds: Annotated[int, Field(ge=0)] = 5
+    """The `podGCDeleteDelayDuration` of Argo's controller, which a retry must outwait."""
     argo_server_url: HttpUrl | None = None
     """Argo Server, for retrying workflows that are not KFP's, and for archived logs outside S3."""
     argo_server_token_file: str | None = None
@@ -237,7 +239,12 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     @property
     def retry(self) -> retry.Config:
         return retry.Config(
-            self.retry_limit, self.retry_max_age_seconds, bool(self.argo_server_url), bool(self.kfp_url)
+            limit=self.retry_limit,
+            max_age_seconds=self.retry_max_age_seconds,
+            has_argo_server=bool(self.argo_server_url),
+            has_kfp=bool(self.kfp_url),
+            pod_gc_seconds=self.retry_pod_gc_seconds,
+            argo_version=self.argo_version,
         )
 
     @property

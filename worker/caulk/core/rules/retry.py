@@ -9,13 +9,17 @@ from caulk.core.derive.rows import Attempt
 from caulk.core.encoding import load
 from caulk.core.plan import Verdict
 from caulk.core.reasons import Reason
+from caulk.core.rules import collection
 from caulk.core.rules.resubmit.rule import opts_out
 from caulk_events import argo
 from caulk_events.models import Obj
 
-#: Argo cleans pods up by name some seconds after the end, which would hit their replacements.
+#: How late Argo may be in labelling or deleting a pod. It does both by name, and so would hit the replacement.
 SETTLE_SECONDS = 15
+#: Argo looks at a cached Workflow and then deletes it by name, so the call must be over well before that.
+_EXPIRY_MARGIN = 60
 _GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry")
+_HANDLER = re.compile(r"\.(onExit|hooks)\b")
 #: How much older than its node a pod may look, since their times come from two clocks.
 _CLOCK_SKEW = 5
 
@@ -28,6 +32,7 @@ class Ended:
     pods: Mapping[str, Verdict]
     #: Earlier retries of this run.
     retries: int = 0
+    remains: Sequence[collection.Remains] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Config:
     max_age_seconds: int
     has_argo_server: bool
     has_kfp: bool
+    pod_gc_seconds: int = 5
+    argo_version: str | None = None
 
 
 def run_id(workflow: Obj) -> str | None:
@@ -52,6 +59,16 @@ def failed_pods(workflow: Obj) -> list[str]:
     return sorted(
         key for key, node in nodes.items() if node.get("phase") in argo.FAILED_PHASES and node.get("type") == argo.POD
     )
+
+
+def repeated_pods(workflow: Obj) -> list[str]:
+    """The nodes whose pods a retry makes again: the failed ones, and those of exit handlers and hooks."""
+    handlers = (
+        key
+        for key, node in workflows.nodes(workflow).items()
+        if node.get("type") == argo.POD and node.get("phase") == "Succeeded" and _HANDLER.search(node.get("name", ""))
+    )
+    return sorted({*failed_pods(workflow), *handlers})
 
 
 def attempts_of(node: Obj, attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -124,6 +141,7 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
     if workflows.nodes_are_hidden(workflow):
         yield Reason.NODE_UNKNOWN, "The Workflow's nodes are offloaded or unreadable."
     yield from _other_failures(workflows.nodes(workflow), ended.pods)
+    yield from _deletions(ended, config, finished)
     if ended.retries >= config.limit:
         yield Reason.LIMIT, f"The run has had its {config.limit} retries."
     labels = meta.get("labels", {})
@@ -139,6 +157,26 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
         yield Reason.NO_SERVER, "Every failure was a failed start, but no Argo Server is known. Set argo_server_url."
     if labels.get(argo.COMPLETED_LABEL) != "true" or ended.now - finished < SETTLE_SECONDS:
         yield Reason.NOT_SETTLED, "Argo is still cleaning up after the workflow."
+
+
+def _deletions(ended: Ended, config: Config, finished: float) -> Iterator[tuple[Reason, str]]:
+    for remains in ended.remains:
+        if (delay := collection.delay(ended.workflow, remains, config.pod_gc_seconds)) is None:
+            continue
+        what = f"podGC deletes any pod of {remains.node.get('displayName', 'a task')} after {delay:.0f} s"
+        if delay + SETTLE_SECONDS > config.max_age_seconds:
+            yield Reason.COLLECTED, f"{what}, even a retry's. Shorten that, or raise retry_max_age_seconds."
+        # A pod that is still there shows that the timer has not fired, whatever the delay is thought to be.
+        elif remains.exists or ended.now < finished + delay + SETTLE_SECONDS:
+            yield Reason.NOT_SETTLED, f"{what}, and may not have done so yet."
+    if (expiry := collection.expiry(ended.workflow)) is None:
+        return
+    what, version = "ttlStrategy deletes the workflow", collection.version(config.argo_version, ended.remains)
+    if ended.now > expiry - _EXPIRY_MARGIN:
+        yield Reason.COLLECTED, f"{what} at {times.to_text(expiry)}, too soon for a retry."
+    elif not (version and collection.expiry_spares_the_revived(version)):
+        advice = "Upgrade Argo." if version else "If yours is newer, set argo_version."
+        yield Reason.COLLECTED, f"Before Argo 3.4.17 and 3.5.6, {what} even if it runs again. {advice}"
 
 
 def _other_failures(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> Iterator[tuple[Reason, str]]:
