@@ -218,6 +218,8 @@ EVIDENCE = {
     "Argo labelled it before it went": ([gone(LOST.labelled({argo.COMPLETED_LABEL: "true"}))], None, {}, None),
     "it was collected after its node ended": ([gone(LOST, LATER)], None, {}, None),
     "its node ended after it went": ([gone(LOST, CREATED)], None, {}, MAYBE),
+    "a node without an end, collected after the workflow's": ([gone(LOST, LATER)], None, {"finishedAt": None}, None),
+    "or before it": ([gone(LOST, CREATED)], None, {"finishedAt": None}, MAYBE),
     "the grace period does not count": ([gone(LOST, LATER, grace=30)], None, {}, MAYBE),
     "its node ended on another host": ([gone(LOST, LATER)], None, {"hostNodeName": "gpu-2"}, MAYBE),
     "it vanished unseen": ([LOST.event(), LOST.event("VANISHED")], None, {}, MAYBE),
@@ -231,7 +233,7 @@ EVIDENCE = {
 def test_a_pod_speaks_for_a_node_only_if_it_was_the_last(events, live, node, reason):
     fold, node = Fold(), NODE | node
     fold.add(events)
-    doubt = retry.doubt(node, retry.attempts_of(node, list(fold.attempts.values())), live and live.obj)
+    doubt = retry.doubt(ONE.obj, node, retry.attempts_of(node, list(fold.attempts.values())), live and live.obj)
     assert (doubt and doubt.reason) == reason
 
 

@@ -142,7 +142,7 @@ class Retrier:
                 mend = ledger.find(connection, plan.CACHE, MEND_HIT, own[-1].uid)
             mending = bool(self._settings.kfp_cache_url) and self._settings.acts(plan.CACHE)
             return retry.after_poisoned_hit(own, mended=bool(mend and mend.state == State.DONE), mending=mending)
-        if doubt := retry.doubt(node, own, live):
+        if doubt := retry.doubt(workflow, node, own, live):
             return doubt
         pod = live or own[-1].as_it_failed()
         with self._database.read() as connection:

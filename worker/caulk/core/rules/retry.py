@@ -77,7 +77,7 @@ def attempts_of(node: Obj, attempts: Sequence[Attempt]) -> list[Attempt]:
     return [a for a in attempts if a.node_id == node.get("id") and (times.to_seconds(a.created_at) or 0) >= began]
 
 
-def doubt(node: Obj, attempts: Sequence[Attempt], live: Obj | None) -> Verdict | None:
+def doubt(workflow: Obj, node: Obj, attempts: Sequence[Attempt], live: Obj | None) -> Verdict | None:
     """Why the last of a node's stored pods cannot speak for the node. `live` is what now has the pod's name."""
     last = attempts[-1] if attempts else None
     if (live["metadata"]["uid"] if live else None) != (last.uid if last and not last.deleted else None):
@@ -88,7 +88,7 @@ def doubt(node: Obj, attempts: Sequence[Attempt], live: Obj | None) -> Verdict |
         return Verdict(False, Reason.MAIN_STARTED, "The task's code started, and may have had effects.")
     elif "exitCode" in node.get("outputs", {}) and last.exit_code is None:
         why = "Argo has an exit code of main that the pod does not show."
-    elif not live and not _outlived(node, load(last.body)):
+    elif not live and not _outlived(workflow, node, load(last.body)):
         why = "The pod that was seen to fail has gone, and may have had a successor."
     else:
         return None
@@ -105,12 +105,14 @@ def after_poisoned_hit(attempts: Sequence[Attempt], *, mended: bool, mending: bo
     return Verdict(False, Reason.POISONED_HIT, f"It hit a poisoned cache row that is not mended.{advice}", wait=mending)
 
 
-def _outlived(node: Obj, pod: Obj) -> bool:
+def _outlived(workflow: Obj, node: Obj, pod: Obj) -> bool:
     """Whether the pod still existed when its node ended. Argo makes no new pod after that."""
     meta = pod["metadata"]
     if meta.get("labels", {}).get(argo.COMPLETED_LABEL) == "true":
         return True
-    ended, deleted = times.to_seconds(node.get("finishedAt")), times.to_seconds(meta.get("deletionTimestamp"))
+    # Argo takes a node's end from its containers, so that of a refused pod has none. The workflow's end is no earlier.
+    ended = times.to_seconds(node.get("finishedAt") or workflow["status"].get("finishedAt"))
+    deleted = times.to_seconds(meta.get("deletionTimestamp"))
     same_host = node.get("hostNodeName") == pod.get("spec", {}).get("nodeName")
     return bool(ended and deleted and same_host and ended < deleted - meta.get("deletionGracePeriodSeconds", 0))
 
