@@ -1,4 +1,4 @@
-"""The Redis Stream between the watcher and intake, with the cursors and marks that move with it."""
+"""The Redis Stream between the watcher and intake, with the cursors and facts that move with it."""
 
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ from redis import Redis
 
 EVENTS = "caulk:events"
 CURSORS = "caulk:cursors"
-MARKS = "caulk:marks"
+FACTS = "caulk:marks"
 FENCE = "caulk:watcher"
 EPOCH = "caulk:epoch"
 
@@ -33,7 +33,7 @@ for i = 4, first - 1, 3 do
 end
 for i = first, #ARGV, 2 do
   redis.call('XADD', KEYS[1], '*', 'event', ARGV[i], 'marks', ARGV[i + 1])
-  for mark in string.gmatch(ARGV[i + 1], '%S+') do redis.call('SADD', KEYS[3], mark) end
+  for fact in string.gmatch(ARGV[i + 1], '%S+') do redis.call('SADD', KEYS[3], fact) end
 end
 if scopes > 0 then redis.call('XADD', KEYS[1], '*', 'cursors', ARGV[2]) end
 for i = 4, first - 1, 3 do redis.call('HSET', KEYS[2], ARGV[i], ARGV[i + 2]) end
@@ -61,7 +61,7 @@ class FencedError(Exception):
 class Entry(NamedTuple):
     event: bytes
     #: Words that readers can look up until intake has committed the event.
-    marks: Sequence[str] = ()
+    facts: Sequence[str] = ()
 
 
 class Position(NamedTuple):
@@ -110,8 +110,8 @@ class Stream:
         for scope, move in moves.items():
             args += (scope, *move)
         for entry in entries:
-            args += (entry.event, " ".join(entry.marks))
-        if not self._append([EVENTS, CURSORS, MARKS, FENCE], args):
+            args += (entry.event, " ".join(entry.facts))
+        if not self._append([EVENTS, CURSORS, FACTS, FENCE], args):
             raise FencedError
 
     def has_room(self) -> bool:
@@ -151,28 +151,28 @@ class Stream:
                 batch.cursors |= msgspec.json.decode(fields[b"cursors"], type=dict[str, str])
             except (KeyError, ValueError):
                 event = fields.get(b"event") or repr(fields).encode()
-                marks = fields.get(b"marks", b"").decode(errors="replace").split()
-                batch.entries.append((entry_id.decode(), Entry(event, marks)))
+                facts = fields.get(b"marks", b"").decode(errors="replace").split()
+                batch.entries.append((entry_id.decode(), Entry(event, facts)))
         return batch
 
-    def trim(self, committed: Position, marks: Iterable[str] = ()) -> None:
+    def trim(self, committed: Position, facts: Iterable[str] = ()) -> None:
         """Drop what SQL has committed, and no more."""
         if self._redis.get(EPOCH) == committed.epoch.encode():
             milliseconds, sequence = committed.id.split("-")
             self._redis.xtrim(EVENTS, minid=f"{milliseconds}-{int(sequence) + 1}", approximate=False)
-        self.unmark(marks)
+        self.forget(facts)
 
-    def marks(self) -> set[str]:
-        return {mark.decode(errors="replace") for mark in self._redis.sscan_iter(MARKS, count=1000)}
+    def facts(self) -> set[str]:
+        return {fact.decode(errors="replace") for fact in self._redis.sscan_iter(FACTS, count=1000)}
 
-    def unmark(self, marks: Iterable[str]) -> None:
-        if marks := set(marks):
-            self._redis.srem(MARKS, *marks)
+    def forget(self, facts: Iterable[str]) -> None:
+        if facts := set(facts):
+            self._redis.srem(FACTS, *facts)
 
-    def progress(self, scope: str, marks: Sequence[str]) -> tuple[str | None, set[str]]:
-        """A scope's cursor and which of `marks` are set, at one instant."""
+    def progress(self, scope: str, facts: Sequence[str]) -> tuple[str | None, set[str]]:
+        """A scope's cursor and which of `facts` are set, at one instant."""
         together = self._redis.pipeline()
         together.hget(CURSORS, scope)
-        together.smismember(MARKS, list(marks))
+        together.smismember(FACTS, list(facts))
         cursor, found = together.execute()
-        return cursor and cursor.decode(), {mark for mark, is_set in zip(marks, found, strict=True) if is_set}
+        return cursor and cursor.decode(), {fact for fact, is_set in zip(facts, found, strict=True) if is_set}

@@ -4,10 +4,10 @@ import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import structlog
 from redis import RedisError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 LEAD_SECONDS = 5
-#: How long ordinary events gather before they are appended. A suspect pod goes at once.
+#: How long ordinary events gather before they are appended. A urgent pod goes at once.
 LINGER_SECONDS = 0.05
 BATCH_BYTES = 256 << 10
 #: Sources wait, and so stop reading from the API server, while this much is waiting to be appended.
@@ -36,9 +36,9 @@ BUFFER_BYTES = 8 << 20
 class Hooks:
     """What the watcher is told by the service that it feeds."""
 
-    #: The marks to set with an event, and the key to wake if it shows a suspect pod.
-    inspect: Callable[[Event], tuple[Sequence[str], str | None]]
-    wake: Callable[[str], None]
+    #: The facts to set with an event, and whatever is so urgent that `wake` is given it right after the append.
+    inspect: Callable[[Event], tuple[Sequence[str], Hashable]]
+    wake: Callable[[Any], None]
     #: The cursors up to which events are stored. Raises ConnectionError while the store is down.
     committed_cursors: Callable[[], Mapping[str, str]]
     #: Called about once a second while every source is settled.
@@ -49,7 +49,7 @@ class _Item(NamedTuple):
     scope: str
     entry: Entry | None
     cursor: str | None
-    suspect: str | None
+    urgent: Hashable
 
     @property
     def size(self) -> int:
@@ -72,7 +72,7 @@ class _Buffer:
                 self.room.wait(0.5)
             self.size += item.size
         self.items.put(item)
-        if item.suspect or self.size > BATCH_BYTES:
+        if item.urgent or self.size > BATCH_BYTES:
             self.hurry.set()
 
     def take(self, timeout: float) -> list[_Item]:
@@ -144,8 +144,8 @@ class Watcher:
         buffer = _Buffer(over=threading.Event())
 
         def emit(scope: Scope, event: Event | None, cursor: str | None) -> None:
-            marks, suspect = self._inspect(event) if event else ((), None)
-            buffer.put(_Item(str(scope), Entry(event.encode(), marks) if event else None, cursor, suspect))
+            facts, urgent = self._inspect(event) if event else ((), None)
+            buffer.put(_Item(str(scope), Entry(event.encode(), facts) if event else None, cursor, urgent))
 
         sources, threads = [], []
         for scope in self._scopes:
@@ -180,7 +180,7 @@ class Watcher:
             raise
         return committed if drained else {**committed, **appended}
 
-    def _inspect(self, event: Event) -> tuple[Sequence[str], str | None]:
+    def _inspect(self, event: Event) -> tuple[Sequence[str], Hashable]:
         try:
             return self._hooks.inspect(event)
         except Exception:
@@ -210,8 +210,8 @@ class Watcher:
         if paused:
             log.info("Redis has room again")
         appended |= cursors
-        for suspect in dict.fromkeys(item.suspect for item in batch if item.suspect):
-            self._hooks.wake(suspect)
+        for urgent in dict.fromkeys(item.urgent for item in batch if item.urgent):
+            self._hooks.wake(urgent)
 
     def _append(self, entries: list[Entry], moves: Mapping[str, tuple[str, str]]) -> bool:
         with suppress(OutOfMemoryError):

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import func, select
 
-from caulk.core import names
-from caulk.processes.runtime import collector
-from caulk.services.loop.intake import Intake
-from caulk.settings import Settings
+from caulk.domain import names
+from caulk.runtime import collector
+from caulk.engine.intake import Intake
+from caulk.config.settings import Settings
 from caulk.store import schema
 from caulk_events import argo
 from caulk_events.scopes import Scope

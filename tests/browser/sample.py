@@ -3,8 +3,12 @@
 import json
 import time
 
-from caulk.core import times
-from caulk.store import cache, dead_letters, jobs, ledger, pauses
+from caulk.domain import times
+from caulk.features.cache import store as cache
+from caulk.store import dead_letters
+from caulk.store import jobs
+from caulk.store import ledger
+from caulk.store import pauses
 from tests.support.objects import recordings
 from tests.support.objects.builders import NVML_ERROR, Pod, Result, Workflow
 

@@ -6,7 +6,7 @@ import subprocess
 
 import yaml
 
-from caulk.core import components
+from caulk.domain import components
 from caulk_events import kueue
 from tests.support import binaries
 from tests.support.chart_schema import CHART

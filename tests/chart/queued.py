@@ -1,6 +1,6 @@
 """Queued work that makes caulk use each of its rights."""
 
-from caulk.core.rules.queueing import marks
+from caulk.domain import queue_labels
 from caulk_events import kueue
 from tests.support.objects.builders import Pod, Workflow
 from tests.support.servers.kueue import QUEUE, URGENT
@@ -8,22 +8,22 @@ from tests.support.waiting import eventually
 
 
 def peak_workflow(cluster, namespace):
-    made = Workflow("peak", namespace).labelled({marks.BY: marks.WORKFLOW, kueue.PRIORITY_LABEL: URGENT})
-    return cluster.create(made.annotated({marks.PEAK: "nvidia.com/gpu=1"}).obj)
+    made = Workflow("peak", namespace).labelled({queue_labels.BY: queue_labels.WORKFLOW, kueue.PRIORITY_LABEL: URGENT})
+    return cluster.create(made.annotated({queue_labels.PEAK: "nvidia.com/gpu=1"}).obj)
 
 
 def stage_pod(cluster, namespace):
-    made = Workflow("stage", namespace).labelled({marks.BY: marks.STAGE}).node().create(cluster)
+    made = Workflow("stage", namespace).labelled({queue_labels.BY: queue_labels.STAGE}).node().create(cluster)
     return Pod(made, host="").spec(priorityClassName="system-cluster-critical").erased().create(cluster)
 
 
 def left_behind(cluster, namespace):
     """A gated pod and a suspended Workflow with its Workload, as a caulk that has stopped leaves them."""
-    labels = {marks.QUEUE: QUEUE, marks.QUEUED: marks.STAGE}
+    labels = {queue_labels.QUEUE: QUEUE, queue_labels.QUEUED: queue_labels.STAGE}
     pod = Pod(Workflow("stage", namespace).node().create(cluster), host="").labelled(labels)
-    pod = pod.spec(schedulingGates=[{"name": marks.GATE}]).erased().create(cluster)
-    held = Workflow("peak", namespace).labelled({marks.QUEUE: QUEUE, marks.BY: marks.WORKFLOW})
-    held = held.annotated({marks.SUSPENDED: "true"}).spec(suspend=True).create(cluster)
+    pod = pod.spec(schedulingGates=[{"name": queue_labels.GATE}]).erased().create(cluster)
+    held = Workflow("peak", namespace).labelled({queue_labels.QUEUE: QUEUE, queue_labels.BY: queue_labels.WORKFLOW})
+    held = held.annotated({queue_labels.SUSPENDED: "true"}).spec(suspend=True).create(cluster)
     metadata = {key: Pod(held).obj["metadata"][key] for key in ("name", "namespace", "ownerReferences")}
     metadata["labels"] = {kueue.OWNER_LABEL: held.uid}
     cluster.create({"kind": kueue.WORKLOAD, "metadata": metadata, "spec": {"queueName": QUEUE, "podSets": []}})

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import urllib3
 
-from caulk.core import times
+from caulk.domain import times
 from tests.chart.helm import helm
 from tests.support.chart_schema import CHART
 from tests.support.driving.service import READY, eventually

@@ -8,8 +8,9 @@ from importlib.metadata import version
 import pytest
 import yaml
 
-from caulk.core import plan
-from caulk.settings import Settings, rights
+from caulk.domain import verdicts as plan
+from caulk.config.settings import Settings
+from caulk.config import rights
 from tests.chart.helm import COMMANDS, EXAMPLES, SECRET, RefusedError, helm, named, of_kind, pod_templates, render
 from tests.support.chart_schema import CHART
 from tests.support.reference import DOCS

@@ -8,8 +8,8 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from caulk.core import times
-from caulk.core.rules.cache import marks
+from caulk.domain import times
+from caulk.domain import cache_labels
 from tests.chart import queued
 from tests.chart.release import refusals
 from tests.support.driving import cached, unattended
@@ -209,7 +209,7 @@ def serve_the_cache(release, cluster, namespace, **_):
     result = Result(workflow)
     cluster.create(result.obj | {"outputs": cached.produced()})
     pod.main_ended().report(cluster)
-    eventually(lambda: time.sleep(1) or marks.label(ask()[2], marks.REUSED), 60, what="a hit")
+    eventually(lambda: time.sleep(1) or cache_labels.label(ask()[2], cache_labels.REUSED), 60, what="a hit")
     assert len(cluster.list("WorkflowTaskResult", namespace)) >= 2
 
 

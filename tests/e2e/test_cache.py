@@ -1,6 +1,6 @@
 """The cache rule in a running service."""
 
-from caulk.core.rules.cache import marks
+from caulk.domain import cache_labels
 from tests.support.driving.service import READY, eventually
 from tests.support.objects import recordings
 from tests.support.player import play
@@ -22,5 +22,5 @@ def test_it_sweeps_at_start_claims_a_pod_and_stores_its_row(cluster, namespace, 
     assert outputs["parameters"][0]["value"] == "60000"
     done = {"claim", "store-row", "delete-row"}
     eventually(lambda: {row["action"] for row in caulk.json("actions") if row["state"] == "done"} == done, 60)
-    assert [marks.key(pod) for pod in cluster.list("Pod", namespace)] == [MAKE]
+    assert [cache_labels.key(pod) for pod in cluster.list("Pod", namespace)] == [MAKE]
     assert mysql.password not in service.log()

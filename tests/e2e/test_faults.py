@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from caulk.core import times
+from caulk.domain import times
 from caulk.store import schema
 from caulk.store.statements import upsert
 from caulk_events.api import Api

@@ -8,8 +8,10 @@ import pytest
 from sqlalchemy import text
 
 from caulk.errors import StoreUnavailableError
-from caulk.store.database import REVISION, Database, is_outage
-from caulk.store.examining import examine
+from caulk.store.database import REVISION
+from caulk.store.database import Database
+from caulk.store.database import is_outage
+from caulk.features.check.examining import examine
 from tests.support import pgbouncer
 from tests.support.driving import live, tables
 from tests.support.driving.service import READY, eventually

@@ -5,10 +5,12 @@ import contextlib
 import pytest
 import redis
 
-from caulk.clients.redis import connect, is_outage
-from caulk.core import components
+from caulk.clients.redis import connect
+from caulk.clients.redis import is_outage
+from caulk.domain import components
 from caulk.store.database import Database
-from caulk.workqueue import Lane, WorkQueue
+from caulk.engine.workqueue import Lane
+from caulk.engine.workqueue import WorkQueue
 from tests.support.driving import live, tables
 from tests.support.driving.admitting import Admission
 from tests.support.objects import recordings

@@ -3,7 +3,8 @@
 import pytest
 
 from caulk.clients.redis import connect
-from caulk.workqueue import Lane, WorkQueue
+from caulk.engine.workqueue import Lane
+from caulk.engine.workqueue import WorkQueue
 from caulk_events.stream import Entry, Stream
 from tests.support.objects.builders import Pod
 from tests.support.servers import certificates

@@ -4,7 +4,8 @@ import re
 
 import yaml
 
-from caulk.settings import Settings, rights
+from caulk.config.settings import Settings
+from caulk.config import rights
 from tests.support.driving.checking import rules_of
 from tests.support.driving.service import READY, eventually
 from tests.support.objects import recordings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from caulk.settings import Settings
+from caulk.config.settings import Settings
 from caulk_events import argo
 
 CHART = Path(__file__).resolve().parents[2] / "charts" / "caulk"

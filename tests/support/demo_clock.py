@@ -4,7 +4,7 @@ import json
 import re
 import time
 
-from caulk.core import times
+from caulk.domain import times
 
 _TIME = re.compile(r'(?<=")2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ(?=")')
 

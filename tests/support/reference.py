@@ -6,9 +6,10 @@ import click
 import yaml
 
 from caulk.cli import caulk
-from caulk.core import components
-from caulk.core.faults import FAULTS
-from caulk.settings import Settings, rights
+from caulk.domain import components
+from caulk.domain.faults import FAULTS
+from caulk.config.settings import Settings
+from caulk.config import rights
 from tests.support import chart_schema
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"

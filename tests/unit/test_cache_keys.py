@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from caulk.core.rules.cache import keys, marks
+from caulk.features.cache.logic import keys
+from caulk.domain import cache_labels
 from tests.support.objects import recordings
 from tests.support.objects.builders import Pod
 from tests.support.servers import cachedb
@@ -26,7 +27,7 @@ def test_every_vector_from_kfps_own_function(shared):
 def test_the_keys_that_kfps_server_gave_the_recorded_pods():
     pods = [event["object"] for event in recordings.load(cachedb.POISONED) if event["object"]["kind"] == "Pod"]
     computed = {
-        (keys.key(keys.parse(each["value"])), marks.key(pod))
+        (keys.key(keys.parse(each["value"])), cache_labels.key(pod))
         for pod in pods
         for each in pod["spec"]["containers"][0].get("env", ())
         if each["name"] == "ARGO_TEMPLATE"
@@ -58,4 +59,4 @@ def test_a_template_is_written_as_go_writes_it(template, canonical):
     + [(unreadable, -1) for unreadable in ("", "P", "30d", "-P1D", f"P{'9' * 30}D")],
 )
 def test_staleness(duration, seconds):
-    assert marks.staleness(Pod().annotated({marks.STALENESS: duration}).obj) == seconds
+    assert cache_labels.staleness(Pod().annotated({cache_labels.STALENESS: duration}).obj) == seconds

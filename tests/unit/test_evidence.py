@@ -1,6 +1,6 @@
 import pytest
 
-from caulk.core.rules.resubmit import evidence
+from caulk.features.resubmit.logic import evidence
 
 VALUES = {
     "PASSWORD": 'canary "quoted"',

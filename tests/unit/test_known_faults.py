@@ -1,8 +1,8 @@
 import pytest
 
-from caulk.core import faults
-from caulk.core.rules import retry
-from caulk.core.rules.cache import marks
+from caulk.domain import faults
+from caulk.features.retry.logic import rule as retry
+from caulk.domain import cache_labels
 from tests.support import reference
 
 EVERY_KFP = {"lost-logs"}
@@ -32,7 +32,7 @@ def test_a_version_has_its_faults_and_the_rules_agree(product, version, names):
     own = [fault for fault in faults.FAULTS if fault.product == product]
     assert {fault.name for fault in own if fault.afflicts(faults.number(version))} == names | always
     if product == "Argo":
-        assert marks.hits_lose_outputs(version) == ("empty-cache-hits" in names)
+        assert cache_labels.hits_lose_outputs(version) == ("empty-cache-hits" in names)
     else:
         assert isinstance(retry.kfp_route(version, "run", v2=False), str) == ("broken-retry" not in names)
 

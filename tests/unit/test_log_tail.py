@@ -4,7 +4,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caulk.core import logs
+from caulk.features.logs.logic import targets as logs
 
 CHUNKS = st.lists(st.text("a\n\r", max_size=6).map(str.encode), max_size=12)
 

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caulk.core.rules.metadata import rule as metadata
-from caulk.core.rules.metadata.pipeline import Pipeline
+from caulk.features.metadata.logic import rule as metadata
+from caulk.features.metadata.logic.pipeline import Pipeline
 from caulk_events.trim import Trimmer
 from tests.support.objects.builders import ARGO, Pod, Workflow
 from tests.support.objects.pipelines import FIELDS, ISTIO, KFP, V2, Compiled, Group, Task, authors

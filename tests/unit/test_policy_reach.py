@@ -2,10 +2,12 @@
 
 import pytest
 
-from caulk.core import pods
-from caulk.core.rules.resubmit import reach, stuck
-from caulk.services.check import clashes
-from caulk.settings import Settings, built_in_policy
+from caulk.domain import pods
+from caulk.features.resubmit.logic import reach
+from caulk.domain.starts import stuck
+from caulk.features.check import clashes
+from caulk.config.settings import Settings
+from caulk.config.settings import built_in_policy
 from tests.support.objects.builders import Pod, ended
 
 
@@ -42,7 +44,7 @@ def settings(*matches, names="ABC", **more):
     ids=str,
 )
 def test_an_entry_that_no_failure_fits(match, words):
-    (warning,) = settings(match).policy_warnings()
+    (warning,) = settings(match).warnings()
     assert warning.startswith("resubmit_policy.0 (A) never matches: ")
     assert words in warning
 
@@ -61,7 +63,7 @@ def test_an_entry_that_no_failure_fits(match, words):
     ids=str,
 )
 def test_an_entry_behind_wider_ones(matches, takers):
-    (warning,) = settings(*matches).policy_warnings()
+    (warning,) = settings(*matches).warnings()
     assert warning.endswith(f"decided earlier, by {takers}.")
 
 
@@ -79,7 +81,7 @@ def test_an_entry_behind_wider_ones(matches, takers):
     ids=str,
 )
 def test_entries_that_can_match_get_no_warning(matches):
-    assert settings(*matches).policy_warnings() == []
+    assert settings(*matches).warnings() == []
 
 
 @pytest.mark.parametrize(
@@ -89,11 +91,11 @@ def test_entries_that_can_match_get_no_warning(matches):
 def test_nor_does_an_entry_that_spells_out_a_real_failure(pod):
     fields = vars(pods.failure(pod.obj)).items()
     match = {name: value for name, value in fields if value is not None and name != "message"}
-    assert settings(match).policy_warnings() == []
+    assert settings(match).warnings() == []
 
 
 def test_nor_does_the_built_in_policy():
-    assert Settings(resubmit_policy=built_in_policy()).policy_warnings() == []
+    assert Settings(resubmit_policy=built_in_policy()).warnings() == []
 
 
 def test_the_reasons_of_stuck_pods_are_those_of_the_rule():

@@ -4,8 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caulk.core import names, selectors
-from caulk.core.rules.queueing import choice, holding, resources
+from caulk.domain import names
+from caulk.domain import selectors
+from caulk.features.queueing.logic import choice
+from caulk.features.queueing.logic import holding
+from caulk.features.queueing.logic import resources
 from tests.support.objects.builders import Pod, Workflow
 
 KUEUE = "kueue.x-k8s.io/queue-name"

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caulk.core.snapshot import Counts, Seen
+from caulk.domain.snapshot import Counts
+from caulk.domain.snapshot import Seen
 from tests.support.driving.judging import judge
 from tests.support.objects.builders import ENDED, Pod, Workflow, ended, placeholder, running, start_error, waiting
 

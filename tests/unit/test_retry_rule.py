@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from caulk.core import times
-from caulk.core.derive.fold import Fold
-from caulk.core.plan import Verdict
-from caulk.core.rules import collection, retry
-from caulk.settings import Settings
+from caulk.domain import times
+from caulk.domain.derive.fold import Fold
+from caulk.domain.verdicts import Verdict
+from caulk.features.retry.logic import collection
+from caulk.features.retry.logic import rule as retry
+from caulk.config.settings import Settings
 from caulk_events import argo
 from tests.support.objects.builders import ARGO, CREATED, ENDED, Pod, Workflow
 

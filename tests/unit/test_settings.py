@@ -4,10 +4,10 @@ import click
 import pytest
 
 from caulk.cli import caulk
-from caulk.core import plan
+from caulk.domain import verdicts as plan
 from caulk.errors import InputError
-from caulk.settings import Settings
-from caulk.settings.loading import load
+from caulk.config.settings import Settings
+from caulk.config.loading import load
 
 
 @pytest.fixture(autouse=True)

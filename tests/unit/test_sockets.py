@@ -1,6 +1,6 @@
 import socket
 
-from caulk.processes.runtime.sockets import listen
+from caulk.runtime.sockets import listen
 
 
 def test_an_answer_is_sent_without_waiting_for_an_acknowledgement():

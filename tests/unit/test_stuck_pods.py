@@ -1,7 +1,7 @@
 import pytest
 
-from caulk.core import times
-from caulk.core.snapshot import Seen
+from caulk.domain import times
+from caulk.domain.snapshot import Seen
 from tests.support.driving.judging import NOW, judge
 from tests.support.objects.builders import Pod, waiting
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caulk.errors import InputError
-from caulk.settings.loading import load
+from caulk.config.loading import load
 from caulk_events.documents import documents
 from caulk_events.files import FileReader
 from caulk_events.models import UnreadableError

@@ -1,6 +1,6 @@
 import pytest
 
-from caulk.core import workflows
+from caulk.domain import workflows
 
 
 @pytest.mark.parametrize(

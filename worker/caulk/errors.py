@@ -26,3 +26,7 @@ class NotFoundError(CaulkError):
 class BadCursorError(InputError):
     def __init__(self) -> None:
         super().__init__("The cursor is not one that this route gave.")
+
+
+class ChangedError(Exception):
+    """What was judged has changed since, or may have, and must be judged again."""

@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from caulk.core.plan import is_lost_race
+from caulk.domain.starts import is_lost_race
 from caulk_events import argo
 
 _QUICK = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 2.5)

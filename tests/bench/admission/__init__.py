@@ -4,9 +4,9 @@ import json
 import time
 from contextlib import ExitStack
 
-from caulk.core.rules.cache import marks as cached
-from caulk.core.rules.queueing import marks as queued
-from caulk.store import cache
+from caulk.domain import cache_labels
+from caulk.domain import queue_labels
+from caulk.features.cache import store as cache
 from tests.bench import latency, report
 from tests.bench.admission.rig import WARM_UP, Rig
 from tests.support.driving.cached import produced, task_pod
@@ -95,7 +95,7 @@ def _v2_pods(cluster, namespace, count):
     pod = latency.recorded("kfp-2.2-metadata", "Pod", "train.executor")
     meta = pod["metadata"] | {"namespace": namespace}
     meta["ownerReferences"][0]["uid"] = cluster.create(workflow)["metadata"]["uid"]
-    meta["labels"] |= {queued.QUEUE: "gpus", queued.BY: queued.STAGE}
+    meta["labels"] |= {queue_labels.QUEUE: "gpus", queue_labels.BY: queue_labels.STAGE}
     return [_creation(pod | {"metadata": meta | {"name": f"pod-{number}"}}) for number in range(count)]
 
 
@@ -115,7 +115,7 @@ def _remember(database, pod):
     """Make an entry, as if this pod had run."""
     meta = pod["metadata"]
     names = {"workflow_uid": "", "workflow": "run", "task": "train", "execution_id": ""}
-    keys = {"key": meta["annotations"][cached.KEY], "fingerprint": meta["annotations"][cached.FINGERPRINT]}
-    kept = {"outputs": json.dumps(produced()), "staleness": cached.UNLIMITED, "at": time.time()}
+    keys = {"key": meta["annotations"][cache_labels.KEY], "fingerprint": meta["annotations"][cache_labels.FINGERPRINT]}
+    kept = {"outputs": json.dumps(produced()), "staleness": cache_labels.UNLIMITED, "at": time.time()}
     with database.write() as connection:
         cache.add(connection, cache.Entry(meta["uid"], meta["namespace"], **names, **keys, **kept))

@@ -4,10 +4,13 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import select
 
-from caulk.core import plan, pods
-from caulk.core.encoding import load
-from caulk.core.plan import State
-from caulk.store import derived, progress, schema
+from caulk.domain import verdicts as plan
+from caulk.domain import pods
+from caulk.domain.encoding import load
+from caulk.domain.verdicts import State
+from caulk.store import derived
+from caulk.store import progress
+from caulk.store import schema
 from caulk.store.database import Database
 from caulk.store.statements import chunks
 from caulk_events import argo
@@ -79,7 +82,7 @@ class Oracle:
                 yield f"the {role} process exited with {process.poll()}"
 
     def _ledger(self, traffic):
-        found = rows(self._rig.database, "ledger", namespace=traffic.namespaces[0], action=plan.DELETE)
+        found = rows(self._rig.database, "ledger", namespace=traffic.namespaces[0], action=starts.DELETE)
         return {row.target_uid: row for row in found}
 
     def _deletions(self, traffic):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from functools import partial
 
-from caulk.core import times
+from caulk.domain import times
 from caulk_events import argo
 from tests.bench.faults.rig import PATIENCE
 from tests.support.driving import tables

@@ -8,7 +8,8 @@ from collections import deque
 import msgspec
 import urllib3
 
-from caulk.core import pods, times
+from caulk.domain import pods
+from caulk.domain import times
 from caulk_events import argo
 from tests.support.objects import recordings
 from tests.support.objects.builders import ENDED, Pod, Result, Workflow, outputs

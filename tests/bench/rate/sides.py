@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from caulk.clients.redis import connect
-from caulk.workqueue import Lane
+from caulk.engine.workqueue import Lane
 from caulk_events.stream import Stream
 from tests.support.driving.service import READY, Caulk, Process
 

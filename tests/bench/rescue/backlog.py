@@ -8,7 +8,7 @@ import json
 import os
 import uuid
 
-from caulk.core import pods
+from caulk.domain import pods
 from caulk_events.models import Event
 from caulk_events.stream import Entry, Stream
 from caulk_events.trim import Trimmer

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from caulk.clients import kfp_cache
-from caulk.core.rules.cache import marks
+from caulk.features.cache import mysql as kfp_cache
+from caulk.domain import cache_labels
 from tests.support.driving import offline
 from tests.support.objects import recordings
 from tests.support.objects.builders import Pod, Workflow
@@ -190,13 +190,13 @@ def test_list_and_show(store, each_table):
 
 def test_stats_count_hits_and_the_gpu_time_of_what_they_reused(database_url):
     def pod(name, key=OTHER):
-        return Pod(Workflow(name, "team")).annotated({marks.KEY: key}).main_ended()
+        return Pod(Workflow(name, "team")).annotated({cache_labels.KEY: key}).main_ended()
 
     maker = pod("maker").asking({"nvidia.com/gpu": "2"})
-    by_kfp, by_caulk = (pod(name).asking({}).labelled({marks.REUSED: "true"}) for name in ("by-kfp", "by-caulk"))
+    by_kfp, by_caulk = (pod(name).asking({}).labelled({cache_labels.REUSED: "true"}) for name in ("by-kfp", "by-caulk"))
     with offline.opened(database_url) as store:
         import_recordings(store, POISONED, "kfp-2.2-cache-hit")
-        store.load(maker, pod("unrelated", "1" * 64), by_kfp, by_caulk.annotated({marks.SOURCE: maker.uid}))
+        store.load(maker, pod("unrelated", "1" * 64), by_kfp, by_caulk.annotated({cache_labels.SOURCE: maker.uid}))
 
         counts = {"hits": 4, "misses": 4, "poisoned_hits": 1, "gpu_seconds_saved": 16, "kfp_v2_hits": 0}
         assert store.json("cache", "stats") == store.json("cache", "stats", "--since", "2020-01-01T00:00:00Z") == counts

@@ -6,12 +6,13 @@ from unittest import mock
 
 import pytest
 
-from caulk.clients.kfp_cache import CacheUnavailableError, KfpCache
-from caulk.core.rules.cache import marks
-from caulk.effects.cache import rows
-from caulk.services.cache import upkeep
+from caulk.features.cache.mysql import CacheUnavailableError
+from caulk.features.cache.mysql import KfpCache
+from caulk.domain import cache_labels
+from caulk.features.cache import kfp_table as rows
+from caulk.features.cache import sweep as upkeep
 from caulk.services.loop.reconcile import Reconcile
-from caulk.workqueue import Key
+from caulk.engine.workqueue import Key
 from tests.support.driving import live
 from tests.support.driving.cached import KEY, Scene, passed_by_kfp, produced, task_pod
 from tests.support.servers.cachedb import OUTPUTS, stored
@@ -34,14 +35,14 @@ def start(scene, argo="3.4.17", annotations=None):
 
 def hit(scene, outputs=""):
     workflow = scene.workflow()
-    pod = passed_by_kfp(task_pod(workflow), "1").labelled({marks.REUSED: "true"}).annotated({OUTPUTS: outputs})
+    pod = passed_by_kfp(task_pod(workflow), "1").labelled({cache_labels.REUSED: "true"}).annotated({OUTPUTS: outputs})
     scene.start(workflow, pod)
     return workflow
 
 
 def kfp_stores(scene, table, pod):
     row = table.add(KEY, stored(None), at=2**31)
-    scene.cluster.patch("Pod", pod.namespace, pod.name, {"metadata": {"labels": {marks.ROW_ID: str(row)}}})
+    scene.cluster.patch("Pod", pod.namespace, pod.name, {"metadata": {"labels": {cache_labels.ROW_ID: str(row)}}})
 
 
 def sweep(scene):
@@ -56,10 +57,10 @@ def unfinished(scene):
 def test_a_pod_is_claimed_and_its_row_stored_before_argo_notices_its_end(cluster, namespace, store, each_table):
     rights = [*live.READ, {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}]
     scene = Scene(cluster, namespace, store, kfp_cache_url=each_table.url, kubeconfig=str(cluster.user(rights)))
-    workflow, pod = start(scene, annotations={marks.STALENESS: "PT1H"})
+    workflow, pod = start(scene, annotations={cache_labels.STALENESS: "PT1H"})
 
     scene.follow(workflow)
-    assert marks.label(scene.live(pod).obj, marks.ROW_ID) == "caulk"
+    assert cache_labels.label(scene.live(pod).obj, cache_labels.ROW_ID) == "caulk"
     assert (each_table.bytes(), unfinished(scene)) == ({}, {workflow.name})
 
     scene.end(workflow, pod, ago=600)
@@ -92,7 +93,7 @@ def test_after_a_late_claim_kfps_row_is_mended(scene, table, label_seen):
     scene.follow(workflow)
 
     assert table.outputs(KEY) == [produced()]
-    assert marks.label(scene.live(pod).obj, marks.ROW_ID) != "caulk"
+    assert cache_labels.label(scene.live(pod).obj, cache_labels.ROW_ID) != "caulk"
     assert scene.ledger("mend-row") == ["done"]
     assert "done" not in scene.ledger("claim") + scene.ledger("store-row")
 
@@ -172,7 +173,7 @@ def test_nothing_changes_until_caulk_may_act(scene, table, cluster, namespace, h
 
     assert table.bytes() == before
     assert {write["user"] for write in cluster.writes(namespace)} == {"admin"}
-    assert marks.label(scene.live(pod).obj, marks.ROW_ID) == ""
+    assert cache_labels.label(scene.live(pod).obj, cache_labels.ROW_ID) == ""
     assert {row["state"] for row in scene.store.json("actions")} == {"would"}
     assert all(again) == (how == "paused")
 

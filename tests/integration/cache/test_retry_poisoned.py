@@ -2,10 +2,10 @@
 
 import pytest
 
-from caulk.effects.cache.follow import Follower
-from caulk.settings import Settings
-from caulk.wiring import Wiring
-from caulk.workqueue import Key
+from caulk.features.cache.controller import Follower
+from caulk.config.settings import Settings
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Key
 from tests.support.driving.unattended import Unattended, recording
 from tests.support.player import play
 from tests.support.servers.kfp_server import KfpServer

@@ -9,13 +9,15 @@ from unittest import mock
 import pytest
 import uvicorn
 
-from caulk.core.rules.cache import keys, marks
+from caulk.features.cache.logic import keys
+from caulk.domain import cache_labels
 from caulk.errors import StoreUnavailableError
-from caulk.processes.webhook import app, registration
-from caulk.processes.webhook.server import listen
-from caulk.services.admission import Answer
-from caulk.services.cache.serve import Serve
-from caulk.settings import Settings
+from caulk.admission import app
+from caulk.admission import registration
+from caulk.runtime.webhook import listen
+from caulk.admission.review import Answer
+from caulk.features.cache.webhooks import Serve
+from caulk.config.settings import Settings
 from tests.support.driving import live
 from tests.support.driving.cached import TEMPLATE, Scene, produced, task_pod
 from tests.support.objects.builders import ARGO, Result, Workflow
@@ -84,7 +86,7 @@ def run(scene, change=lambda pod: pod, ending=None, **options):
 
 def is_hit(pod):
     """A miss must keep its task, and a hit must not."""
-    hit = marks.label(pod.obj, marks.REUSED) == "true"
+    hit = cache_labels.label(pod.obj, cache_labels.REUSED) == "true"
     assert hit == ("trainer" not in [container["image"] for container in pod.obj["spec"]["containers"]])
     return hit
 
@@ -102,7 +104,7 @@ def main_with(**fields):
 
 
 def stale_after(duration):
-    return lambda pod: pod.annotated({marks.STALENESS: duration})
+    return lambda pod: pod.annotated({cache_labels.STALENESS: duration})
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def test_a_hit_delivers_the_outputs_as_its_argo_needs(scene, argo, by_annotation
     workflow, pod = ask(scene, argo=argo)
 
     assert is_hit(pod)
-    assert marks.key(maker.obj) == marks.key(pod.obj) == keys.key(TEMPLATE)
+    assert cache_labels.key(maker.obj) == cache_labels.key(pod.obj) == keys.key(TEMPLATE)
     annotations, result = pod.obj["metadata"]["annotations"], result_of(scene, pod)
     assert json.loads(annotations.get(ARGO + "outputs", "null")) == (produced() if by_annotation else None)
     assert (annotations.get(ARGO + "report-outputs-completed") == "true") == by_annotation
@@ -194,8 +196,8 @@ def test_an_entry_expires_by_its_own_tasks_limit(scene):
     "off",
     [
         stale_after("P0D"),
-        lambda pod: pod.labelled({marks.WANTED: "false"}),
-        lambda pod: pod.labelled({marks.ENABLED: "false"}),
+        lambda pod: pod.labelled({cache_labels.WANTED: "false"}),
+        lambda pod: pod.labelled({cache_labels.ENABLED: "false"}),
         lambda pod: pod.annotated({"pipelines.kubeflow.org/v2_component": "true"}),
         lambda pod: pod.labelled({"pipelines.kubeflow.org/pipeline-sdk-type": "tfx"}),
     ],
@@ -232,13 +234,13 @@ def test_tasks_with_one_kfp_key_that_differ_get_no_entry_in_common(scene):
         mounting("b"),
     ):
         _, pod = ask(scene, change)
-        assert (is_hit(pod), marks.key(pod.obj)) == (False, marks.key(maker.obj))
+        assert (is_hit(pod), cache_labels.key(pod.obj)) == (False, cache_labels.key(maker.obj))
     assert not hits(scene, template=TEMPLATE | {"archiveLocation": {"s3": {"bucket": "other"}}})
 
 
 @pytest.mark.parametrize("template", [{"script": {"source": "1"}}, TEMPLATE | {"daemon": True}, "offloaded"])
 def test_a_task_that_the_key_does_not_describe_is_skipped(scene, template):
-    assert marks.key(run(scene, template=template).obj) is None
+    assert cache_labels.key(run(scene, template=template).obj) is None
     assert not hits(scene, template=template)
 
 
@@ -283,7 +285,7 @@ def test_a_dry_run_makes_no_task_result(scene, cluster):
     run(scene)
     pod = task_pod(scene.workflow())
 
-    assert marks.key(dry_run(cluster, pod))
+    assert cache_labels.key(dry_run(cluster, pod))
     assert result_of(scene, pod) is None
 
 
@@ -304,8 +306,8 @@ def test_the_result_of_a_hit_whose_pod_was_rejected_does_not_linger(scene, inval
 
 def test_the_miss_of_a_new_task_asks_the_api_server_nothing(scene):
     workflow = scene.workflow()
-    with mock.patch("caulk.effects.cluster.Cluster.read") as read:
-        assert marks.key(scene.start(workflow, task_pod(workflow)).obj)
+    with mock.patch("caulk.engine.cluster.Cluster.read") as read:
+        assert cache_labels.key(scene.start(workflow, task_pod(workflow)).obj)
     read.assert_not_called()
 
 
@@ -326,7 +328,7 @@ def test_a_result_that_a_pod_wrote_or_needs_is_left(scene):
 def test_faults_a_pause_and_observing_are_misses(scene, cluster):
     run(scene)
 
-    with mock.patch("caulk.store.cache.matching", side_effect=StoreUnavailableError("down")):
+    with mock.patch("caulk.features.cache.store.matching", side_effect=StoreUnavailableError("down")):
         assert not hits(scene)
     for settings in ({"kubeconfig": str(cluster.user(live.READ))}, {"act": ()}, {"namespaces": ("other",)}):
         scene.configure(**settings)
@@ -368,7 +370,7 @@ def test_a_tasks_entries_are_dropped_when_a_consumer_finds_their_artifact_gone(s
 def test_invalidate_makes_the_task_run_again_until_it_is_undone(scene, selector):
     run_twice_at_once(scene)
     workflow, pod = ask(scene)
-    values = {"--key": marks.key(pod.obj), "--workflow": workflow.name, "--task": "train", "--older-than": "0s"}
+    values = {"--key": cache_labels.key(pod.obj), "--workflow": workflow.name, "--task": "train", "--older-than": "0s"}
 
     scene.store.run("cache", "invalidate", selector, values[selector])
     scene.store.run("cache", "invalidate", selector, values[selector], "-n", "another", "--yes")

@@ -5,9 +5,10 @@ from functools import partial
 
 import pytest
 
-from caulk.core import components
-from caulk.processes.webhook import registration
-from caulk.settings import Settings, rights
+from caulk.domain import components
+from caulk.admission import registration
+from caulk.config.settings import Settings
+from caulk.config import rights
 from caulk_events import kueue
 from tests.support.driving.checking import checked, rules_of
 from tests.support.objects.builders import Pod, Workflow

@@ -6,7 +6,8 @@ import psycopg
 import pytest
 from sqlalchemy import inspect, text
 
-from caulk.store.database import REVISION, Database
+from caulk.store.database import REVISION
+from caulk.store.database import Database
 from tests.support.driving.checking import checked
 from tests.support.servers.cachedb import CacheDb, stored
 from tests.support.servers.daemon import free_port

@@ -5,8 +5,11 @@ import time
 import msgspec
 import pytest
 
-from caulk.core.rules.queueing import choice, holding, rule
-from caulk.core.rules.queueing.scene import Config, Scene
+from caulk.features.queueing.logic import choice
+from caulk.features.queueing.logic import holding
+from caulk.features.queueing.logic import rule
+from caulk.features.queueing.logic.observed import Config
+from caulk.features.queueing.logic.observed import Observed
 from caulk_events.models import UnreadableError
 from caulk_events.trim import Trimmer
 from tests.support.objects import hostile
@@ -25,7 +28,7 @@ def scene_of(case, by):
     for pod in gated:
         holding.hold_pod(pod, chosen)
     found = [trim(each["kind"], msgspec.json.encode(each)) for each in (admitted, *gated)]
-    return Scene(time.time(), found[0], found[1:])
+    return Observed(time.time(), found[0], found[1:])
 
 
 @pytest.mark.parametrize("by", ["stage", "workflow"])

@@ -10,18 +10,23 @@ from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
 from caulk.clients.redis import connect
-from caulk.core import plan
-from caulk.errors import StatementError, StoreUnavailableError
-from caulk.processes.runtime import periodic, preflight
-from caulk.services.loop import passes, sweep
-from caulk.services.loop.outages import is_outage
+from caulk.domain import verdicts as plan
+from caulk.errors import StatementError
+from caulk.errors import StoreUnavailableError
+from caulk.runtime import periodic
+from caulk.engine.service import preflight
+from caulk.engine import runner as passes
+from caulk.engine import manager as sweep
+from caulk.engine.outages import is_outage
 from caulk.services.loop.reconcile import Reconcile
-from caulk.services.operations.gauges import SharedGauges
-from caulk.settings import Settings
+from caulk.features.operations.gauges import SharedGauges
+from caulk.config.settings import Settings
 from caulk.store import dead_letters
 from caulk.store.database import Database
-from caulk.wiring import Wiring
-from caulk.workqueue import Key, Lane, WorkQueue
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Key
+from caulk.engine.workqueue import Lane
+from caulk.engine.workqueue import WorkQueue
 from tests.support.driving.tables import rows
 from tests.support.servers.daemon import free_port
 
@@ -44,10 +49,10 @@ def work(redis, database, monkeypatch):
     """Runs passes over `KEY` with these rules, until it is no longer due."""
     monkeypatch.setattr(passes, "FIRST_BACKOFF", 0)
     monkeypatch.setattr(passes, "OUTAGE_SECONDS", 0)
-    runner = passes.Passes(queue := WorkQueue(redis), database)
+    runner = passes.Runner(queue := WorkQueue(redis), database)
 
     def run(**rules):
-        queue.mark(LANE, [KEY])
+        queue.add(LANE, [KEY])
         for _ in range(2 * passes.MAX_FAILURES):
             runner.run(LANE, KEY, Reconcile(rules))
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from caulk.core import times
-from caulk.services.reading.queries import Queries
+from caulk.domain import times
+from caulk.engine.reader import Reader
 from caulk.store import schema
 from tests.support.driving import offline
 from tests.support.objects.builders import CREATED, Workflow

@@ -4,12 +4,13 @@ import pytest
 
 from caulk.clients.redis import connect
 from caulk.errors import StoreUnavailableError
-from caulk.services.loop.intake import Intake
-from caulk.services.operations import mending
-from caulk.settings import Settings
+from caulk.engine.intake import Intake
+from caulk.features.operations import letters as mending
+from caulk.config.settings import Settings
 from caulk.store import progress
 from caulk.store.database import Database
-from caulk.workqueue import Key, Lane
+from caulk.engine.workqueue import Key
+from caulk.engine.workqueue import Lane
 from caulk_events.models import Event
 from caulk_events.stream import EVENTS, Entry, Position, Stream
 from tests.support.driving.tables import rows

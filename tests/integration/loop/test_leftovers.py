@@ -1,6 +1,6 @@
 """Marks that intake did not remove."""
 
-from caulk.services.loop.leftovers import Leftovers
+from caulk.engine.leftovers import Leftovers
 from caulk_events.stream import Entry
 from tests.support.driving.rescuing import Lanes
 from tests.support.objects.builders import Pod
@@ -18,6 +18,6 @@ def test_a_mark_stays_only_while_it_can_still_prevent_a_rerun(cluster, namespace
     lanes.intake()
     leftovers = Leftovers(stream, lanes.database, lanes.wiring.cluster, lanes.settings)
     leftovers.remove()
-    assert stream.marks() == needed | spent
+    assert stream.facts() == needed | spent
     leftovers.remove()
-    assert stream.marks() == needed
+    assert stream.facts() == needed

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from caulk.clients.redis import connect
-from caulk.services.loop.intake import Intake
-from caulk.settings import Settings
+from caulk.engine.intake import Intake
+from caulk.config.settings import Settings
 from caulk_events import argo, source
 from caulk_events.api import Api
 from caulk_events.models import LISTING

@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from caulk.errors import CaulkError
-from caulk.processes.runtime import preflight
-from caulk.settings import Settings
-from caulk.wiring import Wiring
+from caulk.engine.service import preflight
+from caulk.config.settings import Settings
+from caulk.engine.wiring import Wiring
 from tests.support.servers.scripted import Scripted
 
 FORBIDDEN = (403, {}, {"message": "forbidden"})

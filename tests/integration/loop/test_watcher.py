@@ -10,8 +10,8 @@ from structlog.testing import capture_logs
 
 from caulk.clients.redis import connect
 from caulk.errors import StoreUnavailableError
-from caulk.services.loop.intake import Intake
-from caulk.settings import Settings
+from caulk.engine.intake import Intake
+from caulk.config.settings import Settings
 from caulk.store import progress
 from caulk.store.database import Database
 from caulk_events import argo, source, stream

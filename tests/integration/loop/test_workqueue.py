@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from caulk import workqueue
+from caulk.engine import workqueue
 from caulk.clients.redis import connect
 from caulk.errors import StoreUnavailableError
-from caulk.services.loop import passes
-from caulk.settings import Settings
+from caulk.engine import runner as passes
+from caulk.config.settings import Settings
 from caulk.store.database import Database
-from caulk.tasks import Tasks
-from caulk.wiring import Wiring
-from caulk.workqueue import Lane, WorkQueue
+from caulk.engine.tasks import Tasks
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Lane
+from caulk.engine.workqueue import WorkQueue
 from caulk_events.faults import ApiError, ApiUnreachableError
 from tests.support.driving.tables import rows
 from tests.support.waiting import eventually
@@ -29,12 +30,12 @@ def queue(redis_server, monkeypatch):
 
 
 def held(queue, key="key"):
-    queue.mark(LANE, [key])
+    queue.add(LANE, [key])
     return queue.claim(LANE, key)
 
 
 def test_a_burst_of_marks_earns_one_pass(queue):
-    assert [queue.mark(LANE, ["key"]) for _ in range(3)] == [["key"], [], []]
+    assert [queue.add(LANE, ["key"]) for _ in range(3)] == [["key"], [], []]
 
     assert not queue.release(queue.claim(LANE, "key"))
 
@@ -43,7 +44,7 @@ def test_a_burst_of_marks_earns_one_pass(queue):
 
 def test_a_lane_that_answers_is_busy_while_a_key_is_due_or_held(queue, monkeypatch):
     monkeypatch.setattr(workqueue, "ALIVE_SECONDS", 600)
-    queue.mark(Lane.RESCUE, ["key"])
+    queue.add(Lane.RESCUE, ["key"])
     assert not queue.is_busy(Lane.RESCUE)
     queue.beat(Lane.RESCUE)
     assert queue.is_busy(Lane.RESCUE)
@@ -55,7 +56,7 @@ def test_a_lane_that_answers_is_busy_while_a_key_is_due_or_held(queue, monkeypat
 
 def test_spread_keys_all_get_a_turn_and_none_loses_an_earlier_one(queue, redis_server):
     keys = [str(number) for number in range(100)]
-    queue.mark(Lane.RECONCILE, ["29"])
+    queue.add(Lane.RECONCILE, ["29"])
     queue.spread(Lane.RECONCILE, keys, 30_000)
     assert sorted(queue.due(Lane.RECONCILE)) == ["0", "29", "30", "60", "90"]
     assert redis_server.client().zcard("caulk:due:reconcile") == len(keys)
@@ -70,7 +71,7 @@ def test_a_key_has_one_worker_however_often_it_is_marked(queue):
 
 def test_a_mark_during_a_pass_earns_another(queue):
     lease = held(queue)
-    queue.mark(LANE, ["key"])
+    queue.add(LANE, ["key"])
     queue.renew()
 
     assert queue.release(lease, again=600)
@@ -79,7 +80,7 @@ def test_a_mark_during_a_pass_earns_another(queue):
 
 def test_a_timer_set_during_a_pass_outlasts_it(queue, redis_server):
     lease = held(queue)
-    queue.mark(LANE, ["key"], delay=3600)
+    queue.add(LANE, ["key"], delay=3600)
 
     assert not queue.release(lease)
     assert redis_server.client().zrange(f"caulk:due:{LANE}", 0, -1) == [b"key"]
@@ -87,7 +88,7 @@ def test_a_timer_set_during_a_pass_outlasts_it(queue, redis_server):
 
 def test_of_two_timers_the_earlier_fires(queue):
     lease = held(queue)
-    queue.mark(LANE, ["key", "later"], delay=300)
+    queue.add(LANE, ["key", "later"], delay=300)
     queue.release(lease, again=0.1)
 
     assert eventually(lambda: queue.due(LANE)) == ["key"]
@@ -157,21 +158,21 @@ def raising(error):
 
 
 def work(queue, database, handler):
-    runner = passes.Passes(queue, database)
+    runner = passes.Runner(queue, database)
     for _ in range(2 * passes.MAX_FAILURES):
         for key in queue.due(LANE):
             runner.run(LANE, key, handler)
 
 
 def test_a_pass_that_keeps_failing_is_a_dead_letter_until_one_succeeds(queue, database):
-    queue.mark(LANE, ["bad", "good"])
+    queue.add(LANE, ["bad", "good"])
 
     work(queue, database, raising(ValueError("odd \0 \ud800")))
 
     assert [(row.key, row.cause) for row in rows(database, "dead_letters")] == [("bad", "ValueError: odd \0 \\ud800")]
     assert queue.due(LANE) == []
 
-    queue.mark(LANE, ["bad"])
+    queue.add(LANE, ["bad"])
     work(queue, database, lambda _: None)
 
     assert rows(database, "dead_letters") == []
@@ -179,7 +180,7 @@ def test_a_pass_that_keeps_failing_is_a_dead_letter_until_one_succeeds(queue, da
 
 def test_an_outage_never_makes_a_dead_letter(queue, database):
     answers = [ApiError(status, "not now") for status in (401, 429, 500, 503)]
-    queue.mark(LANE, ["bad"])
+    queue.add(LANE, ["bad"])
 
     for outage in (StoreUnavailableError(), redis.ConnectionError(), ApiUnreachableError(), *answers):
         work(queue, database, raising(outage))

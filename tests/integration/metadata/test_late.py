@@ -5,12 +5,14 @@ from unittest import mock
 
 import pytest
 
-from caulk.core.rules.metadata import rule as metadata
-from caulk.effects.metadata import LatePatcher
-from caulk.services.loop.intake import Intake
-from caulk.services.loop.sweep import sweep
-from caulk.store import ledger, pauses
-from caulk.workqueue import Key, Lane
+from caulk.features.metadata.logic import rule as metadata
+from caulk.features.metadata.controller import LatePatcher
+from caulk.engine.intake import Intake
+from caulk.engine.manager import sweep
+from caulk.store import ledger
+from caulk.store import pauses
+from caulk.engine.workqueue import Key
+from caulk.engine.workqueue import Lane
 from caulk_events.models import Event
 from caulk_events.stream import Entry
 from tests.support.driving import live, tables
@@ -163,7 +165,7 @@ def test_a_namesake_is_not_patched_in_a_deleted_pods_place(start, cluster):
 
 
 def test_a_wide_loop_takes_several_passes(start, cluster, monkeypatch):
-    monkeypatch.setattr("caulk.effects.metadata.BATCH", 2)
+    monkeypatch.setattr("caulk.features.metadata.controller.BATCH", 2)
     lanes = start()
     pod = lanes.compile().pod("b")
     pods = [pod.meta(name=f"item-{n}").create(cluster) for n in range(3)]

@@ -10,9 +10,12 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
-from caulk.errors import InputError, StoreUnavailableError
-from caulk.store import migrations, schema
-from caulk.store.database import REVISION, Database
+from caulk.errors import InputError
+from caulk.errors import StoreUnavailableError
+from caulk.store import migrations
+from caulk.store import schema
+from caulk.store.database import REVISION
+from caulk.store.database import Database
 from tests.support.driving.offline import Store, opened
 from tests.support.objects.builders import Pod, Workflow
 from tests.support.objects.histories import life

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from caulk.core.derive.parts import Parts
+from caulk.domain.derive.parts import Parts
 from tests.support.driving.offline import recorded
 from tests.support.objects import recordings
 from tests.support.objects.builders import Workflow, outputs

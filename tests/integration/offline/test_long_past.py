@@ -5,8 +5,8 @@ import itertools
 import pytest
 from sqlalchemy import event
 
-from caulk.services.reading.queries import Queries
-from caulk.store import cache
+from caulk.engine.reader import Reader
+from caulk.features.cache import store as cache
 from caulk_events import argo
 from tests.support.driving.offline import opened
 from tests.support.driving.questions import RARE_TEXT, questions

@@ -9,10 +9,13 @@ from alembic import command, config
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from caulk.core.plan import State, Verdict
-from caulk.core.snapshot import Snapshot
-from caulk.effects.resubmit.rows import row_for
-from caulk.store import dead_letters, ledger, schema
+from caulk.domain.verdicts import State
+from caulk.domain.verdicts import Verdict
+from caulk.domain.snapshot import Snapshot
+from caulk.features.resubmit.logic.wishes import row_for
+from caulk.store import dead_letters
+from caulk.store import ledger
+from caulk.store import schema
 from caulk.store.database import Database
 from caulk_events.models import Event
 from caulk_events.trim import derived_uid

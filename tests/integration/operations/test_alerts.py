@@ -13,13 +13,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from caulk import metrics
 from caulk.clients.redis import connect
-from caulk.core import components, plan
-from caulk.core.reasons import Reason
-from caulk.processes.webhook import registration
-from caulk.services.operations.gauges import SharedGauges
-from caulk.settings import Settings
+from caulk.domain import components
+from caulk.domain import verdicts as plan
+from caulk.domain.reasons import Reason
+from caulk.admission import registration
+from caulk.features.operations.gauges import SharedGauges
+from caulk.config.settings import Settings
 from caulk.store import tallies
-from caulk.workqueue import WorkQueue
+from caulk.engine.workqueue import WorkQueue
 from caulk_events.stream import Stream
 from tests.support import promtool
 from tests.support.servers.cluster import resource_path

@@ -6,9 +6,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from caulk import metrics
-from caulk.services.loop import triggers
-from caulk.settings import Settings
-from caulk.store import derived, ledger
+from caulk.engine import triggers
+from caulk.config.settings import Settings
+from caulk.store import derived
+from caulk.store import ledger
 from tests.support.objects.builders import Pod
 
 ROW = ledger.Action(

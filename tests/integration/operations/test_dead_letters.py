@@ -3,10 +3,12 @@
 import pytest
 
 from caulk.clients.redis import connect
-from caulk.services.loop import intake as module
-from caulk.services.operations.gauges import SharedGauges
-from caulk.settings import Settings
-from caulk.store import dead_letters, derived, schema
+from caulk.engine import intake as module
+from caulk.features.operations.gauges import SharedGauges
+from caulk.config.settings import Settings
+from caulk.store import dead_letters
+from caulk.store import derived
+from caulk.store import schema
 from caulk_events.stream import Entry, Stream
 from tests.support.driving import tables
 from tests.support.objects.builders import Pod

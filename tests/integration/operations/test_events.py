@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from caulk.cli import events as command
-from caulk.store import history, schema
+from caulk.features.replay.cli import events as command
+from caulk.store import history
+from caulk.store import schema
 from caulk_events.models import Event
 from tests.support.driving.offline import DERIVED, opened, recorded
 from tests.support.objects import recordings

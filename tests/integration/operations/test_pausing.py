@@ -3,8 +3,10 @@
 import pytest
 from sqlalchemy import make_url
 
-from caulk.cli import invocation
-from caulk.store import pauses, progress, schema
+from caulk.terminal import invocation
+from caulk.store import pauses
+from caulk.store import progress
+from caulk.store import schema
 from caulk_events.stream import Position
 from tests.support.objects.builders import Workflow
 

@@ -5,11 +5,15 @@ import time
 
 import pytest
 
-from caulk.processes.operations import replaying
-from caulk.services.loop.sweep import sweep
-from caulk.services.replay import job, rebuilding
-from caulk.settings import Settings
-from caulk.store import history, jobs, pruning, schema
+from caulk.features.replay import following as replaying
+from caulk.engine.manager import sweep
+from caulk.features.replay import controller as job
+from caulk.features.replay import rebuilding
+from caulk.config.settings import Settings
+from caulk.store import history
+from caulk.store import jobs
+from caulk.store import pruning
+from caulk.store import schema
 from tests.support.driving.offline import DERIVED, recorded
 from tests.support.objects import recordings
 from tests.support.objects.builders import Pod, Result, Workflow

@@ -5,10 +5,13 @@ import time
 import pytest
 from sqlalchemy import event as sql_event
 
-from caulk.services.operations import retention
-from caulk.settings import Settings
-from caulk.store import cache, dead_letters, ledger, pruning
-from caulk.workqueue import Key
+from caulk.features.operations import retention
+from caulk.config.settings import Settings
+from caulk.features.cache import store as cache
+from caulk.store import dead_letters
+from caulk.store import ledger
+from caulk.store import pruning
+from caulk.engine.workqueue import Key
 from tests.support.driving import tables
 from tests.support.driving.offline import DERIVED
 from tests.support.objects.builders import Pod, Result, Workflow

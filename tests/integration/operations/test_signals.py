@@ -12,13 +12,14 @@ from prometheus_client.metrics import MetricWrapperBase
 
 from caulk import metrics
 from caulk.clients.redis import connect
-from caulk.core.components import WATCH
-from caulk.services.loop.intake import Intake
-from caulk.services.operations.gauges import SharedGauges
-from caulk.services.operations.status import WATCH_TROUBLE
-from caulk.settings import Settings
+from caulk.domain.components import WATCH
+from caulk.engine.intake import Intake
+from caulk.features.operations.gauges import SharedGauges
+from caulk.features.operations.status import WATCH_TROUBLE
+from caulk.config.settings import Settings
 from caulk.store import dead_letters
-from caulk.workqueue import Lane, WorkQueue
+from caulk.engine.workqueue import Lane
+from caulk.engine.workqueue import WorkQueue
 from caulk_events.models import Event
 from caulk_events.stream import Entry, Stream
 from tests.support.objects.histories import life

@@ -3,12 +3,14 @@
 import time
 from unittest import mock
 
-from caulk.core.rules.queueing import choice, holding, workloads
-from caulk.effects.queueing.follow import Queuer
-from caulk.settings import Settings
+from caulk.features.queueing.logic import choice
+from caulk.features.queueing.logic import holding
+from caulk.features.queueing.logic import workloads
+from caulk.features.queueing.controller import Queuer
+from caulk.config.settings import Settings
 from caulk.store import ledger
-from caulk.wiring import Wiring
-from caulk.workqueue import Key
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Key
 from tests.support.objects.builders import Pod, Workflow
 from tests.support.servers import kueue
 from tests.support.servers.cluster import resource_path
@@ -41,7 +43,7 @@ class Line:
                 gates = [*pod.obj["spec"].get("schedulingGates", ()), {"name": "kueue.x-k8s.io/admission"}]
                 pod = pod.labelled({"kueue.x-k8s.io/managed": "true"}).spec(schedulingGates=gates)
             self.pods[task] = pod.create(self.cluster)
-        return self.mark("Pending", *tasks) if node else self
+        return self.add("Pending", *tasks) if node else self
 
     def mark(self, phase, *tasks, **fields):
         built = Workflow(self.workflow.name)
@@ -67,7 +69,7 @@ class Line:
         return self
 
     def once(self, later=0):
-        with mock.patch("caulk.effects.queueing.gather.time", mock.Mock(time=lambda: time.time() + later)):
+        with mock.patch("caulk.features.queueing.gather.time", mock.Mock(time=lambda: time.time() + later)):
             return Queuer(self.wiring.cluster, self.database, self.settings.queueing)(Key.of(self.workflow.obj))
 
     def settle(self, later=0):

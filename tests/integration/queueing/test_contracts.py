@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from caulk.core.rules.queueing import workloads
+from caulk.features.queueing.logic import workloads
 from caulk_events.faults import ApiError
 from tests.integration.queueing.line import TRIO, Line
 from tests.support.objects.builders import Pod

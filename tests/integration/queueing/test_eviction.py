@@ -1,7 +1,8 @@
 import pytest
 
-from caulk.core.rules.queueing import workloads
-from caulk.store import pauses, tallies
+from caulk.features.queueing.logic import workloads
+from caulk.store import pauses
+from caulk.store import tallies
 from tests.integration.queueing.line import TRIO
 from tests.support.driving.rescuing import Lanes
 from tests.support.objects.builders import Pod, ended

@@ -1,6 +1,6 @@
 import pytest
 
-from caulk.core.rules.queueing.choice import Choice
+from caulk.features.queueing.logic.choice import Choice
 from tests.integration.queueing.line import TRIO
 from tests.support.objects.builders import Pod
 from tests.support.servers import kueue

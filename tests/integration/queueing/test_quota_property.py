@@ -5,12 +5,12 @@ import random
 from collections import Counter
 
 from caulk.clients.kubernetes import Kubernetes
-from caulk.core.rules.queueing.scene import Config
-from caulk.effects.cluster import Cluster
-from caulk.effects.queueing.follow import Queuer
-from caulk.settings import Settings
+from caulk.features.queueing.logic.observed import Config
+from caulk.engine.cluster import Cluster
+from caulk.features.queueing.controller import Queuer
+from caulk.config.settings import Settings
 from caulk.store import ledger
-from caulk.workqueue import Key
+from caulk.engine.workqueue import Key
 from caulk_events.api import Api
 from tests.integration.queueing.world import OVER, QUOTA, Run, World
 from tests.support.servers import kueue

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from caulk.core.rules.queueing import choice, workloads
+from caulk.features.queueing.logic import choice
+from caulk.features.queueing.logic import workloads
 from tests.integration.queueing.line import TRIO
 from tests.support.objects.builders import ARGO, ENDED, Pod
 from tests.support.servers import kueue

@@ -4,9 +4,9 @@ from unittest import mock
 
 import pytest
 
-from caulk.effects.queueing.follow import Observer
-from caulk.services.queueing import upkeep
-from caulk.workqueue import Key
+from caulk.features.queueing.controller import Observer
+from caulk.features.queueing import holdings as upkeep
+from caulk.engine.workqueue import Key
 from caulk_events.faults import ApiError
 from tests.integration.queueing.line import TRIO
 from tests.support.objects.builders import Pod, Workflow

@@ -2,8 +2,10 @@
 
 from collections import Counter
 
-from caulk.core import pods
-from caulk.core.rules.queueing import choice, holding, workloads
+from caulk.domain import pods
+from caulk.features.queueing.logic import choice
+from caulk.features.queueing.logic import holding
+from caulk.features.queueing.logic import workloads
 from tests.support.objects.builders import ARGO, Pod, Workflow
 from tests.support.servers import kueue
 from tests.support.servers.cluster import resource_path

@@ -1,6 +1,6 @@
 import pytest
 
-from caulk.core import plan
+from caulk.domain import verdicts as plan
 from caulk.store import pauses
 from caulk_events.faults import ApiError
 from tests.support.driving.rescuing import Lanes

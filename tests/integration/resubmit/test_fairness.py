@@ -3,10 +3,10 @@
 import base64
 import json
 
-from caulk.settings import Settings
-from caulk.tasks import Tasks
-from caulk.wiring import Wiring
-from caulk.workqueue import Lane
+from caulk.config.settings import Settings
+from caulk.engine.tasks import Tasks
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Lane
 
 
 def test_another_namespace_overtakes_a_flood_of_which_nothing_is_lost(redis_server):

@@ -8,11 +8,11 @@ import msgspec
 import pytest
 from redis import RedisError
 
-from caulk.core.rules.resubmit import rule
-from caulk.services.admission import Review
-from caulk.services.resubmit.hold import Hold
+from caulk.domain.starts import judge as rule
+from caulk.admission.review import Review
+from caulk.features.resubmit.webhooks import Hold
 from caulk.store import pauses
-from caulk.workqueue import Lane
+from caulk.engine.workqueue import Lane
 from tests.support.driving.rescuing import Lanes
 from tests.support.objects.builders import Pod, ended, running
 
@@ -22,8 +22,8 @@ SLOWER = 100
 
 @pytest.fixture
 def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
-    monkeypatch.setattr("caulk.workqueue.ALIVE_SECONDS", 300)
-    monkeypatch.setattr("caulk.services.resubmit.hold._REST_SECONDS", 300)
+    monkeypatch.setattr("caulk.engine.workqueue.ALIVE_SECONDS", 300)
+    monkeypatch.setattr("caulk.features.resubmit.webhooks._REST_SECONDS", 300)
     monkeypatch.setattr(rule, "unstored_seconds", lambda failure, real=rule.unstored_seconds: SLOWER * real(failure))
     return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
 

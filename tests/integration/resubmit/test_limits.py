@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from structlog.testing import capture_logs
 
-from caulk.core.snapshot import Snapshot
-from caulk.services.operations.gauges import SharedGauges
+from caulk.domain.snapshot import Snapshot
+from caulk.features.operations.gauges import SharedGauges
 from caulk.services.resubmit.verdicts import Verdicts
-from caulk.settings import Settings
-from caulk.store import ledger, tallies
+from caulk.config.settings import Settings
+from caulk.store import ledger
+from caulk.store import tallies
 from caulk.store.database import Database
 from tests.support.objects.builders import ARGO, Pod, Workflow
 

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from caulk.core import times
-from caulk.workqueue import Key
+from caulk.domain import times
+from caulk.engine.workqueue import Key
 from caulk_events.faults import ApiUnreachableError
 from tests.support.driving.rescuing import Lanes
 from tests.support.objects import recordings

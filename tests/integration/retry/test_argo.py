@@ -4,8 +4,11 @@ from unittest import mock
 
 import pytest
 
-from caulk.core import names, times
-from caulk.store import candidates, ledger, pauses
+from caulk.domain import names
+from caulk.domain import times
+from caulk.features.metadata import store as candidates
+from caulk.store import ledger
+from caulk.store import pauses
 from caulk_events import argo
 from tests.support.driving import unattended
 from tests.support.driving.service import READY

@@ -5,7 +5,7 @@ from threading import Barrier
 
 import pytest
 
-from caulk.effects import retry
+from caulk.features.retry import controller as retry
 from tests.support.driving.unattended import NAME, Unattended
 from tests.support.objects.builders import Workflow
 from tests.support.servers.kfp_server import PERSISTED, KfpServer

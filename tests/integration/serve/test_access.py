@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from caulk.core.archives import OUTSIDE
-from caulk.processes.web.access import COOKIE, Access
-from caulk.settings import Settings
+from caulk.features.logs.logic.archives import OUTSIDE
+from caulk.web.access import COOKIE
+from caulk.web.access import Access
+from caulk.config.settings import Settings
 from caulk.store import history
 from tests.support.driving import routes
 from tests.support.driving.serving import KFP_RUNS, POD_LOGS, WORKFLOWS, Server, archived, populate, tenant

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from caulk.services.reading import remote
+from caulk.terminal import remote
 from tests.support.driving import routes
 from tests.support.driving.offline import opened, recorded
 from tests.support.driving.service import READY, Caulk, eventually

@@ -5,7 +5,9 @@ import json
 import psycopg
 import pytest
 
-from caulk.core.archives import OUTSIDE, S3Store, locate
+from caulk.features.logs.logic.archives import OUTSIDE
+from caulk.features.logs.logic.archives import S3Store
+from caulk.features.logs.logic.archives import locate
 from tests.support.driving.serving import archived
 from tests.support.objects.builders import Workflow
 from tests.support.servers.argo_programs import ArgoServer, install_other_crds

@@ -2,7 +2,7 @@
 
 import pytest
 
-from caulk.core.rules.cache import marks
+from caulk.domain import cache_labels
 from tests.support.driving.serving import archived, save_evidence
 from tests.support.objects.builders import ARGO, Pod, Result, ended
 
@@ -197,11 +197,11 @@ def test_a_container_set_gives_every_member_and_a_member_only_its_own(world, nam
 def test_a_cached_step_gives_the_originals_log_and_never_the_stubs(world, namespace, cache):
     first, second = world.workflow(namespace, "first"), world.workflow(namespace, "second")
     outputs = world.archive(first, "train", b"archived\n")
-    key, row = {marks.KEY: first.uid.replace("-", "") * 2}, {marks.ROW_ID: "7"}
+    key, row = {cache_labels.KEY: first.uid.replace("-", "") * 2}, {cache_labels.ROW_ID: "7"}
     original = run_pod(world, first, "train", b"live\n", lambda pod: pod.main_ended().annotated(key).labelled(row))
     given = {ARGO + "outputs": "" if "poisoned" in cache else "{}"}
-    given |= {marks.SOURCE: original.uid} if cache == "caulk" else {}
-    stub = row | {marks.REUSED: "true"}
+    given |= {cache_labels.SOURCE: original.uid} if cache == "caulk" else {}
+    stub = row | {cache_labels.REUSED: "true"}
     run_pod(world, second, "train", b"stub\n", lambda pod: pod.main_ended().annotated(key | given).labelled(stub))
     world.see(first.node("train", "Succeeded", outputs=outputs))
     world.see(second.node("train", "Succeeded", outputs={} if "poisoned" in cache else outputs))
@@ -215,7 +215,7 @@ def test_a_cached_step_gives_the_originals_log_and_never_the_stubs(world, namesp
 def test_a_cached_step_whose_original_is_not_stored_uses_the_key_that_it_was_given(world, namespace):
     workflow = world.workflow(namespace)
     world.see(workflow.node("train", "Succeeded", outputs=world.archive(workflow, "elsewhere", b"original\n")))
-    run_pod(world, workflow, "train", b"stub\n", lambda pod: pod.main_ended().labelled({marks.REUSED: "true"}))
+    run_pod(world, workflow, "train", b"stub\n", lambda pod: pod.main_ended().labelled({cache_labels.REUSED: "true"}))
     assert world.logs(workflow, "train").stdout == "original\n"
 
 

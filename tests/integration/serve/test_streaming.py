@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from caulk.processes.web.streams import MAX_FOR_ONE_USER
+from caulk.web.streams import MAX_FOR_ONE_USER
 from tests.support.driving.serving import POD_LOGS, WORKFLOWS, Server, archived, tenant
 from tests.support.objects.builders import Pod
 from tests.support.servers.scripted import SILENCE, Scripted

@@ -4,14 +4,14 @@ import itertools
 import json
 import time
 
-from caulk.core import times
-from caulk.core.rules.cache import marks
-from caulk.effects.cache.follow import Follower
-from caulk.services.loop import triggers
-from caulk.settings import Settings
+from caulk.domain import times
+from caulk.domain import cache_labels
+from caulk.features.cache.controller import Follower
+from caulk.engine import triggers
+from caulk.config.settings import Settings
 from caulk.store import derived
-from caulk.wiring import Wiring
-from caulk.workqueue import Key
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Key
 from tests.support.driving import tables
 from tests.support.objects.builders import Pod, Result, Workflow, ended
 
@@ -44,7 +44,7 @@ def task_pod(workflow, argo="4.1.2", template=TEMPLATE, task="train"):
     env = [{"name": "ARGO_WORKFLOW_NAME", "value": workflow.name}]
     env += [{"name": "ARGO_WORKFLOW_UID", "value": workflow.uid}] if version >= (3, 5, 2) else []
     env += [text] if version < (3, 6) else []
-    pod = Pod(workflow, task).labelled({marks.ENABLED: "true"})
+    pod = Pod(workflow, task).labelled({cache_labels.ENABLED: "true"})
     (init,), (wait, main) = pod.obj["spec"]["initContainers"], pod.obj["spec"]["containers"]
     for container in (init, wait, main):
         container.update(env=list(env), securityContext=LOCKED_DOWN)
@@ -54,7 +54,7 @@ def task_pod(workflow, argo="4.1.2", template=TEMPLATE, task="train"):
 
 
 def passed_by_kfp(pod, row_id=""):
-    return pod.labelled({marks.ROW_ID: row_id}).annotated({marks.KEY: KEY})
+    return pod.labelled({cache_labels.ROW_ID: row_id}).annotated({cache_labels.KEY: KEY})
 
 
 class Scene:

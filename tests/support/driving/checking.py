@@ -1,9 +1,9 @@
 """Run the checks in this process."""
 
-from caulk.core import components
-from caulk.processes.operations import check
-from caulk.settings import Settings
-from caulk.wiring import Wiring
+from caulk.domain import components
+from caulk.features.check import running as check
+from caulk.config.settings import Settings
+from caulk.engine.wiring import Wiring
 
 
 class Report(list):

@@ -1,9 +1,10 @@
 """The resubmit rule's verdict on built objects."""
 
-from caulk.core import times
-from caulk.core.rules.resubmit import rule as resubmit
-from caulk.core.snapshot import Seen, Snapshot
-from caulk.settings import Settings
+from caulk.domain import times
+from caulk.domain.starts import judge as resubmit
+from caulk.domain.snapshot import Seen
+from caulk.domain.snapshot import Snapshot
+from caulk.config.settings import Settings
 from tests.support.objects.builders import CREATED
 
 NOW = times.to_seconds(CREATED) + 3600
@@ -16,4 +17,4 @@ def judge(*history, workflow=None, settings=None, seen=None, **facts):
     for version in versions:
         seen |= Seen.of(version)
     snapshot = Snapshot(NOW, versions[-1], seen, workflow and workflow.trimmed(), **facts)
-    return resubmit.decide(snapshot, Settings(**settings or {}).resubmit)
+    return resubmit.decide(snapshot, Settings(**settings or {}).judging)

@@ -9,7 +9,7 @@ import brotli
 import zstandard
 
 from caulk.errors import CaulkError
-from caulk.services.reading.queries import Queries
+from caulk.engine.reader import Reader
 from tests.support.waiting import eventually
 
 READ = [

@@ -4,13 +4,13 @@ import random
 import time
 from dataclasses import replace
 
-from caulk.services.cache.commands import Cache
-from caulk.services.loop.sweep import sweep
-from caulk.services.operations import status
-from caulk.services.operations.gauges import SharedGauges
-from caulk.services.reading.queries import Queries
-from caulk.settings import Settings
-from caulk.store import overview
+from caulk.features.cache.commands import Cache
+from caulk.engine.manager import sweep
+from caulk.features.operations import status
+from caulk.features.operations.gauges import SharedGauges
+from caulk.engine.reader import Reader
+from caulk.config.settings import Settings
+from caulk.features.operations import overview
 from tests.support.objects import past
 
 _PAGE = 50

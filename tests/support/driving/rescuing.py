@@ -2,17 +2,17 @@
 
 import json
 
-from caulk.core import plan
-from caulk.core.snapshot import Seen
-from caulk.effects.resubmit.aftercare import Aftercare
-from caulk.effects.resubmit.delete import Resubmitter
-from caulk.holds import Holds
-from caulk.services.loop.intake import Intake
-from caulk.services.resubmit.rescue import Rescue
-from caulk.settings import Settings
+from caulk.domain import verdicts as plan
+from caulk.domain.snapshot import Seen
+from caulk.features.resubmit.replacements import Aftercare
+from caulk.features.resubmit.deletion import Resubmitter
+from caulk.features.resubmit.holds import Holds
+from caulk.engine.intake import Intake
+from caulk.features.resubmit.rescue import Rescue
+from caulk.config.settings import Settings
 from caulk.store import ledger
-from caulk.wiring import Wiring
-from caulk.workqueue import Key
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Key
 from caulk_events.models import Event
 from caulk_events.scopes import Scope
 from caulk_events.stream import Entry
@@ -43,7 +43,7 @@ class Lanes:
     def publish(self, pod, how="MODIFIED"):
         """As the watcher: append the pod as it now is, with its marks, and move the cursor."""
         stream, trimmed = self.wiring.stream, self.wiring.cluster.trim("Pod", json.dumps(self.live(pod)))
-        entry = Entry(Event(kind="Pod", type=how, object=trimmed).encode(), Seen.of(trimmed, how).marks(pod.uid))
+        entry = Entry(Event(kind="Pod", type=how, object=trimmed).encode(), Seen.of(trimmed, how).facts(pod.uid))
         stream.append([entry], moves={_PODS: (stream.cursors().get(_PODS, ""), trimmed["metadata"]["resourceVersion"])})
 
     def intake(self):
@@ -67,7 +67,7 @@ class Lanes:
     def aftercare(self, workflow):
         return Aftercare(self.wiring.cluster, self.database)(Key(workflow.namespace, workflow.name, workflow.uid))
 
-    def row(self, pod, action=plan.DELETE):
+    def row(self, pod, action=starts.DELETE):
         with self.database.read() as connection:
             return ledger.find(connection, plan.RESUBMIT, action, pod.uid)
 

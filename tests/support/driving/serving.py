@@ -8,9 +8,14 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from caulk.core import plan, times
-from caulk.core.rules.cache import marks
-from caulk.store import cache, dead_letters, jobs, ledger, pauses
+from caulk.domain import verdicts as plan
+from caulk.domain import times
+from caulk.domain import cache_labels
+from caulk.features.cache import store as cache
+from caulk.store import dead_letters
+from caulk.store import jobs
+from caulk.store import ledger
+from caulk.store import pauses
 from tests.support.objects import builders
 from tests.support.objects.builders import Pod, Workflow
 from tests.support.servers.daemon import free_port
@@ -87,7 +92,7 @@ def save_evidence(store, workflow, pod, log):
     """The ledger row of a resubmission."""
     row = ledger.Action(
         rule=plan.RESUBMIT,
-        action=plan.DELETE,
+        action=starts.DELETE,
         target_uid=pod.uid,
         target=pod.name,
         namespace=pod.namespace,
@@ -149,7 +154,7 @@ def populate(store, namespace, word, name=None, outputs=None):
     workflow = workflow.meta(creationTimestamp=times.to_text(_lately()))
     workflow = workflow.node("train", "Succeeded", message=word, outputs=builders.outputs(loss=word) | (outputs or {}))
     lost = Pod(workflow, host=f"{word}-host").lost_in_init().version(1)
-    last = Pod(workflow, host=f"{word}-host").main_ended().version(2).annotated({marks.KEY: "a" * 64})
+    last = Pod(workflow, host=f"{word}-host").main_ended().version(2).annotated({cache_labels.KEY: "a" * 64})
     last = last.meta(creationTimestamp=times.to_text(_lately()))
     store.ingest([workflow.event(at=_lately()), *(pod.event("DELETED", _lately()) for pod in (lost, last))])
     save_evidence(store, workflow, lost, f"{word}-evidence")

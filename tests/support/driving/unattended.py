@@ -4,13 +4,15 @@ import json
 import re
 import time
 
-from caulk.core import plan, times
-from caulk.effects.resubmit.delete import Resubmitter
-from caulk.effects.retry import Retrier
-from caulk.settings import Settings
-from caulk.store import derived, ledger
-from caulk.wiring import Wiring
-from caulk.workqueue import Key
+from caulk.domain import verdicts as plan
+from caulk.domain import times
+from caulk.features.resubmit.deletion import Resubmitter
+from caulk.features.retry.controller import Retrier
+from caulk.config.settings import Settings
+from caulk.store import derived
+from caulk.store import ledger
+from caulk.engine.wiring import Wiring
+from caulk.engine.workqueue import Key
 from caulk_events.models import Event
 from caulk_events.trim import Trimmer
 from tests.support.objects import recordings

@@ -4,7 +4,7 @@ import copy
 import json
 import uuid
 
-from caulk.core import names
+from caulk.domain import names
 from caulk_events.models import Event
 from caulk_events.trim import Trimmer
 

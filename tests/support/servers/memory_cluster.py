@@ -6,7 +6,7 @@ import json
 import time
 import uuid
 
-from caulk.core import times
+from caulk.domain import times
 from caulk_events import faults
 from tests.support.servers.cluster import ApiError, Cluster
 

@@ -4,25 +4,11 @@ from typing import Any
 
 import click
 
-from caulk.cli import (
-    actions,
-    cache,
-    check,
-    dead_letters,
-    events,
-    explain,
-    importing,
-    logs,
-    pausing,
-    processes,
-    purge,
-    queue,
-    reading,
-    replay,
-    status,
-)
-from caulk.cli.options import shared
+from caulk.app import APP
+from caulk.cli import processes
 from caulk.errors import CaulkError
+from caulk.terminal.commands import of_query
+from caulk.terminal.options import shared
 
 
 class _Root(click.Group):
@@ -32,8 +18,8 @@ class _Root(click.Group):
         try:
             return super().invoke(ctx)
         except CaulkError as error:
-            from caulk.cli.printing import note
             from caulk.telemetry import without_passwords
+            from caulk.terminal.printing import note
 
             note(f"caulk: {without_passwords(str(error))}")
             ctx.exit(error.exit_code)
@@ -42,7 +28,7 @@ class _Root(click.Group):
         return list(self.commands)
 
 
-@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "obj": APP})
 @click.version_option(package_name="caulk")
 @shared
 def caulk() -> None:
@@ -58,31 +44,11 @@ def caulk() -> None:
     """
 
 
-for _command in (
-    processes.run,
-    processes.watch,
-    processes.work,
-    processes.serve,
-    processes.webhook,
-    reading.workflows,
-    reading.tasks,
-    reading.outputs,
-    logs.logs,
-    actions.actions,
-    events.events,
-    explain.explain,
-    importing.import_,
-    replay.replay,
-    dead_letters.dead_letters,
-    purge.purge,
-    cache.cache,
-    queue.queue,
-    check.check,
-    status.status,
-    pausing.pause,
-    pausing.resume,
-):
+for _command in (processes.run, processes.watch, processes.work, processes.serve, processes.webhook):
     caulk.add_command(_command)
+for _feature in APP.features:
+    for _command in (*(of_query(q, q.command) for q in _feature.queries if q.command), *_feature.commands):
+        caulk.add_command(_command)
 
 
 def main() -> None:

@@ -6,10 +6,10 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
-from caulk.cli import invocation, options
+from caulk.terminal import invocation, options
 
 if TYPE_CHECKING:
-    from caulk.wiring import Wiring
+    from caulk.engine.wiring import Wiring
 
 
 def _start(process: str) -> "Wiring":
@@ -17,12 +17,12 @@ def _start(process: str) -> "Wiring":
     import structlog
 
     from caulk import telemetry
-    from caulk.processes.runtime import collector, monitor
+    from caulk.runtime import collector, monitor
 
     collector.relax()
     wiring = invocation.wiring()
     telemetry.configure_logs(wiring.settings.log_level, process)
-    for warning in wiring.settings.policy_warnings():
+    for warning in wiring.settings.warnings():
         structlog.get_logger("caulk").warning(warning)
     monitor.start(wiring, with_store=process not in ("watch", "webhook", "serve"))
     return wiring
@@ -44,7 +44,7 @@ def run() -> None:
       caulk run --act resubmit --act-namespace-selector caulk=on
     """
     wiring = _start("run")
-    from caulk.processes import run
+    from caulk.runtime import run
 
     sys.exit(run.everything(wiring))
 
@@ -61,7 +61,7 @@ def watch() -> None:
       caulk watch --redis-url redis://redis:6379/0 --database-url postgresql://db/caulk
     """
     wiring = _start("watch")
-    from caulk.processes import watch
+    from caulk.runtime import watch
 
     sys.exit(watch.main(wiring))
 
@@ -85,16 +85,16 @@ def work(chosen: tuple[str, ...]) -> None:
       caulk work --redis-url redis://redis:6379/0 --act resubmit
       caulk work --redis-url redis://redis:6379/0 --act resubmit --lane rescue
     """
-    from caulk.workqueue import Lane
+    from caulk.domain.keys import Lane
 
     lanes = [lane for lane in Lane if lane in chosen or not chosen]
     if len(lanes) == 1:
         wiring = _start(lanes[0])
-        from caulk.processes import work
+        from caulk.runtime import work
 
         sys.exit(work.main(wiring, lanes[0]))
     wiring = _start("work")
-    from caulk.processes import run
+    from caulk.runtime import run
 
     sys.exit(run.lanes(wiring, lanes))
 
@@ -122,12 +122,12 @@ def webhook(endpoint: str | None, ca_file: IO[bytes] | None) -> None:
     """
     if endpoint is None:
         wiring = _start("webhook")
-        from caulk.processes.webhook import server
+        from caulk.runtime import webhook as server
 
         sys.exit(server.main(wiring))
     import yaml
 
-    from caulk.processes.webhook import registration
+    from caulk.admission import registration
 
     settings = invocation.settings()
     if not re.fullmatch(r"https://[^\s?#]+|[a-z0-9-]+/[a-z0-9-]+", endpoint):
@@ -137,7 +137,7 @@ def webhook(endpoint: str | None, ca_file: IO[bytes] | None) -> None:
     if ca_file is None and not settings.webhook_cert_file:
         raise click.UsageError("give --ca-file, the certificate that the API server should trust.")
     trusted = (ca_file or click.File("rb").convert(settings.webhook_cert_file or "", None, None)).read()
-    objects = registration.objects(settings, registration.Endpoint(endpoint, trusted))
+    objects = registration.objects(invocation.app(), settings, registration.Endpoint(endpoint, trusted))
     click.echo(yaml.safe_dump_all(objects, sort_keys=False), nl=False)
 
 
@@ -158,6 +158,6 @@ def serve() -> None:
       caulk serve --serve-address :8484 --serve-prefix /caulk --database-url postgresql://db/caulk
     """
     wiring = _start("serve")
-    from caulk.processes.web import server
+    from caulk.runtime import serve as server
 
     sys.exit(server.main(wiring))

@@ -10,8 +10,8 @@ import msgspec
 from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
 
 from caulk.clients.downloads import Download, of_response
-from caulk.core import times
-from caulk.core.patches import pointer
+from caulk.domain import times
+from caulk.domain.patches import pointer
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError
 from caulk_events.models import Obj

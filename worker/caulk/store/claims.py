@@ -6,12 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection, Table, select
 
-from caulk.core import pods
-from caulk.core.derive import walls
-from caulk.core.derive.fold import Fold
-from caulk.core.derive.parts import Parts
-from caulk.core.derive.rows import Node, Record, Report, Workflow
-from caulk.core.encoding import dump, load
+from caulk.domain import pods
+from caulk.domain.derive import walls
+from caulk.domain.derive.fold import Fold
+from caulk.domain.derive.parts import Parts
+from caulk.domain.derive.rows import Node, Record, Report, Workflow
+from caulk.domain.encoding import dump, load
 from caulk.store import runs
 from caulk.store.schema import attempts, cache_entries, history, nodes, outputs, pruned, reports, specs, workflows
 from caulk.store.statements import fetch, upsert

@@ -9,11 +9,11 @@ from typing import TypeVar
 from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, select
 
-from caulk.core import pods
-from caulk.core.derive import outputs, walls
-from caulk.core.derive.fold import Fold
-from caulk.core.derive.rows import Attempt, Node, Report, Workflow
-from caulk.core.encoding import load
+from caulk.domain import pods
+from caulk.domain.derive import outputs, walls
+from caulk.domain.derive.fold import Fold
+from caulk.domain.derive.rows import Attempt, Node, Report, Workflow
+from caulk.domain.encoding import load
 from caulk.store import claims, schema
 from caulk.store.statements import chunks, delete_pairs, fetch_in, fetch_pairs, upsert
 from caulk_events import argo, kueue

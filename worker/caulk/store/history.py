@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, func, select
 
-from caulk.core.derive.parts import Parts
-from caulk.core.derive.rows import Record
-from caulk.core.encoding import load
+from caulk.domain.derive.parts import Parts
+from caulk.domain.derive.rows import Record
+from caulk.domain.encoding import load
 from caulk.errors import CaulkError
 from caulk.store.database import Database
 from caulk.store.schema import history as table

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
+from caulk.store.history import Selection
 from caulk.store.schema import replays as table
 from caulk.store.statements import fetch
 
@@ -60,3 +61,15 @@ def cancel(connection: Connection, identifier: int) -> bool:
 
 def delete(connection: Connection, identifier: int) -> None:
     connection.execute(table.delete().where(table.c.id == identifier))
+
+
+class Request(msgspec.Struct, frozen=True):
+    selection: Selection
+    masks: tuple[str, ...]
+    act: tuple[str, ...]
+    #: Events per second.
+    rate: int
+
+
+def request_of(job: Job) -> Request:
+    return msgspec.json.decode(job.request, type=Request)

@@ -1,28 +1,25 @@
-"""One row for each thing that caulk did, would have done or left, unique by rule, action and target."""
+"""Reads the ledger: a row for each thing that caulk did, would have done or left, by rule, action and target."""
 
-import itertools
-import time
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Text, bindparam, cast, func, select, text
 
-from caulk.core import plan
-from caulk.core.derive import walls
-from caulk.core.plan import State
-from caulk.core.reasons import Reason
-from caulk.core.snapshot import Counts
+from caulk.domain.derive import walls
+from caulk.domain.keys import Key
+from caulk.domain.reasons import Reason
+from caulk.domain.snapshot import Counts
+from caulk.domain.verdicts import ACTED, OPEN, State
+from caulk.domain.wishes import Target
 from caulk.store import schema
-from caulk.store.database import on_commit
 from caulk.store.statements import chunks, fetch
 
 #: The name of the lock under which limits are counted and intents recorded.
 LOCK = "ledger"
 _table = schema.ledger
 #: The failure was only reported, and the pod lived on. Such a row is no verdict on a later one.
-_WITHDRAWN = (_table.c.state == State.LEFT) & (_table.c.reason == Reason.NO_FAILURE)
+WITHDRAWN = (_table.c.state == State.LEFT) & (_table.c.reason == Reason.NO_FAILURE)
 
 
 class Action(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,6 +58,11 @@ class Action(msgspec.Struct, frozen=True, kw_only=True):
     result_uid: str | None = None
     id: int | None = None
 
+    @property
+    def about(self) -> Target:
+        workflow = Key(self.namespace, self.workflow, self.workflow_uid)
+        return Target(self.target_uid, self.target, workflow, self.node_id, self.task, self.host)
+
 
 _COLUMNS = [_table.c[name] for name in Action.__struct_fields__]
 
@@ -70,10 +72,6 @@ def _read(connection: Connection, *conditions: Any, limit: int | None = None) ->
     return [Action(**values) for values in connection.execute(query).mappings()][::-1]
 
 
-def _is(rule: str, action: str, target_uid: str) -> tuple[Any, ...]:
-    return _table.c.target_uid == target_uid, _table.c.rule == rule, _table.c.action == action
-
-
 def of_workflow(namespace: str, uid: str) -> Any:
     """A row holds the owner that its target claimed, which means something only in the target's namespace."""
     return (schema.unindexed(_table.c.namespace) == namespace) & _table.c.workflow_uid.in_(
@@ -81,9 +79,8 @@ def of_workflow(namespace: str, uid: str) -> Any:
     )
 
 
-_KEY = ("target_uid", "rule", "action")
-_FIND = select(*_COLUMNS).where(*(_table.c[name] == bindparam(name) for name in _KEY))
-_NOTE = _table.update().where(*(_table.c[name] == bindparam(f"its_{name}") for name in _KEY))
+KEY = ("target_uid", "rule", "action")
+_FIND = select(*_COLUMNS).where(*(_table.c[name] == bindparam(name) for name in KEY))
 
 
 def find(connection: Connection, rule: str, action: str, target_uid: str) -> Action | None:
@@ -91,71 +88,8 @@ def find(connection: Connection, rule: str, action: str, target_uid: str) -> Act
     return Action(**found) if found else None
 
 
-def record(connection: Connection, row: Action) -> bool:
-    """Write a verdict, unless the row is in a state that cannot become this one. The caller holds `LOCK`."""
-    values = msgspec.structs.asdict(row)
-    del values["id"]
-    if row.state == State.INTENDED and row.action == plan.DELETE:
-        values["intended_at"] = row.at
-    if (stored := find(connection, row.rule, row.action, row.target_uid)) is None:
-        connection.execute(_table.insert(), values)
-        _count(connection, row, row.state, row.reason)
-        return True
-    del values["at"], values["state"]
-    if (stored.state, stored.reason) == (row.state, row.reason):
-        return _move(connection, row, State(row.state), values)
-    return move(connection, row, State(row.state), **values)
-
-
-def conclude(connection: Connection, row: Action) -> bool:
-    """Like `record`, but a row may be done at once, where the act was in the same transaction or only informs."""
-    if record(connection, row):
-        return True
-    return row.state == State.DONE and move(connection, row, State.INTENDED) and record(connection, row)
-
-
-def record_again(connection: Connection, row: Action) -> Action:
-    """Record a change that an undo can make necessary again. Each time has a target of its own."""
-    for time_over in itertools.count():
-        again = msgspec.structs.replace(
-            row, target_uid=f"{row.target_uid}#{time_over}" if time_over else row.target_uid
-        )
-        earlier = find(connection, again.rule, again.action, again.target_uid)
-        if earlier is None or earlier.state != State.DONE:
-            break
-    if conclude(connection, again) and earlier:
-        note(connection, again, at=row.at)
-    return again
-
-
-def move(connection: Connection, row: Action, state: State, /, **values: Any) -> bool:
-    """The conditional update that lets only one worker take each step."""
-    if moved := _move(connection, row, state, values):
-        _count(connection, row, state, values.get("reason", row.reason))
-    return moved
-
-
-def _count(connection: Connection, row: Action, state: str, reason: str) -> None:
-    """A row counts once in a transaction, in the state that is committed."""
-    from caulk import metrics
-
-    on_commit(
-        connection, (row.rule, row.action, row.target_uid), partial(metrics.count_action, row.rule, state, reason)
-    )
-
-
-def _move(connection: Connection, row: Action, state: State, values: dict[str, Any]) -> bool:
-    sources = [before for before, after in plan.NEXT.items() if state in after]
-    change = _table.update().where(*_is(row.rule, row.action, row.target_uid), _table.c.state.in_(sources) | _WITHDRAWN)
-    return connection.execute(change.values(values | {"state": state, "updated_at": time.time()})).rowcount == 1
-
-
-def note(connection: Connection, row: Action, **values: Any) -> None:
-    connection.execute(_NOTE, values | {f"its_{name}": getattr(row, name) for name in _KEY})
-
-
 _SPENT = (_table.c.budget == bindparam("budget"), _table.c.target_uid != bindparam("besides"))
-_COUNTS = select(_table.c.free, func.count()).where(*_SPENT, _table.c.state.in_(plan.ACTED)).group_by(_table.c.free)
+_COUNTS = select(_table.c.free, func.count()).where(*_SPENT, _table.c.state.in_(ACTED)).group_by(_table.c.free)
 
 
 def counts(connection: Connection, budget: str, besides: str) -> Counts:
@@ -168,7 +102,7 @@ def states(connection: Connection, rule: str, target_uids: Collection[str]) -> d
     found: dict[str, str] = {}
     for chunk in chunks(target_uids):
         query = select(_table.c.target_uid, _table.c.state).where(
-            _table.c.target_uid.in_(chunk), _table.c.rule == rule, _table.c.budget != "", ~_WITHDRAWN
+            _table.c.target_uid.in_(chunk), _table.c.rule == rule, _table.c.budget != "", ~WITHDRAWN
         )
         found.update(connection.execute(query).all())
     return found
@@ -179,10 +113,6 @@ def states_in(connection: Connection, rule: str, namespace: str, workflow_uid: s
     query = select(_table.c.action, _table.c.target_uid, _table.c.state)
     found = connection.execute(query.where(of_workflow(namespace, workflow_uid), _table.c.rule == rule))
     return {(action, target): state for action, target, state in found}
-
-
-def in_state(connection: Connection, rule: str, actions: Collection[str], state: State) -> list[Action]:
-    return _read(connection, _table.c.state == state, _table.c.rule == rule, _table.c.action.in_(actions))
 
 
 def intended_in(connection: Connection, rule: str, namespace: str, workflow_uid: str) -> list[Action]:
@@ -209,20 +139,22 @@ def not_undone(
     return list(connection.scalars(select(_table.c.id).where(*standing, chosen).order_by(_table.c.id.desc())))
 
 
-def acted_on(connection: Connection, workflow_uids: Collection[str]) -> list[Action]:
-    """The deletions in these workflows."""
-    acted = _table.c.state.in_(plan.ACTED) & (_table.c.action == plan.DELETE)
+def acted_on(connection: Connection, action: str, workflow_uids: Collection[str]) -> list[Action]:
+    acted = _table.c.state.in_(ACTED) & (_table.c.action == action)
     return [
         row for chunk in chunks(workflow_uids) for row in _read(connection, _table.c.workflow_uid.in_(chunk), acted)
     ]
 
 
-def unfinished(connection: Connection) -> list[Action]:
-    """Open rows, and acts in workflows that are still running."""
+def still_open(connection: Connection, rule: str) -> list[Action]:
+    return _read(connection, _table.c.state.in_(OPEN), _table.c.rule == rule)
+
+
+def closed_in_running_workflows(connection: Connection, action: str) -> list[Action]:
     c, workflows = _table.c, schema.workflows.c
     running = select(workflows.uid).where(text("NOT deleted"), schema.unindexed(workflows.finished_at).is_(None))
-    acted = schema.unindexed(c.state).in_((State.DONE, State.LOST)), c.action == plan.DELETE
-    return _read(connection, c.state.in_(plan.OPEN)) + _read(connection, c.workflow_uid.in_(running), *acted)
+    acted = schema.unindexed(c.state).in_((State.DONE, State.LOST)), c.action == action
+    return _read(connection, c.workflow_uid.in_(running), *acted)
 
 
 def newest(

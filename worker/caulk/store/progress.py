@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, func, select
 
-from caulk.core import times
-from caulk.core.derive.rows import Workflow
+from caulk.domain import times
+from caulk.domain.derive.rows import Workflow
 from caulk.store import schema
 from caulk.store.statements import upsert
 from caulk_events.scopes import Stamp

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, func, select, tuple_
 
-from caulk.core import plan
+from caulk.domain.verdicts import OPEN
 from caulk.store import derived, ledger, schema
 from caulk.store.database import Database
 from caulk.store.history import Selection
@@ -80,7 +80,7 @@ def _own(connection: Connection, table: Table, uid: str) -> Any:
 def _is_needed(connection: Connection, uid: str) -> bool:
     entries, rows = schema.cache_entries.c, schema.ledger.c
     served = select(entries.pod_uid).where(entries.workflow_uid == uid, entries.dropped.is_(None))
-    pending = select(rows.id).where(_own(connection, schema.ledger, uid), rows.state.in_(plan.OPEN))
+    pending = select(rows.id).where(_own(connection, schema.ledger, uid), rows.state.in_(OPEN))
     return bool(connection.scalar(select(served.exists() | pending.exists())))
 
 
@@ -124,7 +124,7 @@ def prune_results(database: Database, namespace: str | None, others: Sequence[st
         count += _erase(database, uid, _OF_A_WORKFLOW, ~revived)
     rows, reports = schema.ledger, schema.reports
     same = (_workflows.c.uid == rows.c.workflow_uid, schema.unindexed(_workflows.c.namespace) == rows.c.namespace)
-    known, closed = select(_workflows.c.uid).where(*same).exists(), rows.c.state.not_in(plan.OPEN)
+    known, closed = select(_workflows.c.uid).where(*same).exists(), rows.c.state.not_in(OPEN)
     delete(database, rows, within(rows, namespace, others), rows.c.at < before, closed, ~known)
     recorded = select(_history.c.id).where(_history.c.workflow_uid == "", _history.c.uid == reports.c.uid).exists()
     delete(database, reports, reports.c.workflow_uid == "", within(reports, namespace, others), ~recorded)

@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, select, text, union_all
 
-from caulk.core.derive import walls
-from caulk.core.derive.parts import Parts
-from caulk.core.derive.rows import Attempt, Node, Output, Workflow
+from caulk.domain.derive import walls
+from caulk.domain.derive.parts import Parts
+from caulk.domain.derive.rows import Attempt, Node, Output, Workflow
 from caulk.store import schema
 from caulk.store.statements import fetch, fetch_in
 from caulk_events import argo
@@ -123,14 +123,6 @@ def attempts_that_failed(connection: Connection, workflow_uid: str) -> list[Atte
     )
 
 
-def failed_and_present(connection: Connection) -> list[Attempt]:
-    """Pods that failed to start and still exist, in workflows that have not ended."""
-    running = select(_workflows.c.uid).where(
-        _workflows.c.uid == _attempts.c.workflow_uid, _workflows.c.finished_at.is_(None)
-    )
-    return fetch(connection, Attempt, _attempts, text("failure IS NOT NULL AND NOT deleted"), running.exists())
-
-
 def latest_outputs(connection: Connection, workflow_uid: str) -> list[Output]:
     table = schema.outputs
     return fetch(connection, Output, table, table.c.workflow_uid == workflow_uid, table.c.latest)
@@ -147,3 +139,10 @@ def missing_from(connection: Connection, kind: str, namespace: str | None, liste
     gone = sorted(set(connection.scalars(query)).difference(listed))
     bodies = (connection.scalar(select(body).where(table.c.uid == uid)) for uid in gone)
     return [found for found in bodies if found]
+
+
+def makers(connection: Connection, key: str) -> list[Attempt]:
+    """The newest attempts that ran the task with this key."""
+    query = select(_attempts.c.uid).where(_attempts.c.cache_key == key, _attempts.c.cache_hit.is_(None))
+    uids = connection.scalars(query.order_by(_attempts.c.created_at.desc()).limit(5))
+    return sorted(fetch_in(connection, Attempt, _attempts.c.uid, uids), key=lambda each: each.age_order, reverse=True)

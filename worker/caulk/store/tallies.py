@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, text
 
-from caulk.core import plan
-from caulk.core.rules.resubmit import guard
+from caulk.domain import starts
+from caulk.domain.starts import guard
+from caulk.domain.verdicts import ACTED
 from caulk.store.schema import ledger, unindexed
 
 _c = ledger.c
@@ -70,7 +71,7 @@ def hosts(
     host, distinct = unindexed(_c.host), func.count(_c.budget.distinct())
     tenants = func.count(_c.namespace.distinct())
     query = select(host, func.count(), distinct, func.max(_c.at), tenants)
-    query = query.where(_c.at > since, _c.host_fault, ~_c.unaided, _c.action == plan.DELETE, host.is_not(None))
+    query = query.where(_c.at > since, _c.host_fault, ~_c.unaided, _c.action == starts.DELETE, host.is_not(None))
     if namespaces:
         query = query.where(_c.namespace.in_(namespaces))
     query = (
@@ -88,5 +89,5 @@ def bad_hosts_for(connection: Connection, namespace: str, since: float, tasks: i
 
 def hosts_of_task(connection: Connection, budget: str) -> list[str]:
     """Where the task's resubmitted pods failed, latest first."""
-    query = select(_c.host).where(_c.budget == budget, _c.state.in_(plan.ACTED)).order_by(_c.id.desc())
+    query = select(_c.host).where(_c.budget == budget, _c.state.in_(ACTED)).order_by(_c.id.desc())
     return list(dict.fromkeys(filter(None, connection.scalars(query))))

@@ -1,0 +1,1 @@
+"""The admission shell: reviews, their server, and its registration."""

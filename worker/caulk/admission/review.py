@@ -1,0 +1,52 @@
+"""What the admission server gives each rule, and takes back."""
+
+import time
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, TypeVar
+
+import msgspec
+
+from caulk.config.settings import Settings
+from caulk.engine.controller import Part
+from caulk_events.models import Obj
+
+_NULL = msgspec.Raw(b"null")
+
+
+class Review(msgspec.Struct, rename="camel"):
+    """The request of an AdmissionReview for a pod or a Workflow. The objects are untrimmed JSON."""
+
+    uid: str
+    operation: str = ""
+    namespace: str = ""
+    sub_resource: str = ""
+    dry_run: bool = False
+    object: msgspec.Raw = _NULL
+    old_object: msgspec.Raw = _NULL
+    #: Set by the server, on the monotonic clock: when the request came, and when it answers without the rule.
+    received: float = 0
+    deadline: float = 0
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+class Answer(NamedTuple):
+    #: A word from a fixed list, for metrics.
+    outcome: str = "passed"
+    patch: Sequence[Obj] = ()
+    #: kubectl prints these.
+    warnings: Sequence[str] = ()
+    #: Why the object may not be created.
+    refusal: str | None = None
+
+
+S = TypeVar("S", bound=Settings)
+
+
+class Reviewer(Part[S]):
+    #: The clients of the wiring that it uses, which are made before the first review.
+    uses: ClassVar[tuple[str, ...]] = ()
+
+    def __call__(self, review: Review) -> Answer:
+        raise NotImplementedError

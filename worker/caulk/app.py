@@ -1,0 +1,18 @@
+"""The features that caulk is made of. Commands are listed in this order."""
+
+from caulk.engine.feature import App
+
+FEATURES = (
+    "outputs",
+    "logs",
+    "diagnosis",
+    "replay",
+    "resubmit",
+    "retry",
+    "cache",
+    "metadata",
+    "queueing",
+    "operations",
+    "check",
+)
+APP = App("caulk.features", FEATURES)

@@ -1,0 +1,1 @@
+"""Settings, and what follows from them: which rules run, and which rights they need."""

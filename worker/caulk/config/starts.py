@@ -1,0 +1,66 @@
+"""The settings on failed starts, which every rule that judges one shares."""
+
+from functools import cache, cached_property
+from importlib import resources
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from caulk.config.fields import Limit, Seconds
+from caulk.config.settings import Settings
+from caulk.domain.starts import guard, judge, policy
+from caulk.domain.words import AnyCase
+from caulk_events.documents import yaml_documents
+
+
+class StartSettings(Settings, frozen=True):
+    resubmit_pods: Annotated[Literal["gpu", "all"], AnyCase] = "gpu"
+    """Which task pods to resubmit: those that ask for a GPU, or all."""
+    resubmit_limit: Limit = 3
+    """Resubmissions per task."""
+    resubmit_refusal_limit: Limit = 40
+    """Resubmissions per task of pods that a kubelet refused before any container ran."""
+    resubmit_stuck_seconds: Annotated[int, Field(ge=0, le=86400)] = 600
+    """How long a host must have failed to create a pod's first container. 0 leaves stuck pods alone."""
+    resubmit_per_minute: Annotated[int, Field(ge=1)] = 6000
+    """Deletions per minute in the whole cluster."""
+    resubmit_namespace_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The part of that rate which one namespace may use."""
+    resubmit_tasks_per_host: Annotated[int, Field(ge=1)] = 110
+    """How many tasks of one namespace get their first resubmission from one host in 10 minutes."""
+    breaker_hosts: Annotated[int, Field(ge=1)] = 10
+    """A namespace's breaker opens when its replacements have failed on this many hosts."""
+    breaker_seconds: Seconds = 600
+    """The time over which the breaker counts, and so the quiet time after which it closes."""
+    bad_host_tasks: Annotated[int, Field(ge=1)] = 3
+    """A host is bad once it has failed the starts of this many tasks."""
+    bad_host_seconds: Seconds = 3600
+    """The time over which bad hosts are counted."""
+    resubmit_policy: tuple[policy.Entry, ...] = ()
+    """Entries that extend or override the built-in policy. In the file only."""
+
+    @cached_property
+    def judging(self) -> judge.Config:
+        return judge.Config(
+            policy=policy.combine(built_in_policy(), self.resubmit_policy),
+            all_pods=self.resubmit_pods == "all",
+            limit=self.resubmit_limit,
+            refusal_limit=self.resubmit_refusal_limit,
+            stuck_seconds=self.resubmit_stuck_seconds,
+        )
+
+    @property
+    def guard(self) -> guard.Limits:
+        return guard.Limits(
+            per_minute=self.resubmit_per_minute,
+            namespace_share=self.resubmit_namespace_share,
+            tasks_per_host=self.resubmit_tasks_per_host,
+            breaker_hosts=self.breaker_hosts,
+            breaker_seconds=self.breaker_seconds,
+        )
+
+
+@cache
+def built_in_policy() -> tuple[policy.Entry, ...]:
+    ((_, entries),) = yaml_documents((resources.files("caulk.domain.starts") / "policy.yaml").read_text())
+    return tuple(policy.Entry(**entry) for entry in entries)

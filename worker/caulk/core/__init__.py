@@ -1,1 +1,0 @@
-"""Decisions, with no I/O and no clock."""

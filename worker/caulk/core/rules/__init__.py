@@ -1,1 +1,0 @@
-"""One rule to a folder or file. Each takes what was read and returns what to do."""

@@ -1,0 +1,1 @@
+"""What features share and that is pure: no I/O and no clock."""

@@ -1,0 +1,283 @@
+"""Fold events into workflow, node, attempt and report rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from caulk.domain import cache_labels, names, pods, times, workflows
+from caulk.domain.derive import walls
+from caulk.domain.derive.outputs import ANNOTATION, TASK_RESULT, says_something
+from caulk.domain.derive.parts import Parts
+from caulk.domain.derive.rows import Attempt, Record, Report, Workflow
+from caulk.domain.encoding import digest, dump, load
+from caulk.domain.snapshot import Seen
+from caulk_events import argo, kueue
+from caulk_events.models import Event, EventType, Obj
+from caulk_events.trim import OMITTED, derived_uid, is_task_pod
+
+#: Below every real version, for a row made from an event that shows no stored state.
+_NO_VERSION = -1
+_GONE = (EventType.DELETED, EventType.VANISHED)
+_LISTED = (EventType.LISTED, EventType.RESYNCED)
+
+
+def _supersedes(new: int | None, old: int | None) -> bool:
+    """Where a version is missing, the later event wins."""
+    return new != _NO_VERSION if new is None or old is None else new >= old
+
+
+def written_at(result: Obj) -> str:
+    meta = result["metadata"]
+    writes = (write.get("time") or "" for write in meta.get("managedFields", ()))
+    return max(*writes, meta.get("creationTimestamp") or "", "")
+
+
+@dataclass
+class Fold:
+    """Holds the rows that the events touch. A store fills it first, and saves what differs afterwards."""
+
+    #: Whether lists come straight from the cluster, and so override a higher stored version.
+    live: bool = False
+    workflows: dict[str, Workflow] = field(default_factory=dict)
+    #: JSON by workflow UID, and for nodes by node ID within it. Specs are never filled in by the store.
+    specs: dict[str, str] = field(default_factory=dict)
+    nodes: dict[str, dict[str, str]] = field(default_factory=dict)
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    reports: dict[tuple[str, str], Report] = field(default_factory=dict)
+    history: list[Record] = field(default_factory=list)
+    #: Workflow UIDs by namespace and name, for pods and results that have no owner.
+    named: dict[tuple[str, str], str] = field(default_factory=dict)
+    #: For one workflow's history, which has already decided that its events belong here.
+    filed_under: str | None = None
+    #: Events whose object has the UID of one in another namespace, as only an edited file can. They are passed over.
+    impostors: list[Event] = field(default_factory=list)
+    #: The newest state of each pod, until `add` ends. Only the last of a pod's events needs reading into its row.
+    _newest: dict[str, Obj] = field(default_factory=dict, init=False)
+
+    def add(self, events: Iterable[Event]) -> None:
+        events = list(events)
+        for meta in (event.object["metadata"] for event in events if event.kind == argo.WORKFLOW):
+            row = self.workflows.setdefault(meta["uid"], Workflow(meta["uid"], meta["namespace"], meta["name"]))
+            if row.namespace == meta["namespace"]:
+                self.named[meta["namespace"], meta["name"]] = meta["uid"]
+        for event in events:
+            if event.kind not in argo.KINDS:
+                self._other(event)
+            elif self._is_impostor(event):
+                self.impostors.append(event)
+            elif event.kind == argo.WORKFLOW:
+                self._workflow(event)
+            elif event.kind == argo.TASK_RESULT:
+                self._result(event)
+            elif is_task_pod(event.object):
+                self._pod(event)
+        while self._newest:
+            uid, pod = self._newest.popitem()
+            self.attempts[uid] = _showing(self.attempts[uid], pod)
+
+    def workflow(self, uid: str) -> Obj | None:
+        """The newest state of a Workflow, if all of its parts are here."""
+        row = self.workflows.get(uid)
+        if row is None or row.header is None:
+            return None
+        return Parts(row.header, self.specs[uid], self.nodes.get(uid, {})).whole()
+
+    def _is_impostor(self, event: Event) -> bool:
+        meta = event.object["metadata"]
+        known: Workflow | Attempt | Report | None
+        if event.kind == argo.WORKFLOW:
+            known = self.workflows[meta["uid"]]
+        elif event.kind == argo.POD:
+            known = self.attempts.get(meta["uid"])
+        else:
+            known = self.reports.get((meta["uid"], written_at(event.object)))
+        return known is not None and known.namespace != meta["namespace"]
+
+    def _how(self, event: Event, stored: int | None) -> tuple[EventType, int | None, bool]:
+        """The event's type for the history, its version, and whether it replaces the stored state."""
+        if event.type in (EventType.VANISHED, EventType.REPORTED):
+            return event.type, _NO_VERSION, False
+        version = pods.version(event.object)
+        newer = _supersedes(version, stored)
+        if event.type == EventType.RESTORED or (self.live and event.type in _LISTED and not newer):
+            return EventType.RESTORED, version, True
+        return event.type, version, newer
+
+    def _workflow(self, event: Event) -> None:
+        obj = event.object
+        meta, status = obj["metadata"], obj.get("status", {})
+        uid = meta["uid"]
+        old = row = self.workflows[uid]
+        how, version, newer = self._how(event, old.version)
+        parts = Parts.of(obj)
+        whole, spec_digest = parts.digest(), digest([parts.spec])
+        missing = workflows.why_no_nodes(obj)
+        if newer and old.digest and not old.nodes_missing and not missing:
+            body = parts.difference(self.nodes.get(uid, {}), same_spec=spec_digest == old.spec_digest)
+            self._record(event, how, uid, body, whole, base=old.digest)
+        else:
+            self._record(event, how, uid, dump(obj), whole)
+        if newer:
+            row = replace(
+                row,
+                name=meta["name"],
+                run_id=meta.get("labels", {}).get(argo.KFP_RUN_LABEL),
+                created_at=meta.get("creationTimestamp") or "",
+                phase=status.get("phase") or "Pending",
+                started_at=status.get("startedAt"),
+                finished_at=status.get("finishedAt"),
+                version=version,
+                header=parts.header,
+                digest=whole,
+                spec_digest=spec_digest,
+                nodes_missing=missing,
+            )
+            if spec_digest != old.spec_digest:
+                self.specs[uid] = parts.spec
+        if not missing and version != _NO_VERSION and (newer or _supersedes(version, old.nodes_version)):
+            self.nodes[uid] = dict(parts.nodes)
+            row = replace(row, nodes_version=version)
+        self.workflows[uid] = replace(row, deleted=old.deleted or how in _GONE)
+
+    def _pod(self, event: Event) -> None:
+        pod = event.object
+        uid = pod["metadata"]["uid"]
+        old = self.attempts.get(uid)
+        how, version, newer = self._how(event, old.version if old else None)
+        workflow_uid = old.workflow_uid if old and not pods.owner_uid(pod, argo.WORKFLOW) else self._home(pod)
+        body = dump(pod)
+        self._record(event, how, workflow_uid, body)
+        self.mention(workflow_uid, pod)
+        row = old or Attempt(uid)
+        if newer or old is None:
+            self._newest[uid] = pod
+            row = replace(
+                row, namespace=pod["metadata"]["namespace"], workflow_uid=workflow_uid, version=version, body=body
+            )
+        self.attempts[uid] = _remembering(row, pod, how)
+        outputs = pod["metadata"].get("annotations", {}).get(argo.OUTPUTS)
+        if outputs and outputs != OMITTED and says_something(load(outputs)):
+            node_id = names.node_of(self._newest[uid])[0] if uid in self._newest else row.node_id
+            report = Report(uid, "", ANNOTATION, row.namespace, workflow_uid, node_id, uid, version, True, outputs)
+            self._report(report, how)
+
+    def _result(self, event: Event) -> None:
+        result = event.object
+        meta = result["metadata"]
+        if pod_uid := pods.owner_uid(result, argo.POD):
+            pod = self.attempts.get(pod_uid)
+            workflow_uid = pod.workflow_uid if pod and pod.namespace == meta["namespace"] else ""
+        else:
+            self.mention(workflow_uid := self._home(result), result)
+        self._record(event, event.type, workflow_uid, dump(result))
+        if says_something(outputs := result.get("outputs", {})):
+            report = Report(
+                uid=meta["uid"],
+                written_at=written_at(result),
+                source=TASK_RESULT,
+                namespace=meta["namespace"],
+                workflow_uid=workflow_uid,
+                node_id=meta["name"],
+                pod_uid=pod_uid,
+                version=pods.version(result),
+                complete=meta.get("labels", {}).get(argo.RESULT_COMPLETE_LABEL) != "false",
+                outputs=dump(outputs),
+            )
+            self._report(report, event.type)
+
+    def _report(self, report: Report, how: EventType) -> None:
+        old = self.reports.get(key := (report.uid, report.written_at))
+        if old is None or how == EventType.RESTORED or _supersedes(report.version, old.version):
+            self.reports[key] = report
+
+    def _other(self, event: Event) -> None:
+        obj, workflow_uid = event.object, ""
+        if event.kind == kueue.WORKLOAD and "namespace" in obj["metadata"] and pods.owner_uid(obj, argo.WORKFLOW):
+            self.mention(workflow_uid := self._home(obj), obj)
+        self._record(event, event.type, workflow_uid, dump(obj))
+
+    def _home(self, child: Obj) -> str:
+        meta = child["metadata"]
+        key = meta["namespace"], meta.get("labels", {}).get(argo.WORKFLOW_LABEL, "")
+        claimed = pods.owner_uid(child, argo.WORKFLOW) or self.named.get(key) or derived_uid(argo.WORKFLOW, *key)
+        return self.filed_under or walls.home(claimed, meta["namespace"], self.workflows)
+
+    def mention(self, uid: str, child: Obj) -> None:
+        """Until a Workflow is seen, its row says what its pods and results do."""
+        row = self.workflows.get(uid)
+        if row and row.header:
+            return
+        meta = child["metadata"]
+        labels = meta.get("labels", {})
+        row = row or Workflow(uid, meta["namespace"], "")
+        known_as = walls.spellings(uid, meta["namespace"])
+        owners = (owner.get("name") for owner in meta.get("ownerReferences", ()) if owner.get("uid") in known_as)
+        name = row.name or next(owners, None) or labels.get(argo.WORKFLOW_LABEL, "")
+        created = min(filter(None, (row.created_at, meta.get("creationTimestamp"))), default="")
+        run_id = max(filter(None, (row.run_id, labels.get(argo.KFP_RUN_LABEL))), default=None)
+        self.workflows[uid] = replace(row, name=name, created_at=created, run_id=run_id)
+
+    def _record(
+        self,
+        event: Event,
+        how: EventType,
+        workflow_uid: str,
+        body: str,
+        whole: str = "",
+        base: str | None = None,
+    ) -> None:
+        meta = event.object.get("metadata", {})
+        identity = (meta.get("namespace", ""), meta.get("name", ""), meta.get("uid", ""))
+        whole = whole or digest([body])
+        self.history.append(Record(event.at, event.kind, how.value, *identity, workflow_uid, whole, base, body))
+
+
+def _seconds(ending: Obj) -> float:
+    """A container that could not start has the epoch as its start."""
+    start, end = times.to_seconds(ending.get("startedAt")), times.to_seconds(ending.get("finishedAt"))
+    return max(end - start, 0) if start and end else 0
+
+
+def _remembering(row: Attempt, pod: Obj, how: EventType) -> Attempt:
+    """With the facts that no later state unsets."""
+    now = Seen.of(pod, how)
+    if not now.main_started and pods.failure(pod):
+        # A reported status is newer than the stored version that it carries.
+        rank = pods.version(pod)
+        rank = None if rank is None else 2 * rank + (how == EventType.REPORTED)
+        if _supersedes(rank, row.failure_version):
+            row = replace(row, failure=dump(pod["status"]), failure_version=rank)
+    return replace(
+        row,
+        init_finished=row.init_finished or now.init_finished,
+        main_started=row.main_started or now.main_started,
+        gap=row.gap or now.gap,
+        erased=row.erased or now.erased,
+        deleted=row.deleted or how in _GONE,
+    )
+
+
+def _showing(row: Attempt, pod: Obj) -> Attempt:
+    """With what the pod's newest state says."""
+    meta = pod["metadata"]
+    node_id, node_name = names.node_of(pod)
+    endings = [pods.ending(status) for status in pods.mains(pod)]
+    ended, gpus = bool(endings) and all(endings), float(pods.gpus(pod))
+    main = pods.ending(pods.status_of(pod, argo.MAIN))
+    return replace(
+        row,
+        name=meta["name"],
+        node_id=node_id,
+        node_name=node_name,
+        created_at=meta.get("creationTimestamp") or "",
+        phase=pods.phase(pod),
+        host=pods.host(pod),
+        gpus=gpus,
+        exit_code=main.get("exitCode"),
+        main_ended_at=max(ending.get("finishedAt") or "" for ending in endings) if ended else None,
+        gpu_seconds=gpus * _seconds(main) if gpus else 0.0,
+        cache_key=cache_labels.key(pod),
+        cache_hit=cache_labels.hit(pod),
+        cached_from=cache_labels.annotation(pod, cache_labels.SOURCE),
+    )

@@ -1,0 +1,70 @@
+"""Pods that never fail, because their host cannot even create their first container."""
+
+import re
+
+from caulk.domain import pods, times
+from caulk.domain.pods import Failure
+from caulk.domain.snapshot import Snapshot
+from caulk_events.models import Obj
+
+_CREATE_ERROR = "CreateContainerError"
+_CREATING = ("PodInitializing", "ContainerCreating", _CREATE_ERROR)
+_SANDBOX_FAULTS = ("FailedCreatePodSandBox", "FailedCreatePodContainer")
+#: Events that show the pod waiting for something else, or getting further.
+_OTHER_CAUSES = ("FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedPrepareDynamicResources", "Created")
+_FETCHING = ("Pulling", "Pulled", "BackOff", "Failed")
+_NOT_THE_RUNTIME = re.compile(
+    r"pull(ing)? (and unpack )?image|sandbox image|ErrImage|ImagePull|(secret|configmap).* not found", re.IGNORECASE
+)
+#: After a burst a kubelet sends one Event per pod every 5 minutes.
+_STILL_FAILING_SECONDS = 360
+_LEASE_SECONDS = 40
+
+
+def overdue(pod: Obj, now: float, seconds: int) -> bool:
+    """Whether the pod has been on a host for that long, with no container and nothing that it waits for."""
+    if not seconds or pods.phase(pod) != "Pending" or not pods.host(pod) or pod["metadata"].get("deletionTimestamp"):
+        return False
+    states = [status.get("state", {}) for status in pods.statuses(pod)]
+    since = times.to_seconds(pod.get("status", {}).get("startTime") or pod["metadata"].get("creationTimestamp"))
+    creating = bool(states) and all(state.get("waiting", {}).get("reason") in _CREATING for state in states)
+    return creating and since is not None and now - since >= seconds
+
+
+def failure(snapshot: Snapshot, seconds: int) -> Failure | None:
+    """The runtime's fault, if the pod's Events show it lasting for `seconds` and up to now."""
+    if not overdue(snapshot.pod, snapshot.now, seconds):
+        return None
+    waiting = (status["state"]["waiting"]["reason"] for status in pods.statuses(snapshot.pod))
+    # Each try to create a container pulls its image again, so there a pull is no sign of waiting for one.
+    in_container = _CREATE_ERROR in waiting
+    if not in_container and pods.condition(snapshot.pod, "PodReadyToStartContainers"):
+        return None  # the sandbox is up, although the kubelet may have dropped the Events that would say so
+    kinds = ("Failed",) if in_container else _SANDBOX_FAULTS
+    faults = [
+        e for e in snapshot.events if e.get("reason") in kinds and not _NOT_THE_RUNTIME.search(e.get("message", ""))
+    ]
+    if not faults:
+        return None
+    latest = max(faults, key=_last)
+    others = _OTHER_CAUSES if in_container else (*_OTHER_CAUSES, *_FETCHING)
+    if any(event.get("reason") in others and _last(event) >= _last(latest) for event in snapshot.events):
+        return None
+    if snapshot.now - min(map(_first, faults)) < seconds or snapshot.now - _last(latest) > _STILL_FAILING_SECONDS:
+        return None
+    return Failure(_CREATE_ERROR if in_container else latest["reason"], latest.get("message", ""), stuck=True)
+
+
+def host_is_heard(snapshot: Snapshot) -> bool:
+    spec = (snapshot.lease or {}).get("spec", {})
+    renewed = times.to_seconds(spec.get("renewTime"))
+    return renewed is not None and snapshot.now - renewed < min(spec.get("leaseDurationSeconds") or _LEASE_SECONDS, 120)
+
+
+def _first(event: Obj) -> float:
+    return times.to_seconds(event.get("firstTimestamp") or event.get("eventTime")) or float("inf")
+
+
+def _last(event: Obj) -> float:
+    text = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime")
+    return times.to_seconds(text) or 0

@@ -1,0 +1,151 @@
+"""A workflow's tasks as its author knows them, from whatever was seen of its nodes and pods."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from caulk.domain import names, workflows
+from caulk.domain.artifacts import Repositories
+from caulk.domain.derive.rows import Attempt
+from caulk.domain.encoding import load
+from caulk_events import argo
+from caulk_events.models import Obj
+
+#: A group that has no node is looked for by its ID or task name only if its name is no longer than this.
+_LONGEST_GUESS = 1024
+_V2_HIT = "when 'true != true'"
+
+
+@dataclass(frozen=True)
+class Task:
+    """One node. `node` is empty if the Workflow's status does not show it."""
+
+    node_id: str
+    node_name: str
+    name: str
+    node: Obj
+    attempts: Sequence[Attempt]
+    kfp_v2: bool
+
+    @property
+    def has_pod(self) -> bool:
+        return bool(self.node.get("type", argo.POD) == argo.POD)
+
+    @property
+    def name_with_retry(self) -> str:
+        return self.name + names.retry_suffix(self.node_name)
+
+    @property
+    def is_driver(self) -> bool:
+        return names.is_driver(self.node_name, kfp_v2=self.kfp_v2)
+
+    @property
+    def is_kfp_v2_hit(self) -> bool:
+        """KFP v2's driver found the task in its own cache, and so Argo skipped the executor."""
+        return self.kfp_v2 and self.node.get("phase") == "Skipped" and self.node.get("message", "").startswith(_V2_HIT)
+
+    @property
+    def ran_unseen(self) -> bool:
+        """The node shows a pod that was itself never seen."""
+        node = self.node
+        had_pod = node.get("hostNodeName") or node.get("phase") not in (None, "Pending", "Skipped", "Omitted")
+        return bool(had_pod and not self.attempts and node.get("type") == argo.POD and not self.is_memoized)
+
+    @property
+    def began(self) -> tuple[str, int]:
+        return self.attempts[0].age_order[:2] if self.attempts else (self.node.get("startedAt") or "", 0)
+
+    @property
+    def is_memoized(self) -> bool:
+        return bool(self.node.get("memoizationStatus", {}).get("hit"))
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    #: Empty if only its pods were seen.
+    workflow: Obj
+    #: Oldest first.
+    attempts: Sequence[Attempt]
+
+    @cached_property
+    def tasks(self) -> dict[str, Task]:
+        nodes = workflows.nodes(self.workflow)
+        by_node = defaultdict(list)
+        for attempt in self.attempts:
+            by_node[attempt.node_id].append(attempt)
+        return {node_id: self.task(node_id, nodes.get(node_id), by_node[node_id]) for node_id in {*nodes, *by_node}}
+
+    @cached_property
+    def repositories(self) -> Repositories:
+        return Repositories(self.workflow)
+
+    def task(self, node_id: str, node: Obj | None = None, attempts: Sequence[Attempt] = ()) -> Task:
+        node_name = (node or {}).get("name") or (attempts[0].node_name if attempts else "")
+        kfp_v2 = names.is_kfp_v2(load(attempts[0].body) if attempts else None, node)
+        shown = (node or {}).get("displayName", "")
+        name = names.task_name(self.name, node_name, kfp_v2=kfp_v2, display_name=shown) if node_name else node_id
+        return Task(node_id, node_name, name, node or {}, attempts, kfp_v2)
+
+    @cached_property
+    def _by_task(self) -> dict[str, list[Task]]:
+        found = defaultdict(list)
+        for task in sorted(self.tasks.values(), key=lambda task: (names.retry_numbers(task.node_name), task.began)):
+            if task.has_pod:
+                found[names.without_retries(task.node_name) or task.node_id].append(task)
+        return found
+
+    def retries_of(self, task: Task) -> list[Task]:
+        """The nodes that Argo made for one task, in order."""
+        return self._by_task.get(names.without_retries(task.node_name) or task.node_id, [task])
+
+    def numbered(self, task: Task) -> list[tuple[int, Attempt | None]]:
+        """A node's attempts, counted from 1 across Argo's retries and caulk's resubmissions."""
+        return list(enumerate(task.attempts or [None], self._first_numbers.get(task.node_id, 1)))
+
+    @cached_property
+    def _first_numbers(self) -> dict[str, int]:
+        found = {}
+        for retries in self._by_task.values():
+            number = 1
+            for task in retries:
+                found[task.node_id] = number
+                number += len(task.attempts) or 1
+        return found
+
+    def pod_name(self, task: Task) -> str:
+        if task.attempts:
+            return task.attempts[-1].name
+        name_format = self.workflow.get("metadata", {}).get("annotations", {}).get(argo.POD_NAME_FORMAT)
+        return names.pod_name(self.name, task.node_id, task.node, name_format)
+
+    def select(self, wanted: str) -> set[str] | None:
+        """The IDs of the nodes that `wanted` names, and of those under them. None if it names nothing."""
+        if not wanted:
+            return None
+        tasks = self.tasks.values()
+        named = (
+            [task for task in tasks if wanted in (task.node_id, task.node_name)]
+            or [task for task in tasks if task.has_pod and wanted == self.pod_name(task)]
+            or [task for task in tasks if wanted in (task.name, names.without_item(task.name))]
+            or [task for task in tasks if wanted in (task.node.get("displayName"), task.name_with_retry)]
+        )
+        # With no nodes at hand, the name of a Retry or group node still shows in the names of its pods.
+        outers = {task.node_name for task in named if not task.has_pod}
+        if not named:
+            enclosing = {
+                outer
+                for task in tasks
+                for outer in names.enclosing(task.node_name)
+                if len(outer) <= _LONGEST_GUESS or outer == wanted
+            }
+            outers = {
+                outer
+                for outer in enclosing
+                if wanted in (outer, names.node_id(self.name, outer), names.task_name(self.name, outer))
+            }
+        found = {task.node_id for task in named}
+        found |= {task.node.get("boundaryID", "") for task in named if task.node.get("type") == "Container"}
+        found |= {task.node_id for task in tasks if not outers.isdisjoint(names.enclosing(task.node_name))}
+        return found or None

@@ -1,0 +1,151 @@
+"""Stored rows as the commands show them."""
+
+from collections.abc import Iterator, Sequence
+
+from caulk.domain import artifacts, pods, times
+from caulk.domain.derive import outputs as kinds
+from caulk.domain.derive.rows import Attempt, Output, Workflow
+from caulk.domain.encoding import load
+from caulk.domain.queue_labels import why_waiting
+from caulk.domain.tasks import Run, Task
+from caulk_events import argo
+from caulk_events.models import Obj
+
+MASKED = "<masked>"
+
+
+def workflow_row(row: Workflow) -> Obj:
+    header = load(row.header)
+    status, waits = header.get("status", {}), None if row.deleted or not header else why_waiting(header)
+    return {
+        "name": row.name,
+        "namespace": row.namespace,
+        "uid": row.uid,
+        "run_id": row.run_id,
+        "phase": "Unknown" if row.deleted and row.phase not in argo.FINISHED_PHASES else row.phase or "Unknown",
+        "progress": status.get("progress"),
+        "message": status.get("message"),
+        "waiting": waits and {"reason": str(waits[0]), "message": waits[1]},
+        "created_at": row.created_at or None,
+        "started_at": row.started_at,
+        "finished_at": row.finished_at,
+        "deleted": row.deleted,
+        "lacks": next(iter(lacks(row)), None),
+    }
+
+
+def lacks(row: Workflow) -> list[str]:
+    if row.header is None:
+        cause = "The Workflow itself was never seen"
+    elif row.nodes_missing == "offloaded":
+        cause = "Argo has offloaded this workflow's nodes to its own database"
+    elif row.nodes_missing:
+        cause = f"The workflow's compressed nodes cannot be read ({row.nodes_missing})"
+    else:
+        return []
+    return [f"{cause}, so this comes from pods and task results. Memoized steps and unseen pods are missing."]
+
+
+def unwatched(gaps: Sequence[tuple[float, float]]) -> list[str]:
+    if not gaps:
+        return []
+    since, until = times.to_text(min(since for since, _ in gaps)), times.to_text(max(until for _, until in gaps))
+    return [f"caulk's watch had a gap between {since} and {until}. A pod that came and went in it was never seen."]
+
+
+def attempt_rows(run: Run, task: Task) -> Iterator[tuple[tuple[str, int, bool, str], Obj]]:
+    """Each attempt with its place in time."""
+    node = task.node
+    if not (task.attempts or task.ran_unseen or task.is_kfp_v2_hit):
+        return
+    for number, attempt in run.numbered(task):
+        row = _named(task, number)
+        if attempt:
+            yield attempt.age_order, row | _seen(attempt, node if attempt is task.attempts[-1] else {})
+        else:
+            yield (node.get("startedAt") or "", 0, False, task.node_name), row | _unseen(run, task)
+
+
+def memoized_row(run: Run, task: Task) -> Obj:
+    """Like an attempt's row, for a step that Argo answered from its own cache."""
+    reused = {"pod": None, "cache": "hit", "message": "Memoized by Argo, so no pod ran."}
+    return _named(task, 1) | _unseen(run, task) | reused
+
+
+def _named(task: Task, number: int) -> Obj:
+    named = {"node_id": task.node_id, "task": task.name, "node_name": task.node_name}
+    return named | {"driver": task.is_driver, "attempt": number}
+
+
+def _seen(attempt: Attempt, node: Obj) -> Obj:
+    """`node` is empty for an attempt that has a successor."""
+    pod = attempt.as_it_failed()
+    failure = pods.failure(pod) if attempt.has_failed else None
+    states = [state for status in pods.mains(pod) if pods.started(status) for state in status.get("state", {}).values()]
+    ends = [pods.ending(status).get("finishedAt") for status in pods.statuses(pod)]
+    phase = _phase(attempt, node)
+    return {
+        "pod": attempt.name,
+        "pod_uid": attempt.uid,
+        "host": attempt.host,
+        "phase": phase,
+        "gpus": int(attempt.gpus) if attempt.gpus.is_integer() else attempt.gpus,
+        "created_at": attempt.created_at or None,
+        "started_at": min(filter(None, (state.get("startedAt") for state in states)), default=None),
+        "finished_at": None
+        if phase in ("Pending", "Running")
+        else max(filter(None, ends), default=node.get("finishedAt")),
+        "deleted": attempt.deleted,
+        "failed_start": failure is not None and not attempt.main_started,
+        "message": str(failure) if failure else node.get("message"),
+        "cache": attempt.cache_hit,
+        "cached_from": attempt.cached_from,
+    }
+
+
+def _unseen(run: Run, task: Task) -> Obj:
+    node, reused = task.node, task.is_kfp_v2_hit
+    return {
+        "pod": None if reused else run.pod_name(task),
+        "pod_uid": None,
+        "host": node.get("hostNodeName"),
+        "phase": node.get("phase") or "Unknown",
+        "gpus": None,
+        "created_at": node.get("startedAt"),
+        "started_at": None,
+        "finished_at": node.get("finishedAt"),
+        "deleted": None,
+        "failed_start": False,
+        "message": "Reused from KFP's v2 cache." if reused else node.get("message"),
+        "cache": "hit" if reused else None,
+        "cached_from": None,
+    }
+
+
+def _phase(attempt: Attempt, node: Obj) -> str:
+    if attempt.phase in ("Succeeded", "Failed"):
+        return attempt.phase
+    if attempt.has_failed:
+        return "Failed"
+    if node.get("phase") in argo.FINISHED_PHASES:
+        return "Succeeded" if node["phase"] == "Succeeded" else "Failed"
+    return "Unknown" if attempt.deleted else attempt.phase
+
+
+def output_row(run: Run, task: Task, output: Output) -> Obj:
+    value = MASKED if output.masked else output.value
+    if output.kind == kinds.ARTIFACT:
+        value = artifacts.uri(load(value), *run.repositories.of(task.node))
+    return {
+        "node_id": output.node_id,
+        "task": task.name,
+        "kind": output.kind,
+        "name": output.name,
+        "value": value,
+        "source": output.source,
+        "node_name": task.node_name,
+        "pod_uid": output.pod_uid or None,
+        "provisional": output.provisional,
+        "masked": output.masked,
+        "driver": task.is_driver,
+    }

@@ -1,1 +1,0 @@
-"""For each rule, the reads behind its snapshot and the acts of its plan."""

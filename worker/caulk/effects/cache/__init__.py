@@ -1,1 +1,0 @@
-"""The cache rule: repair beside KFP's cache server, or serve in its place."""

@@ -1,1 +1,0 @@
-"""The reads behind the queueing rule, and its acts."""

@@ -1,1 +1,0 @@
-"""The reads behind the resubmit rule, its deletion, and what follows one."""

@@ -1,0 +1,1 @@
+"""What runs the features. It names none of them."""

@@ -1,0 +1,60 @@
+"""The cluster as the rules see it: live and trimmed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from urllib.parse import quote
+
+import msgspec
+import structlog
+
+from caulk.clients.kubernetes import Kubernetes, is_brief
+from caulk.clock import Clock
+from caulk_events import argo
+from caulk_events.faults import ApiError
+from caulk_events.models import Obj, UnreadableError
+from caulk_events.trim import Trimmer
+
+log = structlog.get_logger()
+
+_NAMESPACE_SECONDS = 1
+
+
+class Cluster:
+    def __init__(self, client: Kubernetes, trim: Trimmer, clock: Clock) -> None:
+        self.client, self.clock, self.trim = client, clock, trim
+        self._namespaces: dict[str, tuple[float, Obj]] = {}
+
+    def read(self, kind: str, namespace: str, name: str, uid: str | None = None) -> Obj | None:
+        """None if it is gone, or if `uid` is given and a namesake has its place."""
+        data = self.client.get(kind, namespace, name)
+        obj = self.trim(kind, data) if data else None
+        return obj if obj and uid in (None, obj["metadata"]["uid"]) else None
+
+    def each(self, kind: str, namespace: str | None, labels: str, fields: str = "") -> Iterator[Obj]:
+        """One that cannot be trimmed is passed over, so that it hides no other."""
+        for data in self.client.items(kind, namespace, labels, fields):
+            with suppress(UnreadableError):
+                yield self.trim(kind, data)
+
+    def lookup(self, kind: str, namespace: str | None, name: str) -> Obj | None:
+        """Untrimmed, for a kind that holds nothing of a task's own. The name may be any text."""
+        data = self.client.get(kind, namespace, quote(name, safe="")) if name.strip(".") else None
+        return msgspec.json.decode(data) if data else None
+
+    def namespace(self, name: str) -> Obj:
+        until, found = self._namespaces.get(name, (0, {}))
+        if self.clock.monotonic() >= until:
+            found = self.lookup(argo.NAMESPACE, None, name) or {"metadata": {}}
+            self._namespaces[name] = self.clock.monotonic() + _NAMESPACE_SECONDS, found
+        return found
+
+
+@contextmanager
+def optional(what: str) -> Iterator[None]:
+    """A call that caulk can do without. A lasting refusal is logged, and does not hold up the ledger."""
+    try:
+        yield
+    except ApiError as error:
+        if is_brief(error):
+            raise
+        log.warning(f"cannot {what}", cause=str(error))

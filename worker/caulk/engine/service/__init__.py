@@ -1,0 +1,1 @@
+"""Finding, starting and waiting for what a service runs on."""

@@ -1,0 +1,90 @@
+"""Keep child processes running, and stop them in order."""
+
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+
+from caulk.config.settings import Settings
+
+log = structlog.get_logger()
+
+STOP_SECONDS = 8
+_STEADY_SECONDS = 30
+_LONGEST_BACKOFF = 15
+
+
+class Child:
+    def __init__(self, name: str, command: Sequence[str], greeting: bytes = b"", inherits: Sequence[int] = ()) -> None:
+        self._inherits = inherits
+        self.name, self._command, self._greeting = name, command, greeting
+        self._process: subprocess.Popen[bytes] | None = None
+        self._started = self._start_at = self._backoff = 0.0
+
+    @classmethod
+    def of_caulk(cls, name: str, settings: Settings, inherits: Sequence[int] = ()) -> "Child":
+        """The settings go by pipe, where no other user can read a password."""
+        command = [sys.executable, "-P", "-m", "caulk.runtime", name, *map(str, inherits)]
+        return cls(name, command, settings.model_dump_json(exclude_unset=True).encode() + b"\n", inherits)
+
+    @property
+    def exited(self) -> bool:
+        return self._process is not None and self._process.poll() is not None
+
+    def tend(self) -> None:
+        """Start the process if it is not running: at once after a steady run, else after a growing wait."""
+        now = time.monotonic()
+        if self._process and self.exited:
+            steady = now - self._started > _STEADY_SECONDS
+            self._backoff = 0.1 if steady else min(2 * self._backoff + 0.1, _LONGEST_BACKOFF)
+            log.error("a process ended, and will be restarted", name=self.name, status=self._process.returncode)
+            self._forget()
+            self._start_at = now + self._backoff
+        if self._process is None and now >= self._start_at:
+            self._started = now
+            self._start()
+
+    def _start(self) -> None:
+        # Ctrl-C reaches the whole process group. Children inherit the block, and wait for their turn to stop.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+        try:
+            self._process = subprocess.Popen(
+                self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=self._inherits
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if self._process.stdin:
+            with suppress(BrokenPipeError):
+                self._process.stdin.write(self._greeting)
+                self._process.stdin.flush()
+
+    def _forget(self) -> None:
+        if self._process and self._process.stdin:
+            with suppress(BrokenPipeError):
+                self._process.stdin.close()
+        self._process = None
+
+    def ask_to_stop(self) -> None:
+        if self._process:
+            self._process.terminate()
+
+    def await_end(self, deadline: float) -> None:
+        if self._process:
+            try:
+                self._process.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+            self._forget()
+
+
+def stop_all(children: Sequence[Child]) -> None:
+    deadline = time.monotonic() + STOP_SECONDS
+    for child in children:
+        child.ask_to_stop()
+    for child in children:
+        child.await_end(deadline)

@@ -1,0 +1,1 @@
+"""Which logs a node has, and which may be read."""

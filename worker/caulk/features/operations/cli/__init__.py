@@ -1,0 +1,1 @@
+"""`actions`, `dead-letters`, `purge`, `status`, `pause` and `resume`."""

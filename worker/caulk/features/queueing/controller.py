@@ -1,0 +1,199 @@
+"""Queueing's part of a pass: decide, record, act and report."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import structlog
+
+from caulk.domain import pods, queue_labels
+from caulk.domain.encoding import digest
+from caulk.domain.keys import Key
+from caulk.domain.objects import annotations, labels
+from caulk.domain.queue_labels import Reason
+from caulk.domain.verdicts import State
+from caulk.engine.cluster import optional
+from caulk.engine.controller import Change, Controller, Job, Result
+from caulk.engine.wiring import Wiring
+from caulk.features.queueing import gather, holdings
+from caulk.features.queueing.holdings import FIRST_SIGHT
+from caulk.features.queueing.logic import rule as queueing
+from caulk.features.queueing.logic import steps, waiting, wishes, workloads
+from caulk.features.queueing.logic.observed import Observed
+from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
+from caulk.features.queueing.perform import is_unchanged, perform
+from caulk.features.queueing.settings import QueueSettings
+from caulk.store import ledger
+from caulk.store.statements import chunks
+from caulk_events import argo, kueue
+from caulk_events.faults import ApiError
+from caulk_events.models import Event, Obj
+
+log = structlog.get_logger()
+
+#: Steps for each transaction, and for each fresh look at the Workload that pods start under.
+_AT_ONCE = 20
+_OVERTAKEN = "The object changed before caulk could act."
+#: The live resync lists from the API server, so it comes this many times less often than that of SQL.
+_RARER = 10
+_States = Mapping[tuple[str, str], str]
+
+
+class Queuer(Controller[QueueSettings]):
+    def __init__(self, wiring: Wiring, rule: str) -> None:
+        super().__init__(wiring, rule)
+        self._config, self._refused_since = self.settings.queueing, dict[str, float]()
+
+    @property
+    def runs(self) -> bool:
+        return self.settings.acts(self.rule)
+
+    def on_stored(self, change: Change) -> Iterable[Key]:
+        """It also records what the webhooks and `caulk queue release` have done."""
+        for event in filter(_concerns, change.events):
+            if key := holdings.key_of(event.object):
+                if said := _shown(event):
+                    meta = event.object["metadata"]
+                    self.actions.record(
+                        change.connection, wishes.about(key, said[0], meta["uid"], meta["name"], *said[1:])
+                    )
+                yield key
+
+    def jobs(self) -> Iterable[Job]:
+        def live() -> list[Key]:
+            return holdings.keys(holdings.holdings(self.cluster, self.settings))
+
+        return [Job(self.rule, live, _RARER * self.settings.sweep_seconds)]
+
+    def reconcile(self, key: Key) -> Result:
+        """Whatever caulk holds back it also lets go, even where it may no longer act."""
+        with self.database.read() as connection:
+            paused = self.actions.pause(key.namespace, connection) is not None
+            states = ledger.states_in(connection, self.rule, key.namespace, key.uid)
+        namespace = self.cluster.namespace(key.namespace)
+        observed = replace(gather.everything(self.cluster, key), paused=paused, namespace=namespace)
+        if State.INTENDED in states.values():
+            self._close_intents(key, observed)
+        decided = queueing.decide(observed, self._config)
+        self._act(key, decided)
+        refusals = (each.message for each in decided.notices if each.reason == Reason.WRITE_REFUSED)
+        if most := next(filter(None, map(workloads.most_pod_sets, refusals)), None):
+            observed = replace(
+                gather.everything(self.cluster, key), paused=paused, namespace=namespace, most_pod_sets=most
+            )
+            decided = queueing.decide(observed, self._config)
+            self._act(key, decided)
+        is_queued = observed.workloads or any(queue_labels.QUEUED in labels(pod) for pod in observed.pods)
+        if observed.workflow and (is_queued or self.actions.may_act(key.namespace)):
+            self._report(key, observed, decided.notices, states)
+        return decided.again
+
+    def _close_intents(self, key: Key, observed: Observed) -> None:
+        with self.database.read() as connection:
+            left = ledger.intended_in(connection, self.rule, key.namespace, key.uid)
+        happened = (queueing.has_happened(observed, row.action, row.target) for row in left)
+        self.actions.conclude_all(
+            (row, State.DONE if did else State.LEFT, {}) for row, did in zip(left, happened, strict=True)
+        )
+
+    def _act(self, key: Key, decided: Plan) -> None:
+        """Steps of one kind are independent. A later kind counts on the earlier, so it waits if they met a change."""
+        refusals: list[Notice] = []
+        for act, same in itertools.groupby(decided.steps, lambda step: step.act):
+            overtaken = not all(self._perform(key, chunk, refusals) for chunk in chunks(same, _AT_ONCE))
+            if overtaken:
+                decided.look_again(0)
+            if overtaken or (refusals and act in (Act.STOP, Act.DISCARD)):
+                break
+        if refusals:
+            decided.notices += refusals
+            failing = self.clock.monotonic() - self._refused_since.setdefault(key.uid, self.clock.monotonic())
+            decided.look_again(min(max(failing / 2, 1), 60))
+        else:
+            self._refused_since.pop(key.uid, None)
+
+    def _perform(self, key: Key, chunk: Sequence[Step], refusals: list[Notice]) -> bool:
+        """False if an object has changed, so that the workflow must be looked at again."""
+        if chunk[0].act == Act.UPDATE:
+            return _OVERTAKEN not in self._try(chunk, refusals)
+        intents = self.actions.intend(wishes.of_step(key, step) for step in chunk)
+        hindrances = self._try(chunk, refusals)
+        self.actions.conclude_all(
+            (row, State.LEFT, {"message": f"{why} {row.message}"})
+            if why
+            else (row, State.DONE, {"acted_at": self.clock.now()})
+            for row, why in zip(intents, hindrances, strict=True)
+        )
+        if count := hindrances.count(None):
+            log.info("queueing", action=str(chunk[0].act), count=count, why=chunk[0].message)
+        return _OVERTAKEN not in hindrances
+
+    def _try(self, chunk: Sequence[Step], refusals: list[Notice]) -> list[str | None]:
+        """For each step, why it was not done, or None if it was."""
+        admitted = {workloads.name(step.under): step.under for step in chunk if step.under}
+        fresh = all(is_unchanged(self.cluster, workload) for workload in admitted.values())
+        hindrances: list[str | None] = []
+        for step in chunk:
+            if any(notice.subject == _gang(step) for notice in refusals):
+                hindrances.append("Another pod of its batch could not be started.")
+                continue
+            try:
+                done = fresh and perform(self.cluster.client, step)
+            except ApiError as error:
+                refusals.append(notice := _refusal(step, error))
+                hindrances.append(notice.message)
+                continue
+            # Workloads are numbered, so after one conflict the numbers that follow mean nothing.
+            fresh = done if step.act == Act.RESERVE else fresh
+            hindrances.append(None if done else _OVERTAKEN)
+        return hindrances
+
+    def _report(self, key: Key, observed: Observed, notices: Sequence[Notice], states: _States) -> None:
+        identities = {f"{key.uid}/{digest([each.subject, each.reason])[:12]}": each for each in reversed(notices)}
+        new = (item for item in identities.items() if (steps.REPORT, item[0]) not in states)
+        for identity, notice in itertools.islice(new, _AT_ONCE):
+            self.actions.post(argo.WORKFLOW, key, identity, notice.reason, notice.message, warning=notice.is_warning)
+            self.actions.settle(
+                wishes.about(key, steps.REPORT, identity, key.name, notice.reason, notice.message, act=False)
+            )
+        if observed.workflow and (line := waiting.summary(notices)) != observed.annotation(queue_labels.WAITING):
+            with optional("annotate a waiting workflow"):
+                self.cluster.client.patch_metadata(observed.workflow, annotations={queue_labels.WAITING: line})
+
+
+def _gang(step: Step) -> str | None:
+    return workloads.name(step.under) if step.under and not workloads.is_peak(step.under) else None
+
+
+def _refusal(step: Step, error: ApiError) -> Notice:
+    """While Kueue is down its webhooks fail closed, and every such write gets a 500."""
+    name = step.target["metadata"]["name"]
+    if error.status in (401, 429):
+        raise error
+    reason = Reason.KUEUE_DOWN if error.status >= 500 else Reason.WRITE_REFUSED
+    return Notice(_gang(step) or step.act, reason, f"caulk cannot {step.act} {step.target['kind']} {name}, as {error}.")
+
+
+def _concerns(event: Event) -> bool:
+    if event.kind == argo.POD:
+        by = labels(event.object).get(queue_labels.QUEUED)
+        # Once Kueue has let a pod of its own go, caulk has no more to do with it.
+        return bool(by or queue_labels.QUEUE in labels(event.object)) and (
+            by != queue_labels.TASK or pods.phase(event.object) == "Pending"
+        )
+    return event.kind == kueue.WORKLOAD or (event.kind == argo.WORKFLOW and queue_labels.QUEUE in labels(event.object))
+
+
+def _held(obj: Obj) -> str | None:
+    if queue_labels.QUEUED in labels(obj):
+        return "Handed to Kueue" if labels(obj)[queue_labels.QUEUED] == queue_labels.TASK else "Gated"
+    return "Suspended" if queue_labels.SUSPENDED in annotations(obj) else None
+
+
+def _shown(event: Event) -> tuple[str, Reason, str] | None:
+    """The action, reason and message of what the object shows was done to it."""
+    if event.kind == argo.WORKFLOW and (released := Observed(0, event.object)).is_released:
+        return steps.RELEASE, Reason.RELEASED, f"{released.annotation(queue_labels.RELEASED)} released the workflow."
+    if event.type in FIRST_SIGHT and (held := _held(event.object)):
+        return steps.HOLD, Reason.QUEUED, f"{held} for queue {labels(event.object).get(queue_labels.QUEUE)}."
+    return None

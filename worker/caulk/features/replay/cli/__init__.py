@@ -1,0 +1,1 @@
+"""`events`, `import` and `replay`."""

@@ -1,0 +1,66 @@
+"""Delete a pod that its host failed before `main` started, so that Argo makes it again."""
+
+from caulk.config.rights import RESULTS, Need, to_post_events
+from caulk.config.rules import Rule, When
+from caulk.domain.components import WORK
+from caulk.domain.starts import RULE
+from caulk.engine.feature import Feature, Webhook
+
+_ENABLED, _ACTS = When(enabled=RULE), When(acts=RULE)
+_SEEKS_STUCK = _ENABLED.having("resubmit_stuck_seconds")
+# Kubernetes 1.28 has no optional types in these expressions, hence `has`.
+_NO_MAIN = """!has(object.status.containerStatuses) || !object.status.containerStatuses.exists(c,
+  c.name != 'wait' && has(c.state) && (has(c.state.running) || has(c.state.terminated) &&
+    !(has(c.state.terminated.reason) &&
+      c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown'])))"""
+_FAILED = """object.status.phase == 'Failed' ||
+has(object.status.initContainerStatuses) && object.status.initContainerStatuses.exists(c,
+  has(c.state) && has(c.state.terminated) && has(c.state.terminated.exitCode) && c.state.terminated.exitCode != 0) ||
+has(object.status.containerStatuses) && object.status.containerStatuses.exists(c,
+  c.name != 'wait' && has(c.state) && has(c.state.terminated))"""
+_FAILED_START = {
+    "was-pending": "oldObject.status.phase == 'Pending'",
+    "main-has-not-started": _NO_MAIN,
+    "reports-a-failure": _FAILED,
+}
+
+FEATURE = Feature(
+    __name__,
+    Rule(
+        RULE,
+        {
+            "delete": ("resubmit", "resubmitted"),
+            "complete-result": ("complete the task result of", "completed the task result of"),
+            "avoid-hosts": ("avoid bad hosts for", "avoided bad hosts for"),
+        },
+        enabled_by_all=True,
+        acts_by_all=True,
+    ),
+    settings="settings:ResubmitSettings",
+    controllers=("rescue:Rescue", "replacements:Replacements"),
+    webhooks=(
+        Webhook(
+            "hold",
+            "webhooks:Hold",
+            2,
+            _ENABLED,
+            validating=True,
+            operation="UPDATE",
+            resource="pods/status",
+            conditions=_FAILED_START,
+            loss="a rescue can lose its race with Argo",
+        ),
+        Webhook("place", "webhooks:Place", 1, When(settings=("avoid_bad_hosts",)), order=3),
+    ),
+    rights=(
+        Need(WORK, _SEEKS_STUCK, "list", "events", "find stuck pods", optional=True),
+        Need(WORK, _SEEKS_STUCK, "get", "leases.coordination.k8s.io", "find stuck pods", "kube-node-lease", True),
+        Need(WORK, _ACTS, "delete patch", "pods", "resubmit"),
+        Need(WORK, _ACTS, "get", "pods/log", "keep a deleted pod's log", optional=True),
+        Need(WORK, _ACTS, "create patch", RESULTS, "finish an abandoned task result"),
+        to_post_events(_ACTS),
+    ),
+    checks="checks:ResubmitChecks",
+    explainer="explain:Verdicts",
+    rehearsal="explain:PastFailures",
+)

@@ -1,0 +1,129 @@
+"""The reads behind a verdict on a pod, and its deletion."""
+
+import math
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+
+from caulk.domain import pods
+from caulk.domain.keys import Key
+from caulk.domain.reasons import Reason
+from caulk.domain.snapshot import Seen, Snapshot
+from caulk.domain.starts import stuck
+from caulk.engine import sightings
+from caulk.engine.cluster import optional
+from caulk.engine.wiring import Wiring
+from caulk.errors import ChangedError
+from caulk.features.resubmit.holds import Report
+from caulk.features.resubmit.logic import evidence, rule
+from caulk.features.resubmit.settings import ResubmitSettings
+from caulk_events import argo
+from caulk_events.faults import ApiError, ApiUnreachableError
+from caulk_events.models import Obj
+
+#: The watcher is moments behind, which is quicker to wait out here than through a timer.
+_CATCH_UP = (0.02, 0.04, 0.08)
+
+
+class FinalizerKeptError(Exception):
+    """The pod is as it was read, so an admission policy must have refused the patch."""
+
+    def __str__(self) -> str:
+        return "the API server refused to remove Argo's or Kueue's finalizer"
+
+
+class Live(NamedTuple):
+    """One read of a pod."""
+
+    #: Trimmed, and with the status of a held report if that speaks for it.
+    alone: Snapshot
+    #: As it came.
+    whole: bytes
+    #: When this evidence grows too old to delete by, on the monotonic clock.
+    until: float
+
+
+class Pods:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring, self._cluster, self._clock = wiring, wiring.cluster, wiring.clock
+        self._config, self._logs = wiring.settings.of(ResubmitSettings).judging, ThreadPoolExecutor(16, "log")
+
+    def read(self, key: Key, report: Report | None, *, repeat: bool) -> Live | None:
+        """None if it is gone. `repeat` says that caulk may have begun to delete it."""
+        began, whole = self._clock.monotonic(), self._cluster.client.get(argo.POD, key.namespace, key.name)
+        if not whole or (stored := self._cluster.trim(argo.POD, whole))["metadata"]["uid"] != key.uid:
+            return None
+        pod, until = _before_deletion(stored) if repeat else stored, began + rule.unstored_seconds(None)
+        if pods.failure(stored):
+            until = math.inf
+        elif report and report.speaks_for(stored, self._clock.monotonic()):
+            pod, until = pod | {"status": report.status}, report.until
+        return Live(Snapshot(self._clock.now(), pod, Seen.of(stored)), whole, until)
+
+    def gather(self, alone: Snapshot) -> Snapshot:
+        found = self._gather(alone)
+        if not found.watched and rule.decide(found, self._config).reason == Reason.NOT_WATCHED_YET:
+            for pause in _CATCH_UP:
+                self._clock.sleep(pause)
+                if sightings.is_watched(self._wiring, alone.pod):
+                    return self._gather(alone)
+        return found
+
+    def _gather(self, alone: Snapshot) -> Snapshot:
+        """The Workflow is read last, since the phase of its node is what must be freshest."""
+        pod, client = alone.pod, self._cluster.client
+        found = sightings.of_pod(self._wiring, pod, gone=alone.pod_gone)
+        found = replace(found, seen=found.seen | alone.seen)
+        if not alone.pod_gone and self._config.may_be_stuck(pod, found.now):
+            with optional("tell whether a pod is stuck; grant `list` on events and `get` on node leases"):
+                found = replace(found, events=client.events_of(pod), lease=client.lease_of(pods.host(pod) or ""))
+            if not stuck.failure(found, self._config.stuck_seconds):
+                return found
+        owner = Key.workflow_of(pod)
+        workflow = self._cluster.read(argo.WORKFLOW, *owner) if owner.uid else None
+        return replace(found, workflow=workflow, workflow_gone=workflow is None)
+
+    def read_log(self, live: Live) -> Future[str | None]:
+        """Start reading the log of the init container that failed, or else of the last that ran."""
+
+        def read() -> str | None:
+            if not (name := pods.logged_init(live.alone.pod)):
+                return None
+            try:
+                log = self._cluster.client.log_tail(live.alone.pod, name, evidence.LINES, evidence.BYTES)
+            except (ApiError, ApiUnreachableError):
+                return None
+            return evidence.clean(log, msgspec.json.decode(live.whole))
+
+        return self._logs.submit(read)
+
+    def delete(self, live: Live) -> bool:
+        """Delete the pod as it was read, or raise ChangedError. False if it had gone by itself."""
+        pod, client = live.alone.pod, self._cluster.client
+        if finalized := not set(rule.FINALIZERS).isdisjoint(pod["metadata"].get("finalizers", ())):
+            self._in_time(live)
+            if not (version := client.remove_finalizers(pod, rule.FINALIZERS)):
+                if not (now := self._cluster.read(argo.POD, *Key.of(pod))):
+                    return False
+                raise FinalizerKeptError if pods.version(now) == pods.version(pod) else ChangedError
+            pod = pod | {"metadata": pod["metadata"] | {"resourceVersion": version}}
+        self._in_time(live)
+        deleted = client.delete_pod(pod)
+        if not deleted and self._cluster.read(argo.POD, *Key.of(pod)):
+            raise ChangedError
+        # A pod that was already terminating goes with its last finalizer.
+        return deleted or finalized
+
+    def _in_time(self, live: Live) -> None:
+        if self._clock.monotonic() >= live.until:
+            raise ChangedError
+
+
+def _before_deletion(pod: Obj) -> Obj:
+    """The API server marks a pod before it removes it. An earlier try that was cut off is not somebody else's."""
+    meta = pod["metadata"]
+    if meta.get("deletionGracePeriodSeconds") != 0:
+        return pod
+    return pod | {"metadata": {name: value for name, value in meta.items() if name != "deletionTimestamp"}}

@@ -1,0 +1,217 @@
+"""The urgent lane: judge one suspect pod, and delete it before Argo's next pass."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import cached_property
+
+import structlog
+from sqlalchemy import Connection
+
+from caulk.clients.kubernetes import is_brief
+from caulk.domain.derive.rows import Workflow
+from caulk.domain.encoding import load
+from caulk.domain.keys import Key, Lane
+from caulk.domain.reasons import Reason
+from caulk.domain.snapshot import Snapshot
+from caulk.domain.starts import DELETE
+from caulk.domain.starts.judge import budget
+from caulk.domain.verdicts import NEXT, OPEN, State
+from caulk.engine.actions import Mode
+from caulk.engine.controller import Change, Controller, Result
+from caulk.features.resubmit import store
+from caulk.features.resubmit.deletion import FinalizerKeptError, Live, Pods
+from caulk.features.resubmit.holds import Holds
+from caulk.features.resubmit.logic import rule, wishes
+from caulk.features.resubmit.settings import ResubmitSettings
+from caulk.store import ledger, runs
+from caulk.store.ledger import Action
+from caulk_events import argo
+from caulk_events.faults import ApiError
+from caulk_events.models import Event, EventType, Obj
+
+log = structlog.get_logger()
+
+#: The longest that a deletion waits for the log. What comes later is still kept.
+LOG_SECONDS = 0.25
+_STORM = (Reason.THROTTLED, Reason.BREAKER)
+#: No later state of the same pod overturns these.
+_FINAL = (*_STORM, Reason.MAIN_STARTED, Reason.ARGO_FIRST, Reason.POD_GONE, Reason.WORKFLOW_GONE)
+_HEADLINES = {
+    State.INTENDED: "deleting a pod that failed before main started",
+    State.WOULD: "would resubmit, but is only observing",
+    State.DEFERRED: "waiting before acting on a failed pod",
+    State.LEFT: "leaving a failed pod",
+}
+
+
+class Rescue(Controller[ResubmitSettings]):
+    lane = Lane.RESCUE
+
+    @property
+    def runs(self) -> bool:
+        """What it has begun it finishes, even once the rule is turned off."""
+        return True
+
+    @cached_property
+    def pods(self) -> Pods:
+        return Pods(self.wiring)
+
+    @cached_property
+    def _enabled(self) -> bool:
+        return self.settings.enables(self.rule)
+
+    def _suspects(self, pod: Obj) -> bool:
+        return self._enabled and self.settings.judging.suspects(pod)
+
+    def on_event(self, event: Event) -> Iterable[Key]:
+        urgent = event.kind == argo.POD and self._suspects(event.object) and not _is_over(event)
+        return [Key.of(event.object)] if urgent else ()
+
+    def on_stored(self, change: Change) -> Iterable[Key]:
+        """The watcher has woken these already, unless it died just after the append."""
+        suspects = {Key.of(pod) for pod in change.objects(argo.POD) if self._suspects(pod)}
+        judged = ledger.states(change.connection, self.rule, [key.uid for key in suspects])
+        return (key for key in suspects if key.uid not in judged)
+
+    def resync(self, connection: Connection) -> Iterable[Key]:
+        if not self._enabled:
+            return ()
+        config, now = self.settings.judging, self.clock.now()
+        failed = [each for each in store.failed_and_present(connection) if config.suspects(load(each.body))]
+        states = ledger.states(connection, self.rule, [each.uid for each in failed])
+        found = [each for each in failed if states.get(each.uid) in self.undecided()]
+        if config.stuck_seconds:  # a stuck pod sends no event
+            found += (each for each in store.pending(connection) if config.may_be_stuck(load(each.body), now))
+        return (Key(each.namespace, each.name, each.uid) for each in found)
+
+    def key_of(self, row: Action) -> Key | None:
+        return Key(row.namespace, row.target, row.target_uid) if row.action == DELETE and not row.acted_at else None
+
+    def on_replay(self, connection: Connection, workflow: Workflow) -> Iterable[Key]:
+        wanted = self.settings.acts(self.rule) and not workflow.finished_at
+        failed = runs.attempts_that_failed(connection, workflow.uid) if wanted else ()
+        return (Key(each.namespace, each.name, each.uid) for each in failed if not each.deleted)
+
+    def reconcile(self, key: Key) -> Result:
+        with self.wiring.once(Holds).answering(key.uid) as held:
+            earlier, mode = self.actions.standing(DELETE, key.namespace, key.uid)
+            if not mode.is_free:
+                held.let_go()
+            if earlier and _is_settled(earlier, mode):
+                return None
+            live = self.pods.read(key, held.report, repeat=_is_intent(earlier))
+            row = self._rescue(live, earlier, mode) if live else self._gone(key, earlier)
+            held.goes_on = row is not None and (row.state, row.reason) == (State.DEFERRED, Reason.NOT_WATCHED_YET)
+        if row and row.state == State.DEFERRED:
+            return min(max((self.clock.now() - row.at) / 4, 0.05), 2)  # most waits are moments, but a pause can last
+        if row and row.state == State.LEFT and mode.acting:
+            self._tell(row)
+        return None
+
+    def _rescue(self, live: Live, earlier: Action | None, mode: Mode) -> Action | None:
+        """Observe, decide, act."""
+        alone, config = live.alone, self.settings.judging
+        if not (earlier or config.suspects(alone.pod) or config.may_be_stuck(alone.pod, alone.now)):
+            return None
+        promising = mode.is_free and rule.decide(alone, config).act
+        if promising and not earlier and (row := self._turned_away(alone)):
+            return row
+        log_by = self.clock.monotonic() + (0 if _is_intent(earlier) else LOG_SECONDS)
+        lines = self.pods.read_log(live) if promising else None
+        row = self.decide(self.pods.gather(alone), earlier, mode.acting)
+        if row and row.state == State.INTENDED:
+            wait([lines] if lines else [], max(0, log_by - self.clock.monotonic()))
+            self._delete(live, row, lines, repeat=_is_intent(earlier))
+        return row
+
+    def decide(self, found: Snapshot, earlier: Action | None, acting: bool) -> Action | None:
+        """None if there is nothing to record, or another worker has taken the pod."""
+        verdict = rule.decide(found, self.settings.judging)
+        if verdict.failure is None and not (earlier and earlier.state in OPEN):
+            return None
+        if earlier and earlier.state == State.DEFERRED and verdict.reason in (Reason.ARGO_FIRST, Reason.POD_GONE):
+            # The time ran out while caulk waited, so the reason is what it waited for.
+            verdict = replace(verdict, reason=earlier.reason, message=f"It is too late now. {earlier.message}")
+        row = self.actions.propose(wishes.deletion(found, verdict, self.settings.guard), acting, earlier)
+        return _logged(row, earlier)
+
+    def _turned_away(self, alone: Snapshot) -> Action | None:
+        if not self.actions.in_a_storm:
+            return None
+        with self.database.read() as connection:
+            found = replace(alone, counts=ledger.counts(connection, budget(alone.pod), Key.of(alone.pod).uid))
+        wish = wishes.deletion(found, rule.decide(found, self.settings.judging), self.settings.guard)
+        return _logged(self.actions.turn_away(wish), None)
+
+    def _delete(self, live: Live, row: Action, lines: Future[str | None] | None, *, repeat: bool) -> None:
+        try:
+            ours = self.pods.delete(live) or repeat
+        except (ApiError, FinalizerKeptError) as error:
+            if is_brief(error):
+                raise
+            self._end(row, State.FAILED, Reason.REFUSED, f"The pod could not be deleted, as {error}.")
+            log.error("cannot delete the pod; grant caulk `delete` and `patch` on pods", cause=str(error))
+            return
+        if not ours:
+            self._end(row, State.LEFT, Reason.POD_GONE, "The pod had gone before caulk could delete it.")
+            return
+        self._deleted(row)
+        # A read that has not begun by now could only find the log of the new pod, which has the same name.
+        if lines and not lines.cancel():
+            lines.add_done_callback(lambda read: self.actions.note(row, log=read.result()) if read.result() else None)
+
+    def _end(self, row: Action, state: State, reason: Reason, why: str) -> None:
+        self.actions.conclude(row, state, reason=reason.value, message=f"{why} {row.message}")
+
+    def _deleted(self, row: Action) -> None:
+        self.actions.acted(row)
+        self.wiring.wake(Lane.RECONCILE, [str(row.about.workflow)])
+
+    def _gone(self, key: Key, earlier: Action | None) -> Action | None:
+        """It returns no row, since nothing is left to wait for or to tell the pod's owner."""
+        if earlier and earlier.state == State.INTENDED:
+            self._deleted(earlier)  # the deletion went through, but its answer or its worker was lost
+            return None
+        if earlier:
+            pod = load(earlier.inputs)["pod"] if earlier.state == State.DEFERRED else None
+        else:
+            # Intake wakes this lane again when it stores the deletion.
+            with self.database.read() as connection:
+                attempt = runs.attempt(connection, key.uid)
+            pod = attempt.as_it_failed() if attempt and attempt.deleted else None
+        if pod and (earlier or self.settings.judging.suspects(pod)):
+            self.decide(self.pods.gather(Snapshot(self.clock.now(), pod, pod_gone=True)), earlier, acting=False)
+        return None
+
+    def _tell(self, row: Action) -> None:
+        if row.reason in _STORM:
+            self.actions.warn_once(row.about.workflow, row.reason, row.message)
+        else:
+            self.actions.tell(row.about, row.target_uid, "NotResubmitted", row.message, warning=True)
+
+
+def _is_intent(row: Action | None) -> bool:
+    return row is not None and row.state == State.INTENDED
+
+
+def _is_settled(row: Action, mode: Mode) -> bool:
+    observed = row.state == State.WOULD and not mode.acting
+    return bool(row.acted_at or not NEXT[State(row.state)] or row.reason in _FINAL or observed)
+
+
+def _logged(row: Action | None, earlier: Action | None) -> Action | None:
+    if row and (not earlier or (earlier.state, earlier.reason) != (row.state, row.reason)):
+        say = log.error if row.reason == Reason.BREAKER else log.info
+        say(_HEADLINES[State(row.state)], pod=row.target, task=row.task, host=row.host, reason=row.reason)
+    return row
+
+
+def _is_over(event: Event) -> bool:
+    """The pod is going, or Argo is done with it. That needs no hurry, and intake wakes what has no verdict."""
+    meta = event.object["metadata"]
+    return (
+        event.type == EventType.DELETED
+        or meta.get("labels", {}).get(argo.COMPLETED_LABEL) == "true"
+        or (meta.get("deletionGracePeriodSeconds") == 0 and not meta.get("finalizers"))
+    )

@@ -1,0 +1,13 @@
+"""Beside the settings on failed starts."""
+
+from caulk.config.starts import StartSettings, built_in_policy
+from caulk.features.resubmit.logic import reach
+
+
+class ResubmitSettings(StartSettings, frozen=True):
+    avoid_bad_hosts: bool = False
+    """Make replacement pods prefer other hosts. Needs the webhook. Leave it off beside Karpenter."""
+
+    def warnings(self) -> list[str]:
+        own, finds_stuck = self.resubmit_policy, bool(self.resubmit_stuck_seconds)
+        return [*super().warnings(), *reach.Reach(built_in_policy(), own, self.namespaces, finds_stuck).warnings()]

@@ -1,0 +1,21 @@
+"""Stored pods that may need a rescue."""
+
+from sqlalchemy import Connection, select, text
+
+from caulk.domain.derive.rows import Attempt
+from caulk.store.schema import attempts, workflows
+from caulk.store.statements import fetch
+
+
+def pending(connection: Connection) -> list[Attempt]:
+    """Pods on a host that have not got past init."""
+    present = text("phase = 'Pending' AND NOT deleted")
+    return fetch(connection, Attempt, attempts, present, attempts.c.host.is_not(None), ~attempts.c.init_finished)
+
+
+def failed_and_present(connection: Connection) -> list[Attempt]:
+    """Pods that failed to start and still exist, in workflows that have not ended."""
+    running = select(workflows.c.uid).where(
+        workflows.c.uid == attempts.c.workflow_uid, workflows.c.finished_at.is_(None)
+    )
+    return fetch(connection, Attempt, attempts, text("failure IS NOT NULL AND NOT deleted"), running.exists())

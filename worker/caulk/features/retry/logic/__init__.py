@@ -1,0 +1,1 @@
+"""Whether to revive a workflow that has ended."""

@@ -1,1 +1,0 @@
-"""`check`, `status` and `replay`, which need the wiring and must find the running service."""

@@ -1,1 +1,0 @@
-"""How a process starts, listens, repeats jobs, is watched over and stops."""

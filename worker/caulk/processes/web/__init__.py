@@ -1,1 +1,0 @@
-"""The read-only API, the console and KFP's log route."""

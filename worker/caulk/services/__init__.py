@@ -1,1 +1,0 @@
-"""The jobs that processes and commands run."""

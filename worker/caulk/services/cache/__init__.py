@@ -1,1 +1,0 @@
-"""The cache rule's jobs, and what its commands read."""

@@ -1,1 +1,0 @@
-"""What `caulk check` looks at. Nothing here changes anything."""

@@ -1,1 +1,0 @@
-"""Find and stream a task's log."""

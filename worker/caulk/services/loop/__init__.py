@@ -1,1 +1,0 @@
-"""The control loop: events are stored, they wake keys, and each key gets a pass."""

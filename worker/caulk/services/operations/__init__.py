@@ -1,1 +1,0 @@
-"""Keeping caulk itself well: status, gauges, retention and dead letters."""

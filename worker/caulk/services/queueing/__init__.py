@@ -1,1 +1,0 @@
-"""Queueing at admission, at intake, and by command."""

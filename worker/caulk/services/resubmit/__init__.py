@@ -1,1 +1,0 @@
-"""The resubmit rule in the urgent lane and at admission."""

@@ -1,0 +1,1 @@
+"""The command line's shell: flags, printing, and the client of `--server`."""

@@ -1,0 +1,117 @@
+"""Put the routes together, and turn faults into answers that tell nothing of other namespaces or of servers."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from urllib.parse import quote
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from caulk.engine.wiring import Wiring
+from caulk.errors import BadCursorError, CaulkError, NotFoundError
+from caulk.web import api, ignored, login, pages
+from caulk.web.access import COOKIE, Access
+from caulk.web.streams import Streams
+from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
+
+log = structlog.get_logger()
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+_FAULTS = (
+    HTTPException,
+    RequestValidationError,
+    CaulkError,
+    ApiError,
+    ApiUnreachableError,
+    KubeconfigError,
+)
+
+
+def build(wiring: Wiring) -> ASGIApp:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.streams = Streams()
+        yield
+
+    app = FastAPI(
+        title="caulk",
+        version=version("caulk"),
+        openapi_url="/api/v1/openapi.json",
+        servers=[{"url": wiring.settings.serve_prefix or "/"}],
+        # FastAPI's own pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        exception_handlers=dict.fromkeys(_FAULTS, _refuse),
+    )
+    app.state.wiring, app.state.access = wiring, Access(wiring.settings, lambda: wiring.cluster.client)
+    app.state.templates = pages.environment(wiring.app)
+    own = (router for _, router in wiring.app.parts(lambda feature: feature.pages))
+    for router in (api.router(wiring.app), *own, login.router):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
+    app.add_route("/healthz", lambda _request: PlainTextResponse("ok"), include_in_schema=False)
+    return _Front(app, wiring.settings.serve_prefix)
+
+
+class _Front:
+    """Answers with and without the prefix, since some proxies take it off."""
+
+    def __init__(self, app: ASGIApp, prefix: str) -> None:
+        self._app, self._prefix = app, prefix
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("path", "")
+        if self._prefix and (path + "/").startswith(self._prefix + "/"):
+            scope = {**scope, "path": path.removeprefix(self._prefix) or "/"}
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+                if notes := ignored.notes(scope):
+                    MutableHeaders(scope=message)[ignored.HEADER] = " ".join(notes)
+            await send(message)
+
+        await self._app(scope, receive, with_headers)
+
+
+def _describe(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return 422, f"{first['loc'][1]}: {first['msg']}"
+    if isinstance(error, NotFoundError | BadCursorError):
+        return 400 if isinstance(error, BadCursorError) else 404, str(error)
+    log.warning("a request failed", cause=str(error))
+    return 503, "A server that caulk needs did not answer in time. caulk's log says which."
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    status, detail = _describe(error)
+    path, headers = request.scope["path"], getattr(error, "headers", None)
+    if path.startswith("/api/"):
+        return JSONResponse({"detail": detail}, status, headers)
+    if getattr(request.scope.get("route"), "response_class", None) is PlainTextResponse:
+        return PlainTextResponse(detail, status, headers)
+    if status == 401:
+        query = request.scope["query_string"].decode(errors="replace")
+        back = pages.prefix(request) + quote(path) + (f"?{query}" if query else "")
+        return pages.render(
+            request, "login.html", 401, problem=detail if request.cookies.get(COOKIE) else None, back=back
+        )
+    return pages.render(request, "error.html", status, code=status, detail=detail)

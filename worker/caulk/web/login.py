@@ -1,0 +1,64 @@
+"""The console keeps a bearer token in a cookie that scripts cannot read."""
+
+import re
+from urllib.parse import parse_qs, urlencode
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse, Response
+
+from caulk.web import pages
+from caulk.web.access import COOKIE, Access, Viewer
+
+router = APIRouter(include_in_schema=False)
+
+#: Browsers keep no larger cookie.
+MAX_TOKEN = 4000
+_MAX_BODY = 16 << 10
+_SERVICE_ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):[^:]+")
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@router.post("/login")
+async def login(request: Request) -> Response:
+    _from_this_site(request)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_BODY:
+            raise HTTPException(413, "That is too long for a token.")
+    form = {name: values[0] for name, values in parse_qs(body.decode(errors="replace")).items()}
+    token, back = form.get("token", "").strip().removeprefix("Bearer "), form.get("back", "")
+    back = back if _OWN_PAGE.fullmatch(back) else pages.prefix(request) + "/"
+    try:
+        if not re.fullmatch(rf"[!-~]{{1,{MAX_TOKEN}}}", token):
+            raise HTTPException(401, f"A token is one word of {MAX_TOKEN} characters at most.")
+        back = await run_in_threadpool(_landing, request.app.state.access, token, back)
+    except HTTPException as error:
+        return pages.render(request, "login.html", 401, problem=error.detail, back=back)
+    response = RedirectResponse(back, 303)
+    secure = "https" in (request.url.scheme, request.headers.get("X-Forwarded-Proto"))
+    response.set_cookie(COOKIE, token, path=pages.prefix(request) or "/", secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+def _landing(access: Access, token: str, back: str) -> str:
+    """A service account that may not see every namespace starts in its own."""
+    user = access.user_of(token)
+    own = _SERVICE_ACCOUNT.fullmatch(user.name)
+    if not own or "namespace" in parse_qs(back.partition("?")[2]) or Viewer(access, user).sees_runs():
+        return back
+    return back + ("&" if "?" in back else "?") + urlencode({"namespace": own[1]})
+
+
+@router.post("/logout")
+def logout(request: Request) -> Response:
+    _from_this_site(request)
+    response = RedirectResponse(pages.prefix(request) + "/", 303)
+    response.delete_cookie(COOKIE, pages.prefix(request) or "/")
+    return response
+
+
+def _from_this_site(request: Request) -> None:
+    if request.headers.get("Sec-Fetch-Site", "same-origin") not in ("same-origin", "none"):
+        raise HTTPException(403, "Another site may not sign you in or out.")
