@@ -32,6 +32,13 @@ def test_names_and_shapes_are_those_of_workloads_that_have_no_images(line, by, n
     assert (workloads.counts(workload), workload["metadata"]["labels"]["caulk/shape"]) == ({name: 1}, shape)
 
 
+@pytest.mark.parametrize("by", ["stage", "workflow"])
+def test_a_waiting_workload_that_is_deleted_is_made_again(line, cluster, by):
+    (first,) = line.submit(by).add(A).settle().workloads()
+    cluster.delete("Workload", line.namespace, workloads.name(first))
+    assert line.kueue("admitted").started() == [A]
+
+
 def vanished(line, by):
     line.submit(by).add(A).kueue("admitted").report(Pod.main_running, A).mark("Running", A).settle()
     return line.delete(A).mark("Error", A, taskResultSynced=False).settle().add(A, node=False)
