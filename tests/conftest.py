@@ -2,10 +2,16 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from structlog.testing import capture_logs
 
-from tests.support.driving.service import Caulk
-from tests.support.servers.cluster import Cluster
-from tests.support.servers.stores import Mysql, Postgres, Redis
+from caulk import telemetry
+from tests.support.driving.offline import opened
+from tests.support.driving.serving import World
+from tools.lab.servers.cluster import Cluster
+from tools.lab.servers.kubelet_logs import LogKubelet
+from tools.lab.servers.s3 import Seaweed
+from tools.lab.servers.stores import Mysql, Postgres, Redis
+from tools.lab.service import Caulk
 
 settings.register_profile(
     "quick",
@@ -63,12 +69,54 @@ def caulk(request):
         yield command
 
 
+@pytest.fixture
+def store(tmp_path):
+    with opened(f"sqlite:///{tmp_path / 'store.db'}") as empty:
+        yield empty
+
+
+@pytest.fixture
+def each_store(database_url):
+    """On SQLite and on PostgreSQL."""
+    with opened(database_url) as empty:
+        yield empty
+
+
+@pytest.fixture(scope="session")
+def world(cluster, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("world")
+    with (
+        Seaweed() as s3,
+        LogKubelet(cluster, folder) as kubelet,
+        opened(f"sqlite:///{folder / 'store.db'}") as store,
+        Caulk(cluster.kubeconfig) as caulk,
+    ):
+        world = World(cluster, kubelet, s3, store, caulk)
+        yield world
+        assert "Traceback" not in caulk.logs()
+
+
+@pytest.fixture(autouse=True)
+def _no_metadata_service(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
         pytest.skip("there is no ../shared beside the repository")
     return folder
+
+
+@pytest.fixture
+def apart_from_this_machine(monkeypatch, tmp_path):
+    """A command in this process must neither find the developer's own service nor take over pytest's logging."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setattr(telemetry, "configure_logs", lambda *_: None)
+    with capture_logs():
+        yield
 
 
 @pytest.hookimpl(wrapper=True)

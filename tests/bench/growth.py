@@ -14,9 +14,8 @@ import msgspec
 from sqlalchemy import func, select
 
 from caulk.domain import names
-from caulk.runtime import collector
 from caulk.engine.intake import Intake
-from caulk.config.settings import Settings
+from caulk.runtime import collector
 from caulk.store import schema
 from caulk_events import argo
 from caulk_events.scopes import Scope
@@ -25,8 +24,9 @@ from caulk_events.stream import Entry, Stream
 from caulk_events.trim import Trimmer
 from tests.bench import report
 from tests.support.driving import offline
-from tests.support.objects import recordings
-from tests.support.servers.stores import Redis
+from tests.support.driving.wired import wired
+from tools.lab import recordings
+from tools.lab.servers.stores import Redis
 
 HISTORY_TARGET = 12
 #: So many tasks run at a time, and Argo writes the Workflow once for each such wave.
@@ -107,7 +107,7 @@ def _grow(server, tasks):
     ):
         redis.flushall()
         stream = Stream(redis)
-        intake = Intake(store.database, stream, Settings(), lambda *_: None)
+        intake = Intake(wired(store.database, stream))
         for wave in loop.waves(tasks):
             for part in (_WORKFLOW, _TASKS):
                 began = time.process_time()

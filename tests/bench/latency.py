@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.bench import report
-from tests.support.objects import recordings
-from tests.support.objects.builders import Pod, Workflow
+from tools.lab import recordings
+from tools.lab.builders import Pod, Workflow
 
 PATIENCE = 300
 _TASKS, _HOSTS = 20, 20

@@ -6,7 +6,7 @@ from pathlib import Path
 import urllib3
 from kubernetes import client, config
 
-from tests.support.servers.cluster import Cluster
+from tools.lab.servers.cluster import Cluster
 
 
 class _Server:

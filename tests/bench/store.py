@@ -9,7 +9,7 @@ from tests.bench import report
 from tests.support.driving.offline import opened
 from tests.support.driving.questions import RARE_TEXT, questions
 from tests.support.objects import past
-from tests.support.servers.stores import Postgres
+from tools.lab.servers.stores import Postgres
 
 SMALL = 10_000
 TARGET = 2

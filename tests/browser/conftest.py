@@ -6,8 +6,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.browser import chromium, sample
 from tests.support.driving.offline import opened
-from tests.support.driving.service import Caulk
-from tests.support.servers.daemon import free_port
+from tools.lab.servers.daemon import free_port
+from tools.lab.service import Caulk
 
 PATIENCE_MILLISECONDS = 60_000
 expect.set_options(timeout=PATIENCE_MILLISECONDS / 2)

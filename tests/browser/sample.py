@@ -5,12 +5,9 @@ import time
 
 from caulk.domain import times
 from caulk.features.cache import store as cache
-from caulk.store import dead_letters
-from caulk.store import jobs
-from caulk.store import ledger
-from caulk.store import pauses
-from tests.support.objects import recordings
-from tests.support.objects.builders import NVML_ERROR, Pod, Result, Workflow
+from caulk.store import dead_letters, jobs, ledger, pauses
+from tools.lab import recordings
+from tools.lab.builders import NVML_ERROR, Pod, Result, Workflow
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;"
 EVIDENCE = 'level=info msg="Downloading artifact: dataset"\n50%\r100%\n\x1b[31mconnection reset by peer\x1b[0m'

@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from tests.browser.using import enter, follow, names
 from tests.support.driving.live import READ
-from tests.support.servers.cluster import resource_path
-from tests.support.waiting import eventually
+from tools.lab.servers.cluster import resource_path
+from tools.lab.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.chart.release import Release
-from tests.support.servers import kueue
-from tests.support.servers.cluster import Cluster, resource_path
-from tests.support.waiting import eventually
+from tools.lab.servers import kueue
+from tools.lab.servers.cluster import Cluster, resource_path
+from tools.lab.waiting import eventually
 
 #: The kinds of other projects that the chart makes.
 FOREIGN = {

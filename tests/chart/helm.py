@@ -8,8 +8,8 @@ import yaml
 
 from caulk.domain import components
 from caulk_events import kueue
-from tests.support import binaries
-from tests.support.chart_schema import CHART
+from tools.generate.chart_schema import CHART
+from tools.lab import binaries
 
 EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))
 COMMANDS = {

@@ -2,9 +2,9 @@
 
 from caulk.domain import queue_labels
 from caulk_events import kueue
-from tests.support.objects.builders import Pod, Workflow
-from tests.support.servers.kueue import QUEUE, URGENT
-from tests.support.waiting import eventually
+from tools.lab.builders import Pod, Workflow
+from tools.lab.servers.kueue import QUEUE, URGENT
+from tools.lab.waiting import eventually
 
 
 def peak_workflow(cluster, namespace):

@@ -10,11 +10,12 @@ import urllib3
 
 from caulk.domain import times
 from tests.chart.helm import helm
-from tests.support.chart_schema import CHART
-from tests.support.driving.service import READY, eventually
-from tests.support.servers.cluster import resource_path
-from tests.support.servers.daemon import free_port
-from tests.support.servers.scripted import write_kubeconfig
+from tools.generate.chart_schema import CHART
+from tools.lab.servers.cluster import resource_path
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.scripted import write_kubeconfig
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 _STARTED = {"watcher": "listed", "worker": READY, "server": "the console is at", "webhook": "the webhook is listening"}

@@ -7,7 +7,7 @@ import pytest
 from tests.chart import queued
 from tests.chart.helm import COMMANDS, EXAMPLES, SECRET, RefusedError, pod_templates, render
 from tests.chart.release import refusals
-from tests.support.servers.cluster import resource_path
+from tools.lab.servers.cluster import resource_path
 
 PINNED = {"webhook": {"pathSecret": SECRET}}
 RESUBMITS = {"settings": {"act": ["resubmit"]}}

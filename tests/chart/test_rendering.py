@@ -8,12 +8,11 @@ from importlib.metadata import version
 import pytest
 import yaml
 
-from caulk.domain import verdicts as plan
-from caulk.config.settings import Settings
 from caulk.config import rights
 from tests.chart.helm import COMMANDS, EXAMPLES, SECRET, RefusedError, helm, named, of_kind, pod_templates, render
-from tests.support.chart_schema import CHART
-from tests.support.reference import DOCS
+from tests.support.driving.wired import Settings, rights_of
+from tools.generate.chart_schema import CHART
+from tools.generate.reference import DOCS
 
 RULE_OF = {"hold": "resubmit", "place": "resubmit", "cache": "cache", "metadata": "metadata", "queue": "queueing"}
 PINNED = {"webhook": {"pathSecret": SECRET}}
@@ -66,8 +65,8 @@ def test_each_process_has_exactly_the_rights_that_it_needs(case):
     settings = Settings(**given, serve_login=True)
 
     for component, process in COMMANDS.items():
-        assert granted(objects, f"caulk-{component}") == rights.of_process(settings, process), component
-    assert bool(granted(objects, "caulk-release")) == settings.acts(plan.QUEUEING)
+        assert granted(objects, f"caulk-{component}") == rights_of(settings, process), component
+    assert bool(granted(objects, "caulk-release")) == settings.acts("queueing")
 
 
 def test_it_registers_what_caulk_prints_for_the_rules_that_act(case, caulk, tmp_path):
@@ -234,7 +233,7 @@ def test_an_example_passes_lint_and_gives_valid_settings(example):
     objects = render(PINNED, "--values", example)
 
     passed = yaml.safe_load(named(objects, "ConfigMap", "caulk")["data"]["settings.yaml"])
-    assert Settings(**passed, kfp_cache_url=CACHE_URL).acts(plan.RESUBMIT)
+    assert Settings(**passed, kfp_cache_url=CACHE_URL).acts("resubmit")
     assert example.name in (DOCS / "install.md").read_text()
 
 

@@ -8,21 +8,20 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from caulk.domain import times
-from caulk.domain import cache_labels
+from caulk.domain import cache_labels, times
 from tests.chart import queued
 from tests.chart.release import refusals
 from tests.support.driving import cached, unattended
-from tests.support.objects import recordings
-from tests.support.objects.builders import ARGO, Pod, Result, Workflow, ended
-from tests.support.player import play
-from tests.support.servers import certificates, kueue
-from tests.support.servers.cachedb import POISONED, USE, CacheDb, stored
-from tests.support.servers.cluster import ApiError, resource_path
-from tests.support.servers.daemon import free_port
-from tests.support.servers.kfp_server import KfpServer
-from tests.support.servers.stores import Postgres, Redis
-from tests.support.waiting import eventually
+from tools.lab import recordings
+from tools.lab.builders import ARGO, Pod, Result, Workflow, ended
+from tools.lab.player import play
+from tools.lab.servers import certificates, kueue
+from tools.lab.servers.cachedb import POISONED, USE, CacheDb, stored
+from tools.lab.servers.cluster import ApiError, resource_path
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.kfp_server import KfpServer
+from tools.lab.servers.stores import Postgres, Redis
+from tools.lab.waiting import eventually
 
 CHOSEN = {"caulk": "on"}
 pytestmark = pytest.mark.timeout(600)

@@ -1,10 +1,11 @@
 """The cache rule in a running service."""
 
 from caulk.domain import cache_labels
-from tests.support.driving.service import READY, eventually
-from tests.support.objects import recordings
-from tests.support.player import play
-from tests.support.servers.cachedb import MAKE, POISONED, USE, CacheDb, stored
+from tools.lab import recordings
+from tools.lab.player import play
+from tools.lab.servers.cachedb import MAKE, POISONED, USE, CacheDb, stored
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 
 def test_it_sweeps_at_start_claims_a_pod_and_stores_its_row(cluster, namespace, caulk, mysql):

@@ -12,12 +12,13 @@ from pathlib import Path
 import psycopg
 import urllib3
 
-from tests.support import binaries
 from tests.support.driving import live
-from tests.support.driving.service import READY, eventually
-from tests.support.objects.builders import Pod, Workflow
-from tests.support.servers.daemon import free_port
-from tests.support.servers.stores import Postgres, Redis
+from tools.lab import binaries
+from tools.lab.builders import Pod, Workflow
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.stores import Postgres, Redis
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 PROCESSES = ("watch", "work", "serve")

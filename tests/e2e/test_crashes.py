@@ -10,9 +10,10 @@ import pytest
 from caulk.clients.redis import connect
 from caulk.store.database import Database
 from tests.support.driving import live, tables
-from tests.support.driving.service import READY, Caulk, eventually
-from tests.support.objects import recordings
-from tests.support.player import failed_to_start, play
+from tools.lab import recordings
+from tools.lab.player import failed_to_start, play
+from tools.lab.service import READY, Caulk
+from tools.lab.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,9 @@ from tests.bench.faults.rig import PATIENCE, WATCHER, Rig
 from tests.bench.faults.traffic import Fate
 from tests.bench.faults.trial import Trial
 from tests.support.driving import tables
-from tests.support.objects.builders import Pod, Result, Workflow, outputs
-from tests.support.servers.cluster import resource_path
-from tests.support.waiting import eventually
+from tools.lab.builders import Pod, Result, Workflow, outputs
+from tools.lab.servers.cluster import resource_path
+from tools.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(1200)
 SEED = 1

@@ -2,8 +2,8 @@
 
 from caulk.clients.redis import connect
 from caulk_events.stream import Entry, Stream
-from tests.support.objects.builders import Pod
-from tests.support.waiting import eventually
+from tools.lab.builders import Pod
+from tools.lab.waiting import eventually
 
 
 def test_intake_drains_a_redis_that_refuses_every_message(caulk, redis_server):

@@ -11,9 +11,10 @@ import pytest
 from caulk.store import jobs
 from caulk_events.models import Event
 from tests.support.driving.offline import opened
-from tests.support.driving.service import READY, eventually
 from tests.support.objects import histories
-from tests.support.objects.builders import Pod, Workflow
+from tools.lab.builders import Pod, Workflow
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 EVENTS = int(os.environ.get("REPLAY_EVENTS", "0"))
 FEW = 10_000

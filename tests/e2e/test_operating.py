@@ -8,10 +8,11 @@ from caulk.store import schema
 from tests.support.driving import live, tables
 from tests.support.driving.offline import DERIVED, opened
 from tests.support.driving.scraping import Monitor
-from tests.support.driving.service import READY, eventually
-from tests.support.objects.builders import Pod, Workflow
 from tests.support.objects.histories import life
-from tests.support.servers.daemon import free_port
+from tools.lab.builders import Pod, Workflow
+from tools.lab.servers.daemon import free_port
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 PASSWORD = "hunter2"
 

@@ -8,16 +8,14 @@ import pytest
 from sqlalchemy import text
 
 from caulk.errors import StoreUnavailableError
-from caulk.store.database import REVISION
-from caulk.store.database import Database
-from caulk.store.database import is_outage
 from caulk.features.check.examining import examine
-from tests.support import pgbouncer
+from caulk.store.database import REVISION, Database, is_outage
 from tests.support.driving import live, tables
-from tests.support.driving.service import READY, eventually
-from tests.support.objects import recordings
-from tests.support.player import play
-from tests.support.servers.stores import PgBouncer
+from tools.lab import pgbouncer, recordings
+from tools.lab.player import play
+from tools.lab.servers.stores import PgBouncer
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 TIMEOUTS = """SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout'),
   current_setting('statement_timeout')"""

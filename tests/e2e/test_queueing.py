@@ -4,11 +4,12 @@ import pytest
 import urllib3
 import yaml
 
-from tests.support.driving.service import READY, eventually
-from tests.support.objects.builders import Pod, Workflow
-from tests.support.servers import certificates, kueue
-from tests.support.servers.cluster import ApiError, resource_path
-from tests.support.servers.daemon import free_port
+from tools.lab.builders import Pod, Workflow
+from tools.lab.servers import certificates, kueue
+from tools.lab.servers.cluster import ApiError, resource_path
+from tools.lab.servers.daemon import free_port
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 SECRET = "a-secret-for-the-tests"
 

@@ -2,9 +2,10 @@
 
 from caulk.store.database import Database
 from tests.support.driving import live, tables
-from tests.support.driving.service import READY, eventually
-from tests.support.objects import recordings
-from tests.support.player import play
+from tools.lab import recordings
+from tools.lab.player import play
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 CANARY = "canary-must-not-be-stored"
 

@@ -5,21 +5,20 @@ import contextlib
 import pytest
 import redis
 
-from caulk.clients.redis import connect
-from caulk.clients.redis import is_outage
+from caulk.clients.redis import connect, is_outage
 from caulk.domain import components
-from caulk.store.database import Database
-from caulk.engine.workqueue import Lane
+from caulk.domain.keys import Lane
 from caulk.engine.workqueue import WorkQueue
+from caulk.store.database import Database
 from tests.support.driving import live, tables
 from tests.support.driving.admitting import Admission
-from tests.support.objects import recordings
-from tests.support.objects.builders import Pod
-from tests.support.player import play
-from tests.support.servers.cluster import ApiError
-from tests.support.servers.forwarder import Forwarder
-from tests.support.servers.stores import Redis
-from tests.support.waiting import eventually
+from tools.lab import recordings
+from tools.lab.builders import Pod
+from tools.lab.player import play
+from tools.lab.servers.cluster import ApiError
+from tools.lab.servers.forwarder import Forwarder
+from tools.lab.servers.stores import Redis
+from tools.lab.waiting import eventually
 
 
 class Pair:

@@ -3,14 +3,14 @@
 import pytest
 
 from caulk.clients.redis import connect
-from caulk.engine.workqueue import Lane
+from caulk.domain.keys import Lane
 from caulk.engine.workqueue import WorkQueue
 from caulk_events.stream import Entry, Stream
-from tests.support.objects.builders import Pod
-from tests.support.servers import certificates
-from tests.support.servers.daemon import free_port
-from tests.support.servers.stores import Redis
-from tests.support.waiting import eventually
+from tools.lab.builders import Pod
+from tools.lab.servers import certificates
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.stores import Redis
+from tools.lab.waiting import eventually
 
 COMMON = "db=3&client_name=ours&socket_timeout=9&socket_connect_timeout=9&health_check_interval=5"
 URLS = {

@@ -5,8 +5,9 @@ import re
 
 from caulk.store import dead_letters
 from tests.support.driving.offline import opened
-from tests.support.driving.service import READY, eventually
-from tests.support.objects.builders import Workflow
+from tools.lab.builders import Workflow
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 COMMANDS = (
     ("events", "--all"),

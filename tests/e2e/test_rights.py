@@ -4,13 +4,13 @@ import re
 
 import yaml
 
-from caulk.config.settings import Settings
-from caulk.config import rights
 from tests.support.driving.checking import rules_of
-from tests.support.driving.service import READY, eventually
-from tests.support.objects import recordings
-from tests.support.player import play
-from tests.support.reference import DOCS
+from tests.support.driving.wired import Settings, rights_of
+from tools.generate.reference import DOCS
+from tools.lab import recordings
+from tools.lab.player import play
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 
 def test_a_rescue_needs_no_more_than_the_documented_role(cluster, namespace, caulk):
@@ -31,7 +31,7 @@ def test_a_rescue_needs_no_more_than_the_documented_role(cluster, namespace, cau
 def test_the_watcher_and_the_workers_rescue_with_their_own_rights_alone(cluster, namespace, caulk, redis_server):
     settings = Settings(act=("resubmit",))
     for process in ("watch", "work"):
-        user = cluster.user(rules_of(rights.of_process(settings, process)))
+        user = cluster.user(rules_of(rights_of(settings, process)))
         flags = ["-n", namespace, "--act", "resubmit", "--redis-url", redis_server.url, "--kubeconfig", user]
         started = caulk.start(process, *flags)
     started.wait_for_log(READY, 120)

@@ -9,13 +9,14 @@ import pytest
 
 from caulk.store.database import Database
 from tests.support.driving import live, tables
-from tests.support.driving.service import READY, eventually
-from tests.support.objects import recordings
-from tests.support.objects.builders import Pod, Workflow
-from tests.support.player import play
-from tests.support.servers.daemon import free_port
-from tests.support.servers.scripted import exec_kubeconfig, write_kubeconfig
-from tests.support.servers.stores import Redis
+from tools.lab import recordings
+from tools.lab.builders import Pod, Workflow
+from tools.lab.player import play
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.scripted import exec_kubeconfig, write_kubeconfig
+from tools.lab.servers.stores import Redis
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 PASSWORD = "hunter2"
 

@@ -11,9 +11,10 @@ from packaging.requirements import Requirement
 
 from caulk.store.database import Database
 from tests.support.driving import live
-from tests.support.driving.service import READY, Caulk, eventually
-from tests.support.objects import recordings
-from tests.support.player import play
+from tools.lab import recordings
+from tools.lab.player import play
+from tools.lab.service import READY, Caulk
+from tools.lab.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 

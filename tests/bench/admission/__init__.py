@@ -4,14 +4,13 @@ import json
 import time
 from contextlib import ExitStack
 
-from caulk.domain import cache_labels
-from caulk.domain import queue_labels
+from caulk.domain import cache_labels, queue_labels
 from caulk.features.cache import store as cache
 from tests.bench import latency, report
 from tests.bench.admission.rig import WARM_UP, Rig
 from tests.support.driving.cached import produced, task_pod
-from tests.support.objects.builders import Workflow
-from tests.support.servers.cluster import resource_path, writable_status
+from tools.lab.builders import Workflow
+from tools.lab.servers.cluster import resource_path, writable_status
 
 _TIMES_NOTHING = 3
 #: For each kind of request, its heats: a title, the outcome to expect of each route, and whether the target applies.

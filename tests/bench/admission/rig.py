@@ -12,12 +12,12 @@ import yaml
 from caulk.store.database import Database
 from tests.bench import latency
 from tests.support.driving.scraping import Monitor
-from tests.support.driving.service import READY, Caulk, Process
-from tests.support.servers import certificates
-from tests.support.servers.cluster import Cluster
-from tests.support.servers.daemon import free_port
-from tests.support.servers.stores import Redis
-from tests.support.waiting import eventually
+from tools.lab.servers import certificates
+from tools.lab.servers.cluster import Cluster
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.stores import Redis
+from tools.lab.service import READY, Caulk, Process
+from tools.lab.waiting import eventually
 
 #: So many requests go first, and are not counted.
 WARM_UP = 20

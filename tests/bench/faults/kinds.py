@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.bench.faults.rig import PATIENCE, WATCHER, WEBHOOK, WORKERS
-from tests.support.waiting import eventually
+from tools.lab.waiting import eventually
 
 REDIS, POSTGRES, API, ETCD = "redis", "postgres", "api", "etcd"
 #: Longer than the watcher's lead, a worker's lease, and the timeouts of calls to Redis and the API server.

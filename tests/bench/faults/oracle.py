@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import select
 
+from caulk.domain import pods, starts
 from caulk.domain import verdicts as plan
-from caulk.domain import pods
 from caulk.domain.encoding import load
 from caulk.domain.verdicts import State
-from caulk.store import derived
-from caulk.store import progress
-from caulk.store import schema
+from caulk.store import derived, progress, schema
 from caulk.store.database import Database
 from caulk.store.statements import chunks
 from caulk_events import argo

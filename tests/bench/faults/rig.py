@@ -10,11 +10,12 @@ from caulk.store.database import Database
 from caulk_events.stream import FENCE
 from tests.bench.faults.witness import Witness
 from tests.support.driving import live, tables
-from tests.support.driving.service import Caulk, eventually
-from tests.support.servers import certificates
-from tests.support.servers.cluster import Cluster
-from tests.support.servers.daemon import free_port
-from tests.support.servers.stores import Postgres, Redis
+from tools.lab.servers import certificates
+from tools.lab.servers.cluster import Cluster
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.stores import Postgres, Redis
+from tools.lab.service import Caulk
+from tools.lab.waiting import eventually
 
 #: How long anything may take to recover, on a busy machine.
 PATIENCE = 300

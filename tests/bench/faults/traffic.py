@@ -12,10 +12,10 @@ from caulk.domain import times
 from caulk_events import argo
 from tests.bench.faults.rig import PATIENCE
 from tests.support.driving import tables
-from tests.support.objects import recordings
-from tests.support.objects.builders import Pod, Result, Workflow, outputs
-from tests.support.player import play
-from tests.support.servers.cluster import ApiError, resource_path
+from tools.lab import recordings
+from tools.lab.builders import Pod, Result, Workflow, outputs
+from tools.lab.player import play
+from tools.lab.servers.cluster import ApiError, resource_path
 
 _RECORDINGS = ("argo-3.4-outputs", "argo-4.1-outputs")
 _MEAN_PAUSE = 5

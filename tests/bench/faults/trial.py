@@ -10,7 +10,7 @@ from tests.bench.faults.oracle import Oracle
 from tests.bench.faults.rig import PATIENCE
 from tests.bench.faults.traffic import Traffic
 from tests.support.driving.tables import rows
-from tests.support.waiting import eventually
+from tools.lab.waiting import eventually
 
 
 class Outcome(NamedTuple):

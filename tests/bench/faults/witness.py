@@ -12,7 +12,7 @@ import urllib3
 from caulk_events import argo
 from caulk_events.models import Event
 from caulk_events.trim import Trimmer
-from tests.support.waiting import eventually
+from tools.lab.waiting import eventually
 
 _KINDS = {
     "/registry/pods": argo.POD,

@@ -11,9 +11,10 @@ from tests.bench import report
 from tests.bench.memory.fleet import WIDTH, Fleet
 from tests.bench.memory.meter import ALL, ALL_RESIDENT, WATCHER, Meter
 from tests.support.driving.scraping import Monitor
-from tests.support.driving.service import READY, Caulk, eventually
 from tests.support.driving.serving import console_url
-from tests.support.servers.cluster import Cluster
+from tools.lab.servers.cluster import Cluster
+from tools.lab.service import READY, Caulk
+from tools.lab.waiting import eventually
 
 WATCHER_MB, ALL_MB, GROWTH = 200, 700, 1.05
 EVENTS_A_SECOND = 100

@@ -8,11 +8,10 @@ from collections import deque
 import msgspec
 import urllib3
 
-from caulk.domain import pods
-from caulk.domain import times
+from caulk.domain import pods, times
 from caulk_events import argo
-from tests.support.objects import recordings
-from tests.support.objects.builders import ENDED, Pod, Result, Workflow, outputs
+from tools.lab import recordings
+from tools.lab.builders import ENDED, Pod, Result, Workflow, outputs
 
 WIDTH = 100
 NAMESPACES = 10

@@ -7,8 +7,8 @@ from pathlib import Path
 from tests.bench import report
 from tests.bench.race import heat, script
 from tests.bench.remote import Remote
-from tests.support.servers.argo_programs import install_other_crds
-from tests.support.servers.cluster import Cluster
+from tools.lab.servers.argo_programs import install_other_crds
+from tools.lab.servers.cluster import Cluster
 
 VARIABLE = "CAULK_TEST_ARGO_BIN"
 TITLES = {heat.ALONE: "no caulk", heat.WATCH: "caulk without the hold", heat.HOLD: "caulk with the hold"}

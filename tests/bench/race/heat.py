@@ -11,13 +11,13 @@ import yaml
 from tests.bench import report
 from tests.bench.race import script
 from tests.bench.race.kubelets import Kubelets
-from tests.support.driving.service import READY, Caulk
-from tests.support.servers import certificates
-from tests.support.servers.argo_programs import Controller
-from tests.support.servers.cluster import resource_path
-from tests.support.servers.daemon import free_port
-from tests.support.servers.stores import Redis
-from tests.support.waiting import eventually
+from tools.lab.servers import certificates
+from tools.lab.servers.argo_programs import Controller
+from tools.lab.servers.cluster import resource_path
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.stores import Redis
+from tools.lab.service import READY, Caulk
+from tools.lab.waiting import eventually
 
 ALONE, WATCH, HOLD = "none", "watch", "hold"
 _PATIENCE = 180

@@ -7,8 +7,8 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.bench.race import script
-from tests.support.objects.builders import ARGO
-from tests.support.servers.cluster import resource_path
+from tools.lab.builders import ARGO
+from tools.lab.servers.cluster import resource_path
 
 _GONE = (404, 409, 422)
 

@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-from tests.support.objects.builders import ARGO, Pod, ended
+from tools.lab.builders import ARGO, Pod, ended
 
 WORKFLOWS, FAILED_STARTS_EACH = 10, 20
 HOSTS = 20

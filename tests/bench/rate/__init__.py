@@ -10,9 +10,9 @@ from tests.bench import report
 from tests.bench.rate.sides import PATIENCE, CaulkSide, KopfSide
 from tests.bench.rate.traffic import PER_SECOND, Traffic
 from tests.support.driving import offline
-from tests.support.objects import recordings
-from tests.support.servers.cluster import Cluster
-from tests.support.waiting import eventually
+from tools.lab import recordings
+from tools.lab.servers.cluster import Cluster
+from tools.lab.waiting import eventually
 
 TARGET = 3
 _IDLE_SECONDS = 10

@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from caulk.clients.redis import connect
-from caulk.engine.workqueue import Lane
+from caulk.domain.keys import Lane
 from caulk_events.stream import Stream
-from tests.support.driving.service import READY, Caulk, Process
+from tools.lab.service import READY, Caulk, Process
 
 PATIENCE = 1200
 

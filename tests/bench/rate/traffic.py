@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import urllib3
 
-from tests.support.objects import recordings
-from tests.support.player import UID
-from tests.support.servers.cluster import resource_path
+from tools.lab import recordings
+from tools.lab.player import UID
+from tools.lab.servers.cluster import resource_path
 
 #: The copies start so far apart that together they bring this many events a second.
 PER_SECOND = 100

@@ -14,11 +14,11 @@ import urllib3
 from tests.bench import latency, report
 from tests.bench.remote import Remote
 from tests.bench.rescue.backlog import Backlog
-from tests.support.driving.service import READY, Caulk, Process
-from tests.support.player import failed_to_start
-from tests.support.servers.cluster import Cluster, resource_path
-from tests.support.servers.stores import Postgres, Redis
-from tests.support.waiting import eventually
+from tools.lab.player import failed_to_start
+from tools.lab.servers.cluster import Cluster, resource_path
+from tools.lab.servers.stores import Postgres, Redis
+from tools.lab.service import READY, Caulk, Process
+from tools.lab.waiting import eventually
 
 #: So many pods go first, and are not counted.
 _WARM_UP = 20

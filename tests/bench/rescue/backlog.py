@@ -12,9 +12,9 @@ from caulk.domain import pods
 from caulk_events.models import Event
 from caulk_events.stream import Entry, Stream
 from caulk_events.trim import Trimmer
-from tests.support.objects import recordings
-from tests.support.player import UID
-from tests.support.waiting import eventually
+from tools.lab import recordings
+from tools.lab.player import UID
+from tools.lab.waiting import eventually
 
 
 class Backlog:

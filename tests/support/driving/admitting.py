@@ -6,11 +6,12 @@ import re
 import urllib3
 import yaml
 
-from tests.support.driving.service import READY, eventually
-from tests.support.objects.builders import Pod, Workflow
-from tests.support.servers import certificates
-from tests.support.servers.cluster import resource_path, writable_status
-from tests.support.servers.daemon import free_port
+from tools.lab.builders import Pod, Workflow
+from tools.lab.servers import certificates
+from tools.lab.servers.cluster import resource_path, writable_status
+from tools.lab.servers.daemon import free_port
+from tools.lab.service import READY
+from tools.lab.waiting import eventually
 
 SECRET = "a-secret-for-the-tests"
 

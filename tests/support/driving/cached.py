@@ -4,16 +4,15 @@ import itertools
 import json
 import time
 
-from caulk.domain import times
-from caulk.domain import cache_labels
+from caulk.domain import cache_labels, times
+from caulk.domain.keys import Key
+from caulk.engine.controller import Change
+from caulk.engine.manager import Manager
 from caulk.features.cache.controller import Follower
-from caulk.engine import triggers
-from caulk.config.settings import Settings
 from caulk.store import derived
-from caulk.engine.wiring import Wiring
-from caulk.engine.workqueue import Key
 from tests.support.driving import tables
-from tests.support.objects.builders import Pod, Result, Workflow, ended
+from tests.support.driving.wired import wired
+from tools.lab.builders import Pod, Result, Workflow, ended
 
 KEY = "c" * 64
 DECLARED = {
@@ -66,9 +65,8 @@ class Scene:
         self.configure()
 
     def configure(self, **settings):
-        self.wiring = Wiring(Settings(**self._settings | settings))
-        self.wiring.database = self.store.database
-        self.follower = Follower(self.wiring.cluster, self.store.database, self.wiring.cache_table)
+        self.wiring = wired(self.store.database, **self._settings | settings)
+        self.follower = self.wiring.once(Follower, "cache")
 
     def workflow(self, namespace=None):
         workflow = Workflow(f"run-{next(_runs)}", namespace or self.namespace).spec(templates=[TEMPLATE])
@@ -78,10 +76,10 @@ class Scene:
         events = [each.event() for each in objects]
         with self.store.database.write(derived.LOCK) as connection:
             touched = derived.ingest(connection, events, live=True)
-            return triggers.after(connection, self.wiring.settings, events, touched)
+            return self.wiring.once(Manager).on_stored(Change(connection, events, touched))
 
     def follow(self, workflow):
-        return self.follower(Key(workflow.namespace, workflow.name, workflow.uid))
+        return self.follower.run(Key(workflow.namespace, workflow.name, workflow.uid))
 
     def live(self, pod):
         found = self.cluster.get("Pod", pod.namespace, pod.name)

@@ -1,9 +1,9 @@
 """Run the checks in this process."""
 
+from caulk.app import APP
 from caulk.domain import components
 from caulk.features.check import running as check
-from caulk.config.settings import Settings
-from caulk.engine.wiring import Wiring
+from tests.support.driving.wired import Settings
 
 
 class Report(list):
@@ -21,7 +21,7 @@ class Report(list):
 
 
 def checked(kubeconfig, users=None, **settings):
-    wiring = Wiring(Settings(kubeconfig=str(kubeconfig), **settings))
+    wiring = APP.wire(Settings(kubeconfig=str(kubeconfig), **settings))
     return Report(check.everything(wiring, users or dict.fromkeys(components.PROCESSES)))
 
 

@@ -1,11 +1,10 @@
 """The resubmit rule's verdict on built objects."""
 
 from caulk.domain import times
-from caulk.domain.starts import judge as resubmit
-from caulk.domain.snapshot import Seen
-from caulk.domain.snapshot import Snapshot
-from caulk.config.settings import Settings
-from tests.support.objects.builders import CREATED
+from caulk.domain.snapshot import Seen, Snapshot
+from caulk.features.resubmit.logic import rule as resubmit
+from tests.support.driving.wired import Settings
+from tools.lab.builders import CREATED
 
 NOW = times.to_seconds(CREATED) + 3600
 

@@ -8,9 +8,11 @@ import json
 import brotli
 import zstandard
 
-from caulk.errors import CaulkError
 from caulk.engine.reader import Reader
-from tests.support.waiting import eventually
+from caulk.errors import CaulkError
+from caulk.features.replay import listings
+from tests.support.driving.wired import wired
+from tools.lab.waiting import eventually
 
 READ = [
     {"apiGroups": [""], "resources": ["pods", "pods/log"], "verbs": ["get", "list", "watch"]},
@@ -59,14 +61,16 @@ def assert_outputs_match(database, events, uids):
     final = {uids[e["object"]["metadata"]["uid"]]: e["object"] for e in events if e["object"]["kind"] == "Workflow"}
     assert final
     for uid, workflow in final.items():
-        _assert_workflow(Queries(database, ()), uid, workflow.get("status", {}).get("phase"), _argos_outputs(workflow))
+        _assert_workflow(
+            Reader(wired(database)), uid, workflow.get("status", {}).get("phase"), _argos_outputs(workflow)
+        )
 
 
 def _assert_workflow(queries, uid, phase, expected):
     def stored():
         found = {}
         with contextlib.suppress(CaulkError):
-            for row in queries.outputs(uid, None).rows:
+            for row in listings.outputs(queries, uid, None).rows:
                 key, value = (row["node_id"], row["kind"], row["name"]), row["value"]
                 is_its_key = row["kind"] == "artifact" and key in expected and value.endswith(expected[key])
                 if row["name"] != MASKED:

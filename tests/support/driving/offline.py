@@ -9,13 +9,12 @@ from unittest import mock
 from click.testing import CliRunner
 
 from caulk.cli import caulk
-from caulk.store import derived
-from caulk.store import schema
-from caulk.store.database import Database
 from caulk.engine.wiring import Wiring
+from caulk.store import derived, schema
+from caulk.store.database import Database
 from caulk_events.files import FileReader
 from caulk_events.trim import Trimmer
-from tests.support.objects import recordings
+from tools.lab import recordings
 
 DERIVED = ("workflows", "specs", "nodes", "attempts", "reports", "outputs")
 

@@ -2,15 +2,15 @@
 
 import random
 import time
-from dataclasses import replace
+import warnings
 
-from caulk.features.cache.commands import Cache
-from caulk.engine.manager import sweep
-from caulk.features.operations import status
-from caulk.features.operations.gauges import SharedGauges
+from caulk.engine.manager import Manager
 from caulk.engine.reader import Reader
-from caulk.config.settings import Settings
-from caulk.features.operations import overview
+from caulk.features.cache.listings import cache_stats
+from caulk.features.operations import overview, status
+from caulk.features.operations.gauges import SharedGauges
+from caulk.features.outputs import listings
+from tests.support.driving.wired import wired
 from tests.support.objects import past
 
 _PAGE = 50
@@ -21,8 +21,8 @@ RARE_TEXT = "runs, part of a rare name"
 
 def questions(database, runs):
     """Functions by title. Those about one run take another each time, from anywhere in the past."""
-    everywhere, chance = Queries(database, ()), random.Random(1)
-    settings = Settings(rules=["all", "retry"], act=["all", "retry"], kfp_url="http://never-asked.invalid")
+    given = {"rules": ["all", "retry"], "act": ["all", "retry"], "kfp_url": "http://never-asked.invalid"}
+    wiring, chance = wired(database, **given), random.Random(1)
     of_kfp = [run for run in runs if run["whole"] and run["shape"] == past.KFP and run["name"] != past.REPEATED]
     keys = {
         "name": lambda: chance.choice(of_kfp)["name"],
@@ -31,24 +31,30 @@ def questions(database, runs):
     }
 
     def page(*namespaces, phase=None, search=None):
-        return replace(everywhere, namespaces=namespaces).workflows(phase, _PAGE, search).rows
+        return listings.workflows(Reader(wiring, namespaces), phase, search, _PAGE, None).rows
 
     def swept():
         woken = []
-        sweep(database, settings, lambda _lane, keys: woken.extend(keys))
+        wiring.once(Manager).resync(lambda _lane, keys: woken.extend(keys))
         return woken
 
     def counts():
         since = time.time() - _DAY
         with database.read() as connection:
             rescues = overview.runs_rescued(connection, (), since), overview.failed_starts(connection, (), since, 3600)
-        return rescues, Cache(everywhere, None).statistics(since)
+        return rescues, cache_stats(Reader(wiring), since)
 
     return {
-        **{f"tasks, by {by}": lambda key=key: everywhere.tasks(key(), None).rows for by, key in keys.items()},
-        **{f"outputs, by {by}": lambda key=key: everywhere.outputs(key(), None).rows for by, key in keys.items()},
-        "tasks, by a name that many runs have": lambda: everywhere.tasks(past.REPEATED, None).rows,
-        "tasks, by name in a namespace": lambda: Queries(database, [past.BUSY]).tasks(past.REPEATED, None).rows,
+        **{
+            f"tasks, by {by}": lambda key=key: listings.tasks(Reader(wiring), key(), None).rows
+            for by, key in keys.items()
+        },
+        **{
+            f"outputs, by {by}": lambda key=key: listings.outputs(Reader(wiring), key(), None).rows
+            for by, key in keys.items()
+        },
+        "tasks, by a name that many runs have": lambda: listings.tasks(Reader(wiring), past.REPEATED, None).rows,
+        "tasks, by name in a namespace": lambda: listings.tasks(Reader(wiring, [past.BUSY]), past.REPEATED, None).rows,
         "runs": page,
         "runs, of a busy namespace": lambda: page(past.BUSY),
         "runs, of a dormant namespace": lambda: page(past.DORMANT),
@@ -62,7 +68,7 @@ def questions(database, runs):
         "runs, part of a common name": lambda: page(search="line-1"),
         RARE_TEXT: lambda: page(search=past.FORGOTTEN),
         "the overview's counts": counts,
-        "status": lambda: (status.of_store(database, settings), status.notes(database, settings)),
-        "gauges": lambda: list(SharedGauges(settings, lambda: database, lambda: None).collect()),
+        "status": lambda: (status.of_store(database, wiring.settings, time.time()), warnings(Reader(wiring))),
+        "gauges": lambda: list(SharedGauges(wiring).collect()),
         "the sweep": swept,
     }

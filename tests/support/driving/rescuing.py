@@ -2,21 +2,20 @@
 
 import json
 
-from caulk.domain import verdicts as plan
+from caulk.app import APP
+from caulk.domain import starts
+from caulk.domain.keys import Key
 from caulk.domain.snapshot import Seen
-from caulk.features.resubmit.replacements import Aftercare
-from caulk.features.resubmit.deletion import Resubmitter
-from caulk.features.resubmit.holds import Holds
 from caulk.engine.intake import Intake
+from caulk.features.resubmit.holds import Holds
+from caulk.features.resubmit.replacements import Replacements
 from caulk.features.resubmit.rescue import Rescue
-from caulk.config.settings import Settings
 from caulk.store import ledger
-from caulk.engine.wiring import Wiring
-from caulk.engine.workqueue import Key
 from caulk_events.models import Event
 from caulk_events.scopes import Scope
 from caulk_events.stream import Entry
-from tests.support.objects.builders import Pod, Workflow
+from tests.support.driving.wired import Settings
+from tools.lab.builders import Pod, Workflow
 
 _PODS = str(Scope("Pod", None, None))
 
@@ -26,10 +25,9 @@ class Lanes:
         self.cluster, self.namespace = cluster, namespace
         given = {"kubeconfig": str(cluster.kubeconfig), "act": "resubmit", **settings}
         self.settings = Settings(database_url=database_url, redis_url=redis_url, **given)
-        self.wiring = wiring = Wiring(self.settings)
-        self.database, self.client, self.holds = wiring.database, wiring.cluster.client, Holds(wiring.redis)
-        self.resubmitter = Resubmitter(wiring.cluster, self.database, wiring.stream, self.settings)
-        self._rescue = Rescue(self.database, wiring.cluster, self.resubmitter, self.holds, self.settings, _ignore)
+        self.wiring = wiring = APP.wire(self.settings)
+        self.database, self.client, self.holds = wiring.database, wiring.cluster.client, wiring.once(Holds)
+        self.controller = Rescue(wiring, "resubmit")
 
     def workflow(self, phase="Pending"):
         return Workflow(namespace=self.namespace).node(phase=phase).create(self.cluster)
@@ -41,35 +39,35 @@ class Lanes:
         return self.cluster.get("Pod", pod.namespace, pod.name)
 
     def publish(self, pod, how="MODIFIED"):
-        """As the watcher: append the pod as it now is, with its marks, and move the cursor."""
+        """As the watcher: append the pod as it now is, with its facts, and move the cursor."""
         stream, trimmed = self.wiring.stream, self.wiring.cluster.trim("Pod", json.dumps(self.live(pod)))
         entry = Entry(Event(kind="Pod", type=how, object=trimmed).encode(), Seen.of(trimmed, how).facts(pod.uid))
         stream.append([entry], moves={_PODS: (stream.cursors().get(_PODS, ""), trimmed["metadata"]["resourceVersion"])})
 
     def intake(self):
-        while Intake(self.database, self.wiring.stream, self.settings, _ignore).step():
+        while Intake(self.wiring).step():
             pass
 
     def rescue(self, pod):
-        return self._rescue(str(Key(pod.namespace, pod.name, pod.uid)))
+        return self.controller.run(Key(pod.namespace, pod.name, pod.uid))
 
     def before_deleting(self, happen):
         """Let something happen once, between the intent and the deletion."""
-        delete = self.resubmitter.delete
+        delete = self.controller.pods.delete
 
         def delayed(*args, **options):
-            self.resubmitter.delete = delete
+            self.controller.pods.delete = delete
             happen()
             return delete(*args, **options)
 
-        self.resubmitter.delete = delayed
+        self.controller.pods.delete = delayed
 
-    def aftercare(self, workflow):
-        return Aftercare(self.wiring.cluster, self.database)(Key(workflow.namespace, workflow.name, workflow.uid))
+    def follow_up(self, workflow):
+        return Replacements(self.wiring, "resubmit").run(Key(workflow.namespace, workflow.name, workflow.uid))
 
     def row(self, pod, action=starts.DELETE):
         with self.database.read() as connection:
-            return ledger.find(connection, plan.RESUBMIT, action, pod.uid)
+            return ledger.find(connection, "resubmit", action, pod.uid)
 
     def verdict(self, pod):
         row = self.row(pod)
@@ -85,7 +83,3 @@ class Lanes:
 
     def deletions(self):
         return [write["code"] for write in self.cluster.writes(self.namespace) if write["verb"] == "delete"]
-
-
-def _ignore(_lane, _keys):
-    """No message is needed, since the test runs each pass."""

@@ -4,9 +4,9 @@ import re
 from typing import Literal, get_args, get_origin
 from urllib.parse import quote
 
-from caulk.web import api
-from caulk.features.outputs import pages as console
 from caulk.features.logs import kfp
+from caulk.features.outputs import pages as console
+from caulk.web import api
 
 
 def _parameters(dependant):

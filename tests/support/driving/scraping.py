@@ -3,7 +3,7 @@
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.servers.daemon import free_port
+from tools.lab.servers.daemon import free_port
 
 
 class Monitor:

@@ -8,19 +8,14 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from caulk.domain import verdicts as plan
-from caulk.domain import times
-from caulk.domain import cache_labels
+from caulk.domain import cache_labels, starts, times
 from caulk.features.cache import store as cache
-from caulk.store import dead_letters
-from caulk.store import jobs
-from caulk.store import ledger
-from caulk.store import pauses
-from tests.support.objects import builders
-from tests.support.objects.builders import Pod, Workflow
-from tests.support.servers.daemon import free_port
-from tests.support.servers.s3 import BUCKET
-from tests.support.waiting import eventually
+from caulk.store import dead_letters, jobs, ledger, pauses
+from tools.lab import builders
+from tools.lab.builders import Pod, Workflow
+from tools.lab.servers.daemon import free_port
+from tools.lab.servers.s3 import BUCKET
+from tools.lab.waiting import eventually
 
 WORKFLOWS = {"apiGroups": ["argoproj.io"], "resources": ["workflows"], "verbs": ["list"]}
 KFP_RUNS = {"apiGroups": ["pipelines.kubeflow.org"], "resources": ["runs"], "verbs": ["list"]}
@@ -91,7 +86,7 @@ def archived(key, container="main", kind="s3", **place):
 def save_evidence(store, workflow, pod, log):
     """The ledger row of a resubmission."""
     row = ledger.Action(
-        rule=plan.RESUBMIT,
+        rule="resubmit",
         action=starts.DELETE,
         target_uid=pod.uid,
         target=pod.name,

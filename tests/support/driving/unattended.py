@@ -4,19 +4,16 @@ import json
 import re
 import time
 
-from caulk.domain import verdicts as plan
+from caulk.app import APP
 from caulk.domain import times
-from caulk.features.resubmit.deletion import Resubmitter
+from caulk.domain.keys import Key
 from caulk.features.retry.controller import Retrier
-from caulk.config.settings import Settings
-from caulk.store import derived
-from caulk.store import ledger
-from caulk.engine.wiring import Wiring
-from caulk.engine.workqueue import Key
+from caulk.store import derived, ledger
 from caulk_events.models import Event
 from caulk_events.trim import Trimmer
-from tests.support.objects import recordings
-from tests.support.player import play
+from tests.support.driving.wired import Settings, wired
+from tools.lab import recordings
+from tools.lab.player import play
 
 NAME, TRAIN = "gpu-init", "gpu-init-train-1666198533"
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
@@ -38,7 +35,7 @@ class Unattended:
     def __init__(self, cluster, namespace, redis_url, database_url):
         self.cluster, self.namespace = cluster, namespace
         self.settings = {"kubeconfig": str(cluster.kubeconfig), "redis_url": redis_url, "database_url": database_url}
-        self.wiring = Wiring(Settings(**self.settings))
+        self.wiring = APP.wire(Settings(**self.settings))
         self.settings["act"] = "retry"
         self.database = self.wiring.database
 
@@ -77,13 +74,11 @@ class Unattended:
 
     def run_pass(self, **settings):
         """By a newly started worker. Returns when it would look again."""
-        wiring = Wiring(Settings(**self.settings | settings))
-        resubmitter = Resubmitter(wiring.cluster, self.database, self.wiring.stream, wiring.settings)
-        return Retrier(wiring.cluster, self.database, resubmitter, wiring.settings)(self.key)
+        return Retrier(wired(self.database, **self.settings | settings), "retry").run(self.key)
 
     def rows(self):
         with self.database.read() as connection:
-            return [row for row in ledger.newest(connection) if row.rule == plan.RETRY]
+            return [row for row in ledger.newest(connection) if row.rule == "retry"]
 
     def outcomes(self):
         return [(row.state, row.reason) for row in self.rows()]

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.objects.builders import ARGO, Pod, Result, Workflow
+from tools.lab.builders import ARGO, Pod, Result, Workflow
 
 CANARY = "canary-must-not-be-stored"
 KFP = "pipelines.kubeflow.org/"

@@ -5,7 +5,7 @@ import time
 
 from sqlalchemy import text
 
-from tests.support.objects.builders import ENDED, Pod, Result, Workflow, outputs
+from tools.lab.builders import ENDED, Pod, Result, Workflow, outputs
 
 DAY = 86400
 

@@ -11,7 +11,7 @@ from itertools import chain, repeat
 import brotli
 import zstandard
 
-from tests.support.objects.builders import ARGO, ENDED, Pod, Workflow, ended, start_error
+from tools.lab.builders import ARGO, ENDED, Pod, Workflow, ended, start_error
 
 MIB = 1 << 20
 _HOLE = "@nested@"

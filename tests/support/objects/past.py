@@ -13,10 +13,9 @@ from functools import cache
 from msgspec.structs import asdict
 from sqlalchemy import Boolean, Column, Double, MetaData, Table, Text, case, func, select
 
+from caulk.domain import starts, times
 from caulk.domain import verdicts as plan
-from caulk.domain import times
-from caulk.store import ledger
-from caulk.store import schema
+from caulk.store import ledger, schema
 from caulk_events import argo
 from tests.support.driving.offline import opened, recorded
 
@@ -70,7 +69,7 @@ def _samples():
 
 def _verdict(attempt, rescued):
     row = ledger.Action(
-        rule=plan.RESUBMIT,
+        rule="resubmit",
         action=starts.DELETE,
         target_uid=attempt["uid"],
         target=attempt["name"],

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from tests.support.objects.builders import Pod, Workflow
+from tools.lab.builders import Pod, Workflow
 
 KFP = "pipelines.kubeflow.org/"
 V2 = {KFP + "v2_component": "true"}

@@ -1,0 +1,38 @@
+"""Which workflows are said to have run during a gap."""
+
+import pytest
+
+from caulk.domain import times
+from caulk.store import schema
+from tests.support.driving import offline
+from tools.lab.builders import CREATED, Workflow
+
+BORN = times.to_seconds(CREATED)
+RUNNING = Workflow(namespace="ours").node()
+ENDED = RUNNING.status(phase="Succeeded", finishedAt=times.to_text(BORN + 100))
+
+
+@pytest.mark.parametrize(
+    ("event", "scope", "since", "until", "noted"),
+    [
+        pytest.param(ENDED.event(), "Pod/*/*", BORN + 10, BORN + 20, True, id="within its life"),
+        pytest.param(ENDED.event(), "Workflow/ours/*", BORN - 10, BORN + 200, True, id="around its life"),
+        pytest.param(ENDED.event(), "Pod/*/*", BORN + 100.5, BORN + 200, True, id="in its last second"),
+        pytest.param(RUNNING.event(), "Pod/*/*", BORN + 500, BORN + 600, True, id="while it still runs"),
+        pytest.param(ENDED.event(), "Pod/*/*", BORN - 20, BORN - 10, False, id="before it"),
+        pytest.param(ENDED.event(), "Pod/*/*", BORN + 110, BORN + 120, False, id="after it"),
+        pytest.param(RUNNING.event("DELETED", BORN + 5), "Pod/*/*", BORN + 10, BORN + 20, False, id="once deleted"),
+        pytest.param(ENDED.event(), "Pod/theirs/*", BORN + 10, BORN + 20, False, id="in another namespace"),
+        pytest.param(ENDED.event(), "Pod/*/*", None, BORN + 20, False, id="before caulk first ran"),
+    ],
+)
+def test_a_gap_is_noted_on_the_workflows_that_it_can_have_touched(database_url, event, scope, since, until, noted):
+    with offline.opened(database_url) as store:
+        store.ingest([event])
+        with store.database.write() as connection:
+            connection.execute(schema.gaps.insert().values(scope=scope, cause="expired", since=since, until=until))
+        queries = Queries(store.database, ())
+
+        listings = (queries.tasks("run", None), queries.outputs("run", None), queries.timeline("run"))
+
+    assert [any("had a gap" in note for note in listing.notes) for listing in listings] == [noted] * 3

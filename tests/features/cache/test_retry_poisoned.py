@@ -1,0 +1,38 @@
+"""A run that failed on a poisoned hit is retried, but only once the row that it hit is mended."""
+
+import pytest
+
+from caulk.app import APP
+from caulk.domain.keys import Key
+from caulk.features.cache.controller import Follower
+from tests.support.driving.unattended import Unattended, recording
+from tests.support.driving.wired import Settings
+from tools.lab.player import play
+from tools.lab.servers.kfp_server import KfpServer
+
+NAME = "cached-second"
+
+
+@pytest.fixture
+def kfp(cluster):
+    with KfpServer(cluster) as running:
+        yield running
+
+
+def test_it_is_retried_after_the_repair(cluster, namespace, redis_server, table, kfp, tmp_path):
+    table.load_dump()
+    last = {event["object"]["metadata"]["uid"]: event for event in recording(name="kfp-2.2-cache-poisoned")}
+    play(cluster, [event for event in last.values() if event["type"] != "DELETED"], namespace, await_deletion=False)
+    with Unattended(cluster, namespace, redis_server.url, f"sqlite:///{tmp_path}/caulk.db") as run:
+        run.key = Key.of(cluster.get("Workflow", namespace, NAME))
+        run.store()
+        kfp.persist(namespace, NAME)
+        run.settings |= {"kfp_url": kfp.url, "kfp_cache_url": table.url, "act": "retry,cache"}
+        assert run.run_pass()
+        assert (run.outcomes(), kfp.retries) == ([("deferred", "NotSettled")], [])
+        wiring = APP.wire(Settings(**run.settings))
+        Follower(wiring.cluster, wiring.database, wiring.cache_table)(run.key)
+        assert run.run_pass() is None
+        assert run.outcomes() == [("done", "OnlyFailedStarts")]
+        assert "poisoned cache hit" in run.rows()[0].message
+    assert kfp.retries == ["/apis/v2beta1/runs/0b8f6c1e-0000-4000-8000-000000000011:retry"]

@@ -1,0 +1,127 @@
+"""What a workflow is told when it cannot go on, and what a dying or refused caulk leaves behind."""
+
+from unittest import mock
+
+import pytest
+
+from caulk.domain.keys import Key
+from caulk.features.queueing import holdings as upkeep
+from caulk.features.queueing.observer import Observer
+from caulk_events.faults import ApiError
+from tests.features.queueing.line import TRIO
+from tools.lab.builders import Pod, Workflow
+from tools.lab.servers import kueue
+
+A, B, C = TRIO
+
+
+def test_a_wrong_queue_is_reported_before_kueue_says_so(line):
+    line.submit(queue="nope").add(A).settle()
+    assert line.why().endswith("waits in queue nope: LocalQueue nope doesn't exist")
+    assert line.kueue("no_such_queue").events() == [("Warning", "NoSuchQueue")]
+
+
+def test_a_request_that_can_never_fit_is_reported_even_if_kueue_tells_only_its_twin(line):
+    line.submit().add(*TRIO).kueue("too_large")
+    assert line.why().startswith("NeverFits: ")
+    assert "> maximum capacity (4)" in line.why()
+    assert line.submit(name="twin").add(*TRIO).settle(later=5).why().startswith("NeverFits: Workload twin-")
+
+
+def test_a_missing_priority_class_is_reported(line):
+    line.submit(change=lambda workflow: workflow.labelled({"kueue.x-k8s.io/priority-class": "vip"})).add(A).settle()
+    assert (line.workloads(), line.why()) == ([], "NoSuchPriorityClass: The WorkloadPriorityClass vip does not exist.")
+
+
+def test_a_long_wait_beside_held_quota_is_reported(line):
+    line.submit().add("go[0].daemon").kueue("admitted").add("go[1].client").kueue("pending")
+    assert line.why().startswith("Queued: ")
+    assert line.settle(later=601).why().startswith("HoldAndWait: ")
+
+
+def test_a_task_that_kueue_holds_says_why(line, cluster):
+    assert line.submit("task").add(A, kueue_takes=True).settle(later=5).why().endswith("Kueue has not judged it yet")
+    meta = {"name": "pod-a", "namespace": line.namespace, "labels": {"kueue.x-k8s.io/job-uid": line.pods[A].uid}}
+    kueue.play(cluster, cluster.create({"kind": "Workload", "metadata": meta, "spec": {}}), "pending")
+    assert (
+        line.settle().why().startswith(f"Queued: Pod {line.pods[A].name} waits in queue gpus: couldn't assign flavors")
+    )
+    cluster.patch("Pod", line.namespace, line.pods[A].name, {"spec": {"schedulingGates": None}})
+    assert (line.settle().why(), line.again) == (None, None)
+
+
+def test_a_task_that_kueue_did_not_take_is_reported(line):
+    assert line.submit("task").add(A).settle().events() == [("Warning", "Unqueued")]
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (ApiError(500, 'failed calling webhook "mworkload.kb.io"', None), "KueueUnavailable"),
+        (ApiError(422, "spec.queueName: Invalid value", None), "WriteRefused"),
+    ],
+    ids=["Kueue is down", "it is invalid"],
+)
+def test_a_refused_workload_is_reported_and_tried_again(line, error, reason):
+    line.submit().add(A)
+    with mock.patch.object(line.client, "create", side_effect=error):
+        assert line.once() == 1
+    assert line.why().startswith(f"{reason}: caulk cannot reserve Workload run-")
+    assert (line.settle().sizes(), line.why(), line.ledger()[0]) == ([1], None, ("reserve", "done"))
+
+
+def test_a_batch_does_not_start_around_a_pod_that_is_refused(line, cluster):
+    kueue.play(cluster, line.submit().add(*TRIO).settle().workloads()[0], "admitted")
+    with mock.patch.object(
+        line.client, "patch_unchanged", side_effect=ApiError(403, "a policy forbids it", None)
+    ) as patch:
+        line.once()
+    assert (patch.call_count, line.why().partition(":")[0]) == (1, "WriteRefused")
+
+
+def test_the_next_pass_completes_a_start_that_was_cut_short(line, cluster):
+    kueue.play(cluster, line.submit().add(*TRIO).settle().workloads()[0], "admitted")
+    patch = line.client.patch_unchanged
+
+    def patch_and_die(*args):
+        patch(*args)
+        raise SystemExit
+
+    with mock.patch.object(line.client, "patch_unchanged", patch_and_die), pytest.raises(SystemExit):
+        line.once()
+    assert line.started() == [A]
+    assert line.settle().started() == [*TRIO]
+    assert line.ledger() == [("reserve", "done"), *[("start", "done")] * 3]
+
+
+def test_no_pod_starts_under_a_workload_that_was_evicted_meanwhile(line, cluster):
+    (workload,) = line.submit().add(*TRIO).settle().workloads()
+    kueue.play(cluster, workload, "admitted")
+    lookup = line.wiring.cluster.lookup
+
+    def evict_first(*args):
+        kueue.play(cluster, workload, "preempted")
+        return lookup(*args)
+
+    with mock.patch.object(line.wiring.cluster, "lookup", evict_first):
+        assert line.once() < 1
+    assert line.started() == []
+
+
+def test_the_live_sweep_finds_all_that_is_held(line):
+    held = [
+        line.submit("workflow", name="suspended").workflow,
+        line.submit(name="gated").add(A).workflow,
+        line.submit(name="leaking").add(A).kueue("admitted").delete(A).change({"status": {"phase": "Failed"}}).workflow,
+    ]
+    line.submit(name="done").add(A).kueue("admitted").report(Pod.main_ended, A).settle()
+    settings = line.settings.model_copy(update={"namespaces": (line.namespace,)})
+    assert upkeep.keys(upkeep.holdings(line.wiring.cluster, settings)) == sorted(Key.of(each.obj) for each in held)
+
+
+def test_observing_records_what_would_be_queued_and_writes_nothing(line, cluster):
+    line.workflow = Workflow(namespace=(namespace := cluster.new_namespace({"caulk/queue": "gpus"}))).create(cluster)
+    Observer(line.wiring.cluster, line.database)(Key.of(line.workflow.obj))
+    assert line.ledger() == [("hold", "would")]
+    assert {write["user"] for write in cluster.writes(namespace)} == {"admin"}
+    assert cluster.list("Workload", namespace) == []

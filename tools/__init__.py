@@ -1,0 +1,1 @@
+"""For those who work on caulk. None of it is shipped."""

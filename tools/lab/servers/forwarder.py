@@ -1,0 +1,36 @@
+"""A loopback address that leads to one server and later to another, as a Service or a DNS name does."""
+
+import contextlib
+import select
+import socket
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+
+from tools.lab.servers.threaded import Threaded
+
+
+class Forwarder(Threaded):
+    """Set `target` to a port for new connections. Those that are open stay where they are."""
+
+    def __init__(self, target):
+        self.target = target
+        forwarder = self
+
+        class Handler(BaseRequestHandler):
+            def handle(self):
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", forwarder.target)) as server:
+                    _relay(self.request, server)
+
+        self._server = ThreadingTCPServer(("127.0.0.1", 0), Handler)
+        self._server.daemon_threads = True
+        self.port = self._server.server_address[1]
+
+
+def _relay(client, server):
+    other = {client: server, server: client}
+    for each in other:
+        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    while True:
+        for ready in select.select(list(other), [], [])[0]:
+            if not (data := ready.recv(1 << 16)):
+                return
+            other[ready].sendall(data)
