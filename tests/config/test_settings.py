@@ -3,9 +3,9 @@ import os
 import click
 import pytest
 
+from caulk.app import APP
 from caulk.cli import caulk
 from caulk.config.loading import load
-from caulk.domain import verdicts as plan
 from caulk.errors import InputError
 from tests.support.driving.wired import Settings
 
@@ -29,7 +29,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(saved, monkeypatch):
     file = saved("context: file\ninstance_id: file\nkubeconfig: file\n")
     monkeypatch.setenv("CAULK_CONTEXT", "variable")
     monkeypatch.setenv("CAULK_INSTANCE_ID", "variable")
-    found = load({"context": "flag"}, file)
+    found = load(Settings, {"context": "flag"}, file)
     assert (found.context, found.instance_id, found.kubeconfig) == ("flag", "variable", "file")
 
 
@@ -37,7 +37,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(saved, monkeypatch):
     "text", ["namespaces: [a, b]", "namespaces: a, b", "\ufeff---\r\nnamespaces:\r\n- a\r\n- b\r\nact:\r\n"]
 )
 def test_a_list_may_be_typed_in_any_usual_way(saved, text):
-    assert load({}, saved(text)).namespaces == ("a", "b")
+    assert load(Settings, {}, saved(text)).namespaces == ("a", "b")
 
 
 @pytest.mark.parametrize(
@@ -58,13 +58,13 @@ def test_a_list_may_be_typed_in_any_usual_way(saved, text):
 )
 def test_a_mistake_is_refused_with_its_place(saved, text, message):
     with pytest.raises(InputError, match=message):
-        load({}, saved(text))
+        load(Settings, {}, saved(text))
 
 
 def test_a_refusal_names_the_variable_and_never_quotes_it(monkeypatch):
     monkeypatch.setenv("CAULK_DATABASE_URL", "oracle://me:hunter2@db/caulk")
     with pytest.raises(InputError, match="CAULK_DATABASE_URL: must be") as refusal:
-        load({})
+        load(Settings, {})
     assert "hunter2" not in str(refusal.value)
 
 
@@ -75,7 +75,7 @@ def test_a_child_process_gets_the_same_settings(saved):
     s3_stores: [{url: "http://s3", buckets: [a]}]
     resubmit_policy: [{name: Busy, match: {message: "Slow.*", exit_code: 1}, verdict: resubmit}]
     """
-    parent = load({}, saved(text))
+    parent = load(Settings, {}, saved(text))
     assert Settings.model_validate_json(parent.model_dump_json(exclude_unset=True)) == parent
 
 
@@ -97,13 +97,13 @@ def test_a_child_process_gets_the_same_settings(saved):
 )
 def test_what_all_means_never_changes(rules, act, acting, observing):
     found = Settings(rules=rules, act=act, cache_serve=True, kfp_url="http://kfp.invalid")
-    assert [rule for rule in plan.RULES if found.acts(rule)] == acting.split()
-    assert [rule for rule in plan.RULES if found.enables(rule) and not found.acts(rule)] == observing.split()
+    assert [rule for rule in APP.rules if found.acts(rule)] == acting.split()
+    assert [rule for rule in APP.rules if found.enables(rule) and not found.acts(rule)] == observing.split()
 
 
 def test_all_includes_neither_a_later_rule_nor_a_cache_that_is_not_set_up():
     found = Settings(act="all")
-    assert [rule for rule in (*plan.RULES, "later") if found.enables(rule)] == ["resubmit", "metadata"]
+    assert [rule for rule in (*APP.rules, "later") if found.enables(rule)] == ["resubmit", "metadata"]
 
 
 @pytest.mark.parametrize(
@@ -116,13 +116,15 @@ def test_all_includes_neither_a_later_rule_nor_a_cache_that_is_not_set_up():
     ],
 )
 def test_a_fixed_word_may_be_in_any_case(saved, monkeypatch, name, typed, meant):
-    found = [load({}, saved(f"{name}: {typed}")), load({name: typed})]
+    found = [load(Settings, {}, saved(f"{name}: {typed}")), load(Settings, {name: typed})]
     monkeypatch.setenv(f"CAULK_{name.upper()}", typed)
-    assert [getattr(each, name) for each in (*found, load({}))] == [meant] * 3
+    assert [getattr(each, name) for each in (*found, load(Settings, {}))] == [meant] * 3
 
 
 def test_so_may_a_verdict(saved):
-    (entry,) = load({}, saved("resubmit_policy: [{name: A, match: {stuck: true}, verdict: Leave}]")).resubmit_policy
+    (entry,) = load(
+        Settings, {}, saved("resubmit_policy: [{name: A, match: {stuck: true}, verdict: Leave}]")
+    ).resubmit_policy
     assert entry.verdict == "leave"
 
 

@@ -89,7 +89,9 @@ def test_nothing_that_one_namespace_does_shows_in_another(each_store, claims, na
         seen_by_a = (store.run("outputs", row["uid"], "-n", "a") for row in store.json("workflows", "-n", "a"))
         assert events or not any("secret" in done.output for done in seen_by_a)
     assert of_b(store) == alone
-    assert [row["value"] for row in store.json("outputs", "run-of-b", "train") if row["name"] == "loss"] == ["secret-2"]
+    by_run_id = store.json("outputs", "run-of-b", "train", *["-n", "b"] * namesake)
+    assert [row["value"] for row in by_run_id if row["name"] == "loss"] == ["secret-2"]
+    assert not namesake or "several namespaces" in store.run("outputs", "run-of-b").stderr
     assert [change for change in store.json("replay", "--all") if change["namespace"] == "b"] == []
     assert store.run("purge", "-n", "a", "--yes").exit_code == 0
     assert of_b(store) == alone
@@ -114,6 +116,61 @@ def test_a_run_whose_workflow_was_never_seen_is_found_although_another_claimed_i
     store.load(POD, Result(RUN, loss="secret"))
     assert "secret" in [row["value"] for row in store.json("outputs", RUN.uid, "-n", "b")]
     assert "secret" not in store.run("outputs", RUN.uid, "-n", "a").output
+    assert "several namespaces" in store.run("outputs", RUN.uid).stderr
+
+
+@pytest.mark.parametrize("born", ["2020-01-01T00:00:00Z", "2030-01-01T00:00:00Z"])
+@pytest.mark.parametrize("rival", [NAMESAKE, Workflow("run-of-b", "a").node()], ids=["labelled", "named"])
+def test_a_run_id_that_another_namespace_claims_answers_for_neither(each_store, rival, born):
+    store = each_store
+    store.load(*OF_B, rival.meta(creationTimestamp=born))
+    before = store.rows()
+    for command_line in (["outputs", "run-of-b"], ["purge", "run-of-b", "--yes"]):
+        done = store.run(*command_line)
+        assert (done.exit_code, "claim 'run-of-b': a, b" in done.stderr) == (1, True)
+    assert store.rows() == before
+    assert "secret" in store.run("outputs", "run-of-b", "-n", "b").output
+    assert "several" not in store.run("outputs", "run-of-b", "-n", "a").output
+
+
+def test_a_workflow_named_as_a_uid_does_not_answer_for_it(store):
+    store.load(*OF_B, Workflow(RUN.uid, "a").node().meta(creationTimestamp="2030-01-01T00:00:00Z"))
+    assert "secret" in store.run("outputs", RUN.uid).output
+
+
+def upgraded_from_0002(store):
+    with store.database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0002'")
+    store.database.migrate()
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_a_takeover_that_only_the_note_of_pruning_shows_erases_nothing(each_store, upgraded):
+    store = each_store
+    store.load(*OF_B)
+    note = {"workflow_uid": RUN.uid, "namespace": "a", "first_at": 0, "last_at": 0, "first_id": 0, "last_id": 0}
+    with store.database.write() as connection:
+        connection.execute(schema.pruned.insert(), note)
+    before = of_b(store)
+    if upgraded:
+        upgraded_from_0002(store)
+        assert [row.namespace for row in store.rows("pruned")["pruned"]] == ["b"]
+    store.run("purge", "-n", "a", "--yes")
+    assert of_b(store) == before
+
+
+def test_a_run_that_a_takeover_rolled_back_is_restored(each_store):
+    store = each_store
+    store.load(*OF_B)
+    before = of_b(store)
+    with store.database.write() as connection:
+        connection.execute(schema.workflows.update().values(version=None, nodes_version=None))
+    store.load(RUN)
+    with store.database.write() as connection:
+        connection.execute(schema.workflows.update().values(namespace="a"))
+    assert of_b(store) != before
+    upgraded_from_0002(store)
+    assert of_b(store) == before
 
 
 def test_a_copy_that_keeps_its_uid_is_passed_over_with_a_note(store):

@@ -23,6 +23,10 @@ class NotFoundError(CaulkError):
     """The message names only what was asked for, so it is safe to tell anyone who may ask."""
 
 
+class AmbiguousError(NotFoundError):
+    """It names only namespaces that the caller may see."""
+
+
 class BadCursorError(InputError):
     def __init__(self) -> None:
         super().__init__("The cursor is not one that this route gave.")

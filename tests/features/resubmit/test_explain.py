@@ -10,8 +10,8 @@ def lines(objects):
     return "".join(f"{json.dumps(obj)}\n" for obj in objects)
 
 
-def test_the_reported_cases_get_their_verdicts(caulk, shared):
-    cases = [json.loads(file.read_text()) for file in sorted((shared / "cases/pod-failures").glob("*.json"))]
+def test_the_reported_cases_get_their_verdicts(caulk):
+    cases = [json.loads(file.read_text()) for file in sorted((recordings.FOLDER / "pod-failures").glob("*.json"))]
     rows = caulk.json("explain", "-f", "-", input=lines(case["pod"] for case in cases))
     verdicts = {row["pod_uid"]: row["verdict"] for row in rows}
     assert len(verdicts) == 24

@@ -5,17 +5,21 @@ import time
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from structlog.testing import capture_logs
 
 from caulk.clock import Clock
 from caulk.domain.snapshot import Snapshot
+from caulk.domain.starts import guard
+from caulk.domain.starts.judge import budget
+from caulk.errors import ChangedError
 from caulk.features.operations.gauges import SharedGauges
 from caulk.features.resubmit.rescue import Rescue
 from caulk.store import ledger, tallies
 from caulk.store.database import Database
-from tests.support.driving.wired import wired
+from tests.support.driving.wired import Settings, wired
 from tools.lab.builders import ARGO, Pod, Workflow
 
 RUN = Workflow()
@@ -37,8 +41,12 @@ class Simulation:
         """A new pod of the task fails. Returns `deleted`, or the reason why it is left."""
         meta = {"uid": str(uuid.uuid4()), "namespace": namespace, "annotations": {ARGO + "node-name": f"run.{task}"}}
         pod = pod | {"metadata": pod["metadata"] | meta, "spec": pod["spec"] | {"nodeName": host}}
-        row = self.rescue.decide(Snapshot(self.now, pod), None, acting=True)
-        return "deleted" if row.state == "intended" else row.reason
+        while True:
+            with self.database.read() as connection:
+                counts = ledger.counts(connection, budget(pod), meta["uid"])
+            with suppress(ChangedError):
+                row = self.rescue.decide(Snapshot(self.now, pod, counts=counts), None, acting=True)
+                return "deleted" if row.state == "intended" else row.reason
 
 
 @pytest.fixture(autouse=True)
@@ -142,6 +150,16 @@ def test_several_namespaces_open_the_common_breaker_until_a_quiet_time(database_
 def test_one_namespace_cannot_turn_the_stray_relapses_of_others_into_an_outage(sqlite):
     relapse(simulation := Simulation(sqlite), b=[100], c=[101], a=range(50))
     assert simulation.fail(LOST, "new", namespace="b") == "deleted"
+
+
+@pytest.mark.parametrize("own", [4, 5, 6, 50])
+def test_one_namespace_cannot_tip_the_common_breaker_whether_or_not_it_is_the_worst(own):
+    def relapses(first, pods, tries):
+        return guard.Relapses(pods, frozenset(map(str, range(first, first + pods))), tries)
+
+    honest = {"b": relapses(0, 5, 100), "c": relapses(5, 1, 2)}
+    found = guard.open_breakers(honest | {"a": relapses(10, own, own)}, Settings().guard)
+    assert {breaker.namespace for breaker in found} <= {"a"}
 
 
 def test_a_host_is_bad_for_others_only_on_the_word_of_several_namespaces(database_url):

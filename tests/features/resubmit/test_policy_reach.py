@@ -5,7 +5,7 @@ import pytest
 from caulk.config.starts import built_in_policy
 from caulk.domain import pods
 from caulk.domain.starts import stuck
-from caulk.features.check import clashes
+from caulk.features.resubmit.checks import ResubmitChecks
 from caulk.features.resubmit.logic import reach
 from tests.support.driving.wired import Settings
 from tools.lab.builders import Pod, ended
@@ -115,5 +115,5 @@ def test_the_reasons_of_stuck_pods_are_those_of_the_rule():
     ],
 )
 def test_check_warns_of_names_places_and_settings(given, words):
-    (finding,) = clashes._among_themselves(given)
+    (finding,) = ResubmitChecks(given, "resubmit")._policy()
     assert (finding.check, finding.status, words in finding.message) == ("settings/policy", "warning", True)

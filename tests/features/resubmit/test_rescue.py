@@ -103,7 +103,7 @@ def test_the_nodes_phase_is_read_live(lanes):
 def test_a_pod_that_argo_saw_first_is_not_read_again(lanes):
     pod = lanes.failed_pod(lanes.workflow("Failed"))
     lanes.rescue(pod)
-    lanes.resubmitter.live_pod = crash
+    lanes.controller.pods.read = crash
     assert (lanes.rescue(pod), lanes.verdict(pod)) == (None, ("left", "ArgoWasFirst"))
 
 

@@ -74,9 +74,13 @@ def test_a_pod_that_a_restarted_kubelet_runs_while_sql_is_slow_stays(service, cl
         eventually(lambda: service.answers("timeout") > before, 60)
         assert live(service, pod)["status"]["phase"] == "Pending"
         pod.main_running().report(cluster)
-    (row,) = eventually(lambda: [r for r in service.caulk.json("actions", workflow.name) if r["state"] == "left"], 60)
-    assert row["reason"] == "MainStarted"
-    assert live(service, pod)["status"]["phase"] == "Running"
+
+    def left():
+        return [row["reason"] for row in service.caulk.json("actions", workflow.name) if row["state"] == "left"]
+
+    eventually(lambda: left() or not live(service, pod), 60)
+    assert live(service, pod), "a running pod was deleted"
+    assert (live(service, pod)["status"]["phase"], left()) == ("Running", ["MainStarted"])
     eventually(
         lambda: (
             [(t["phase"], t["failed_start"]) for t in service.caulk.json("tasks", workflow.name)]
@@ -106,9 +110,9 @@ def test_healthy_reports_never_reach_the_webhook(service, cluster):
         assert not service.is_reviewed(version)
 
 
-def test_the_conditions_select_every_case_to_resubmit(service, cluster, shared):
+def test_the_conditions_select_every_case_to_resubmit(service, cluster):
     workflow, missed = service.workflow("cases"), set()
-    for file in (shared / "cases/pod-failures").glob("*.json"):
+    for file in (recordings.FOLDER / "pod-failures").glob("*.json"):
         case = json.loads(file.read_text())
         spec = case["pod"]["spec"]
         layout = {

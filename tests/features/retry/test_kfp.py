@@ -174,8 +174,9 @@ def test_the_limit_follows_a_run_into_a_new_workflow(run, kfp):
     assert (run.outcomes(), kfp.retries) == ([DONE, ("left", "LimitReached")], [ROUTE])
 
 
-def test_a_copied_run_id_retries_nobodys_run(run, kfp):
-    original = Workflow("theirs", "another-tenant").labelled(LABELS).meta(creationTimestamp="2020-01-01T00:00:00Z")
+@pytest.mark.parametrize("born", ["2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z"])
+def test_a_copied_run_id_retries_nobodys_run(run, kfp, born):
+    original = Workflow("theirs", "another-tenant").labelled(LABELS).meta(creationTimestamp=born)
     run.see("ADDED", original.obj)
     assert run.run_pass() is None
     assert (run.outcomes(), kfp.retries) == ([("left", "KFPCannotRetry")], [])

@@ -7,7 +7,7 @@ from typing import Any
 from caulk.domain.derive.rows import Workflow
 from caulk.domain.tasks import Run
 from caulk.engine.wiring import Wiring
-from caulk.errors import NotFoundError
+from caulk.errors import AmbiguousError, NotFoundError
 from caulk.store import history, runs
 from caulk.store.database import Database
 
@@ -66,6 +66,8 @@ class Reader:
         """The history still knows a workflow whose derived rows are gone."""
         try:
             return self.find(wanted).uid
+        except AmbiguousError:
+            raise
         except NotFoundError:
             with self.database.read() as connection:
                 named = wanted and wanted.isprintable()

@@ -1,6 +1,7 @@
-"""Move rows that lie under the UID of another namespace's workflow. `core/derive/walls.py` says where they belong."""
+"""Move rows that lie under the UID of another namespace's workflow. `domain/derive/walls.py` says where they belong."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ _CHILDREN = (history, attempts, reports, cache_entries)
 def mixed(connection: Connection) -> dict[str, str]:
     """The workflows that have rows of several namespaces, with the one in which each is stored. It reads all rows."""
     c, found = workflows.c, dict[str, str]()
-    for table in (*_CHILDREN, nodes):
+    for table in (*_CHILDREN, nodes, pruned):
         foreign = select(c.uid, c.namespace).where(table.c.workflow_uid == c.uid, table.c.namespace != c.namespace)
         found.update(connection.execute(foreign.distinct()).all())
     headers = select(c.uid, c.namespace, c.header).where(c.header.is_not(None)).execution_options(yield_per=500)
@@ -71,6 +72,26 @@ def settle(connection: Connection, uid: str, claimant: str) -> set[tuple[str, st
     }
 
 
+def newest_state(connection: Connection, uid: str) -> list[Event]:
+    """Of a Workflow, as its history has it. Empty if that is pruned."""
+    records = fetch(connection, Record, history, history.c.workflow_uid == uid, history.c.kind == argo.WORKFLOW)
+    records = [each for each in records if each.type != EventType.VANISHED]
+    if not records or any(each.type == EventType.RESTORED for each in records):
+        return []
+    chain, by_digest = [max(records, key=lambda each: pods.version(_header(each)) or 0)], {r.digest: r for r in records}
+    while base := chain[-1].base:
+        if base not in by_digest:
+            return []
+        chain.append(by_digest.pop(base))
+    parts = reduce(Parts.patched, (link.body for link in chain[-2::-1]), Parts.of(load(chain[-1].body)))
+    return [Event(kind=argo.WORKFLOW, type=EventType(chain[0].type), at=chain[0].at, object=parts.whole())]
+
+
+def _header(record: Record) -> Obj:
+    obj = load(record.body)
+    return obj["header"] if record.base else obj
+
+
 def _move(connection: Connection, namespace: str, source: str, target: str) -> None:
     for table in _CHILDREN:
         _refile(connection, table, target, table.c.workflow_uid == source, table.c.namespace == namespace)
@@ -89,8 +110,7 @@ def _from_own_header(connection: Connection, uid: str) -> Workflow | None:
     records = fetch(connection, Record, history, history.c.workflow_uid == uid, history.c.kind == argo.WORKFLOW)
     fold = Fold()
     for record in sorted(records, key=lambda record: record.at or 0):
-        obj = load(record.body)
-        fold.add([Event(kind=record.kind, type=EventType(record.type), object=obj["header"] if record.base else obj)])
+        fold.add([Event(kind=record.kind, type=EventType(record.type), object=_header(record))])
     if (row := fold.workflows.get(uid)) is None:
         # Its history is pruned. The root node's ID is the workflow's name, with which the others begin.
         return Workflow(uid, own[0].namespace, min((node.node_id for node in own), key=len)) if own else None

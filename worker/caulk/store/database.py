@@ -121,7 +121,7 @@ class Database:
 
         if mixed := claims.mixed(connection):
             self._lock(connection, derived.LOCK)
-            derived.settle(connection, mixed)
+            derived.restore(connection, mixed)
 
     @contextmanager
     def _available(self) -> Iterator[None]:

@@ -78,6 +78,13 @@ def settle(connection: Connection, owners: Mapping[str, str]) -> set[NodeKey]:
     return touched
 
 
+def restore(connection: Connection, owners: Mapping[str, str]) -> None:
+    """For revision 0002, in which a takeover also forgot the Workflow's version, so that an older one could win."""
+    settle(connection, owners)
+    for uid in owners:
+        ingest(connection, claims.newest_state(connection, uid))
+
+
 def _contested(stored: Fold, events: Sequence[Event]) -> dict[str, str]:
     """The namespace of each Workflow whose UID another namespace was the first to claim."""
     rows = stored.workflows

@@ -164,9 +164,12 @@ def workflows_in(database: Database, namespace: str) -> Iterator[str]:
 
 
 def erase_rest(database: Database, namespace: str) -> None:
-    """What a namespace has that belongs to no stored workflow."""
+    """What a namespace still has, also if it came while its workflows were being erased."""
+    for uid in workflows_in(database, namespace):
+        erase(database, uid)
     for table in (_history, _pruned):
-        for uid in _each(database, table.c.workflow_uid, table.c.namespace == namespace):
+        stored = select(_workflows.c.uid).where(_workflows.c.uid == table.c.workflow_uid).exists()
+        for uid in _each(database, table.c.workflow_uid, table.c.namespace == namespace, ~stored):
             erase(database, uid)
     for table in (_history, schema.reports, schema.ledger, schema.cache_entries, _pruned):
         delete(database, table, table.c.namespace == namespace)

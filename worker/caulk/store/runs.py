@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, select, text, union_all
 
 from caulk.domain.derive import walls
 from caulk.domain.derive.parts import Parts
 from caulk.domain.derive.rows import Attempt, Node, Output, Workflow
+from caulk.errors import AmbiguousError
 from caulk.store import schema
 from caulk.store.statements import fetch, fetch_in
 from caulk_events import argo
@@ -15,7 +16,6 @@ from caulk_events.models import Obj
 
 _workflows, _attempts = schema.workflows, schema.attempts
 _COLUMNS = [_workflows.c[name] for name in Workflow.__struct_fields__]
-_OTHER = _workflows.alias("other")
 _MOST_MERGED = 20
 #: Runs that were deleted before they ended pile up in every index but that of the live ones.
 _OF_THE_LIVE = schema.unindexed(_workflows.c.created_at), schema.unindexed(_workflows.c.namespace)
@@ -23,15 +23,22 @@ _NEWEST_FIRST = (_workflows.c.created_at.desc(), _workflows.c.version.desc().nul
 
 
 def newest(connection: Connection, namespaces: Sequence[str], limit: int | None, *, named: str) -> list[Workflow]:
-    """`named` is a name, a UID or a KFP run ID."""
+    """`named` is a name, a UID or a KFP run ID. Anyone can copy an ID, so one that namespaces share is refused."""
     c, within = _workflows.c, _within(namespaces, schema.unindexed(_workflows.c.namespace))
-    namesakes = c.name == named
-    if limit == 1:  # A name can come back every hour, so the older ones are not even read.
+    identified, namesakes = _identified(connection, namespaces, named), c.name == named
+    if own := [row for row in identified if row.uid == named and row.header]:
+        return own
+    if limit == 1 and not identified:  # A name can come back every hour, so the older ones are not even read.
         last = select(c.created_at).where(namesakes, *within).order_by(c.created_at.desc()).limit(1)
         namesakes &= c.created_at == last.correlate(None).scalar_subquery()
-    query = select(*_COLUMNS).where(namesakes | _has_id(named, namespaces), *within)
-    query = query.order_by((c.uid == named).desc(), *_NEWEST_FIRST).limit(limit)
-    return [Workflow(*values) for values in connection.execute(query)]
+    query = select(*_COLUMNS).where(namesakes, *within).order_by(*_NEWEST_FIRST)
+    found = [
+        *identified,
+        *(row for values in connection.execute(query) if (row := Workflow(*values)) not in identified),
+    ]
+    if identified and len(claimants := sorted({row.namespace for row in found})) > 1:
+        raise AmbiguousError(f"runs in several namespaces claim {named!r}: {', '.join(claimants)}. Name one, with -n.")
+    return found[:limit]
 
 
 def page(
@@ -46,10 +53,7 @@ def page(
     """Newest first, in an order that no update changes. `after` is the creation time and UID of the last row seen."""
     c, conditions = _workflows.c, list[Any]()
     if search:
-        identified = select(c.uid).where(
-            _has_id(search, namespaces), *_within(namespaces, schema.unindexed(c.namespace))
-        )
-        if uids := connection.scalars(identified).all():
+        if uids := [row.uid for row in _identified(connection, namespaces, search)]:
             conditions, namespaces = [c.uid.in_(uids)], ()
         else:
             conditions.append(c.name.contains(search.lower(), autoescape=True))
@@ -73,26 +77,24 @@ def _within(namespaces: Sequence[str], column: ColumnElement[str]) -> list[Any]:
     return [column.in_(namespaces)] if namespaces else []
 
 
-def _has_id(text: str, namespaces: Sequence[str]) -> ColumnElement[bool]:
+def _identified(connection: Connection, namespaces: Sequence[str], wanted: str) -> list[Workflow]:
+    """Those with this UID or KFP run ID, newest first. What pods claim counts only until a Workflow has it."""
     c = _workflows.c
-    of_run = schema.unindexed(c.namespace) == _first_of_run(text, namespaces).scalar_subquery()
-    found = (c.uid == text) | ((c.run_id == text) & of_run)
-    if not namespaces:
-        return found
-    # Until the Workflow is seen, those who were not the first to claim its UID are as likely to be right.
-    seen = select(_OTHER.c.uid).where(_OTHER.c.uid == text, _OTHER.c.header.is_not(None)).exists()
-    return found | (c.uid.in_([walls.aside(text, namespace) for namespace in namespaces]) & ~seen)
+    claimed = (c.uid == wanted) | (c.run_id == wanted)
+    holder = connection.execute(select(c.header.is_(None)).where(c.uid == wanted)).first()
+    if holder is None or holder[0]:
+        # Those who were not the first to claim the UID of an unseen Workflow are as likely to be right.
+        claimed |= c.uid.in_([walls.aside(wanted, namespace) for namespace in namespaces])
+        if holder and not namespaces:
+            claimed |= c.uid.startswith(walls.aside(wanted, ""), autoescape=True)
+    query = select(*_COLUMNS).where(claimed, *_within(namespaces, schema.unindexed(c.namespace)))
+    found = [Workflow(*values) for values in connection.execute(query.order_by(*_NEWEST_FIRST))]
+    seen = {row.namespace for row in found if row.header}
+    return [row for row in found if not seen or row.namespace in seen]
 
 
-def _first_of_run(run_id: str, namespaces: Sequence[str] = ()) -> Select[str]:
-    c = _OTHER.c
-    query = select(c.namespace).where(c.run_id == run_id, *_within(namespaces, schema.unindexed(c.namespace)))
-    return query.order_by(c.header.is_(None), schema.unindexed(c.created_at)).limit(1)
-
-
-def namespace_of_run(connection: Connection, run_id: str) -> str | None:
-    """Anyone can copy a KFP run's label, but only once the run exists. So its oldest workflow tells whose it is."""
-    return connection.scalar(_first_of_run(run_id))
+def namespaces_of_run(connection: Connection, run_id: str) -> set[str]:
+    return {row.namespace for row in _identified(connection, (), run_id)}
 
 
 def workflows(connection: Connection, uids: Collection[str]) -> list[Workflow]:

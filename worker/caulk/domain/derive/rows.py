@@ -75,8 +75,13 @@ class Attempt(msgspec.Struct, frozen=True):
     @property
     def has_failed(self) -> bool:
         """False if the failure was only reported, and a restarted kubelet then ran the pod."""
-        if self.main_started and (self.failure_version or 0) % 2:
-            return not pods.main_started(load(self.body))
+        if (self.failure_version or 0) % 2:
+            pod = load(self.body)
+            was_refused = not any(pods.statuses(pod | {"status": load(self.failure)}))
+            is_newer = 2 * (self.version or 0) > (self.failure_version or 0)
+            return not (
+                pods.main_started(pod) or (was_refused and is_newer and any(map(pods.has_record, pods.statuses(pod))))
+            )
         return self.failure is not None
 
     def as_it_failed(self) -> Obj:

@@ -56,15 +56,15 @@ def open_breakers(relapses: Mapping[str, Relapses], limits: Limits) -> list[Brea
         for namespace, own in sorted(relapses.items())
         if len(own.hosts) >= limits.breaker_hosts and own.pods >= _RELAPSE_SHARE * own.tries
     ]
-    failing = sorted((each for each in relapses.values() if each.pods), key=lambda each: each.pods)
+    failing = [each for each in relapses.values() if each.pods]
     if len(failing) < SEVERAL:
         return found
-    # No namespace gives more than half of the hosts, and the worst has no say in the share.
+    # No namespace gives more than half of the hosts, and the share must hold without any one of them.
     hosts = len(frozenset().union(*(each.hosts for each in failing)))
     vouched = sum(min(len(each.hosts), (limits.breaker_hosts + 1) // 2) for each in failing)
     pods, tries = sum(each.pods for each in failing), sum(each.tries for each in relapses.values())
-    worst = failing[-1]
-    if min(hosts, vouched) >= limits.breaker_hosts and pods - worst.pods >= _RELAPSE_SHARE * (tries - worst.tries):
+    shared = all(pods - each.pods >= _RELAPSE_SHARE * (tries - each.tries) for each in failing)
+    if shared and min(hosts, vouched) >= limits.breaker_hosts:
         return [Breaker(None, pods, hosts), *found]
     return found
 

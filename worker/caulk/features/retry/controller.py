@@ -153,8 +153,8 @@ class Retrier(Controller[RetrySettings]):
         """The path to call, once its server has answered a harmless request."""
         key, run = Key.of(workflow), retry.run_id(workflow)
         with self.database.read() as connection:
-            if run and runs.namespace_of_run(connection, run) not in (None, key.namespace):
-                return Verdict(False, Reason.KFP_CANNOT, "The Workflow's run ID is not that of a run of its namespace.")
+            if run and runs.namespaces_of_run(connection, run) - {key.namespace}:
+                return Verdict(False, Reason.KFP_CANNOT, "A Workflow in another namespace has the same run ID.")
         try:
             if not run:
                 self._argo.call("GET", "/api/v1/version")
