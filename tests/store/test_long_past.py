@@ -7,6 +7,7 @@ from sqlalchemy import event
 
 from caulk.engine.reader import Reader
 from caulk.features.cache import store as cache
+from caulk.features.outputs import listings
 from caulk_events import argo
 from tests.support.driving.offline import opened
 from tests.support.driving.questions import RARE_TEXT, questions
@@ -49,8 +50,8 @@ def test_every_filter_gives_the_newest_runs_that_match(each_store):
     filters = itertools.product(scopes, (None, "Running", "Error"), (None, "LINE-1", uid, run_id, "%"))
     for namespaces, phase, search in filters:
         queries = Reader(wired(each_store.database), namespaces)
-        rows, _, cursor = queries.workflows(phase, 15, search)
-        rows += queries.workflows(phase, 15, search, cursor).rows if cursor else []
+        rows, _, cursor = listings.workflows(queries, phase, search, 15, None)
+        rows += listings.workflows(queries, phase, search, 15, cursor).rows if cursor else []
         expected = [row.uid for row in stored if matches(row, namespaces, phase, search)][:30]
         assert [row["uid"] for row in rows] == expected, (namespaces, phase, search)
 

@@ -10,7 +10,7 @@ from redis import RedisError
 
 from caulk.admission.review import Review
 from caulk.domain.keys import Lane
-from caulk.domain.starts import judge as rule
+from caulk.features.resubmit.logic import rule
 from caulk.features.resubmit.webhooks import Hold
 from caulk.store import pauses
 from tests.support.driving.rescuing import Lanes
@@ -31,7 +31,8 @@ def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
 def hold_of(lanes, worker=None, alive=True):
     if alive:
         lanes.wiring.queue.beat(Lane.RESCUE)
-    return Hold(lanes.settings, lanes.wiring.stream, lanes.wiring.queue, lanes.holds, lambda *_: worker and worker())
+    lanes.wiring.send = lambda *_: worker and worker()
+    return Hold(lanes.wiring, "resubmit")
 
 
 def review(old, new, seconds=20, ago=0, **fields):

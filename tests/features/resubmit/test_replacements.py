@@ -1,6 +1,6 @@
 import pytest
 
-from caulk.domain import verdicts as plan
+from caulk.features.resubmit.logic.wishes import COMPLETE_RESULT
 from caulk.store import pauses
 from caulk_events.faults import ApiError
 from tests.support.driving.rescuing import Lanes
@@ -93,7 +93,7 @@ def test_an_abandoned_result_is_mended(lanes, workflow, cluster, last, exists):
     lanes.follow_up(workflow)
     meta = result_of(lanes, workflow)["metadata"]
     assert (meta["labels"][COMPLETE], meta["ownerReferences"][0]["uid"]) == ("true", workflow.uid)
-    assert lanes.row(last, plan.COMPLETE_RESULT).state == "done"
+    assert lanes.row(last, COMPLETE_RESULT).state == "done"
 
 
 def test_a_result_is_left_while_a_new_pod_can_finish_it(lanes, workflow, cluster, last):
@@ -114,7 +114,7 @@ def refuse(status):
 def test_a_result_that_may_not_be_written_ends_as_failed(lanes, workflow, last):
     lanes.client.create = refuse(403)
     lanes.follow_up(workflow)
-    assert lanes.row(last, plan.COMPLETE_RESULT).state == "failed"
+    assert lanes.row(last, COMPLETE_RESULT).state == "failed"
 
 
 def test_a_pause_keeps_an_unfinished_mend_open(lanes, workflow, last):
@@ -124,7 +124,7 @@ def test_a_pause_keeps_an_unfinished_mend_open(lanes, workflow, last):
     with lanes.database.write() as connection:
         pauses.add(connection, [pauses.Pause("", "", "someone", "", 0)])
     lanes.follow_up(workflow)
-    assert lanes.row(last, plan.COMPLETE_RESULT).state == "intended"
+    assert lanes.row(last, COMPLETE_RESULT).state == "intended"
 
 
 def test_a_result_that_changes_after_it_was_judged_is_judged_again(lanes, workflow, cluster, last):

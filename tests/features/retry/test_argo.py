@@ -5,8 +5,9 @@ from unittest import mock
 import pytest
 
 from caulk.domain import names, times
-from caulk.features.metadata import store as candidates
-from caulk.store import ledger, pauses
+from caulk.engine.actions import Actions
+from caulk.features.retry import store as candidates
+from caulk.store import pauses
 from caulk_events import argo
 from tests.support.driving import unattended
 from tests.support.driving.unattended import NAME, TRAIN, Unattended
@@ -134,12 +135,12 @@ def test_it_waits_until_argo_has_collected_the_pod(run):
 
 
 def test_a_change_while_the_intent_is_recorded_is_judged_again(run):
-    def slowly(*args, record=ledger.record):
+    def slowly(*args, record=Actions.propose):
         run.cluster.patch("Workflow", run.namespace, NAME, {"spec": {"ttlStrategy": {"secondsAfterCompletion": 70}}})
         return record(*args)
 
     run.happen().store()
-    with mock.patch.object(ledger, "record", slowly):
+    with mock.patch.object(Actions, "propose", slowly):
         assert run.run_pass() == 0
     assert run.run_pass() is None
     assert (run.outcomes(), run.has_ended()) == ([("left", "WorkflowChanged")], True)

@@ -10,7 +10,7 @@ import zstandard
 
 from caulk.engine.reader import Reader
 from caulk.errors import CaulkError
-from caulk.features.replay import listings
+from caulk.features.outputs import listings
 from tests.support.driving.wired import wired
 from tools.lab.waiting import eventually
 

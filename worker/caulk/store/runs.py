@@ -32,10 +32,8 @@ def newest(connection: Connection, namespaces: Sequence[str], limit: int | None,
         last = select(c.created_at).where(namesakes, *within).order_by(c.created_at.desc()).limit(1)
         namesakes &= c.created_at == last.correlate(None).scalar_subquery()
     query = select(*_COLUMNS).where(namesakes, *within).order_by(*_NEWEST_FIRST)
-    found = [
-        *identified,
-        *(row for values in connection.execute(query) if (row := Workflow(*values)) not in identified),
-    ]
+    by_name = (Workflow(*values) for values in connection.execute(query))
+    found = list(dict.fromkeys([*identified, *by_name]))
     if identified and len(claimants := sorted({row.namespace for row in found})) > 1:
         raise AmbiguousError(f"runs in several namespaces claim {named!r}: {', '.join(claimants)}. Name one, with -n.")
     return found[:limit]

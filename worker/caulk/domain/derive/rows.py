@@ -77,11 +77,11 @@ class Attempt(msgspec.Struct, frozen=True):
         """False if the failure was only reported, and a restarted kubelet then ran the pod."""
         if (self.failure_version or 0) % 2:
             pod = load(self.body)
-            was_refused = not any(pods.statuses(pod | {"status": load(self.failure)}))
-            is_newer = 2 * (self.version or 0) > (self.failure_version or 0)
-            return not (
-                pods.main_started(pod) or (was_refused and is_newer and any(map(pods.has_record, pods.statuses(pod))))
+            was_refused = not any(pods.statuses({"status": load(self.failure)}))
+            ran_since = 2 * (self.version or 0) > (self.failure_version or 0) and any(
+                map(pods.has_record, pods.statuses(pod))
             )
+            return not (pods.main_started(pod) or (was_refused and ran_since))
         return self.failure is not None
 
     def as_it_failed(self) -> Obj:
