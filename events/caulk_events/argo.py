@@ -1,10 +1,12 @@
 """Argo's and KFP's names that several modules need, and where the API server keeps each kind."""
 
+from typing import Final
+
 from caulk_events import kueue
 
-POD = "Pod"
-WORKFLOW = "Workflow"
-TASK_RESULT = "WorkflowTaskResult"
+POD: Final = "Pod"
+WORKFLOW: Final = "Workflow"
+TASK_RESULT: Final = "WorkflowTaskResult"
 KINDS = (POD, WORKFLOW, TASK_RESULT)
 
 API_VERSION = "argoproj.io/v1alpha1"

@@ -1,6 +1,7 @@
-"""The fields that caulk keeps. The decoder skips whatever is not named here, so it never reaches Redis.
+"""The fields that caulk keeps, as the types by which it reads them. The decoder checks each object once.
 
-Free-form fields that can still hold a spec or a credential are cleaned in `trim`.
+Whatever is not named here is skipped, so it never reaches Redis. Free-form fields that can still hold a spec or a
+credential are cleaned in `trim`.
 """
 
 from typing import Any, Required, TypedDict
@@ -321,7 +322,7 @@ class Memoization(TypedDict, total=False):
     cacheName: str
 
 
-class Node(TypedDict, total=False):
+class NodeStatus(TypedDict, total=False):
     id: str
     name: str
     displayName: str
@@ -362,7 +363,7 @@ class WorkflowStatus(TypedDict, total=False):
     finishedAt: Time
     conditions: list[Condition]
     outputs: Outputs
-    nodes: dict[str, Node]
+    nodes: dict[str, NodeStatus]
     compressedNodes: str
     offloadNodeStatusVersion: str
     #: caulk's own: why `compressedNodes` could not be read.

@@ -1,12 +1,17 @@
 """The versioned envelope that the stream, the history and exports share."""
 
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 from pydantic import BaseModel, Field, ValidationError
 
+from caulk_events.keeplist import Pod, TaskResult
+
 Obj = dict[str, Any]
+#: Of any kind, typed or not.
+AnyObject = Mapping[str, Any]
 
 #: The kind of the event that closes a list. Its object names the kind, the namespace and the UIDs listed.
 LISTING = "Listing"
@@ -44,6 +49,14 @@ class Event(BaseModel, frozen=True):
     #: Unix time of receipt. Files do not always have one.
     at: float | None = Field(default=None, ge=0, lt=_YEAR_9999)
     object: Obj
+
+    @property
+    def pod(self) -> Pod:
+        return cast(Pod, self.object)
+
+    @property
+    def result(self) -> TaskResult:
+        return cast(TaskResult, self.object)
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self.__dict__)

@@ -4,12 +4,12 @@ import re
 import uuid
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from caulk_events import argo, compressed, keeplist, kueue, limits
-from caulk_events.models import Obj, UnreadableError
+from caulk_events.models import AnyObject, Obj, UnreadableError
 
 #: KFP's drivers pass the whole pod spec, environment included, in this output.
 DEFAULT_MASKS = ("pod-spec-patch",)
@@ -29,7 +29,7 @@ _SHAPES: dict[str, _Decoder] = {
     argo.TASK_RESULT: msgspec.json.Decoder(keeplist.TaskResult),
     kueue.WORKLOAD: msgspec.json.Decoder(keeplist.Workload),
 }
-_NODES = msgspec.json.Decoder(dict[str, keeplist.Node])
+_NODES = msgspec.json.Decoder(dict[str, keeplist.NodeStatus])
 _OUTPUTS = msgspec.json.Decoder(keeplist.Outputs)
 _KUBERNETES_CONFIG = msgspec.json.Decoder(keeplist.KubernetesConfig)
 _PIPELINE_TASK = msgspec.json.Decoder(keeplist.PipelineTask)
@@ -59,7 +59,7 @@ def derived_uid(kind: str, namespace: str, name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"caulk:{kind}/{namespace}/{name}"))
 
 
-def is_task_pod(pod: Obj) -> bool:
+def is_task_pod(pod: AnyObject) -> bool:
     """Argo's agent and artifact GC pods carry the workflow label too, but also a component."""
     meta = pod["metadata"]
     labels = meta.get("labels", {})
@@ -92,6 +92,9 @@ class Trimmer:
                 if owner.get("kind") == "pods":
                     owner["kind"] = argo.POD
         return obj
+
+    def pod(self, data: _Json) -> keeplist.Pod:
+        return cast(keeplist.Pod, self(argo.POD, data))
 
     def _annotations(self, meta: Obj) -> None:
         annotations = meta.get("annotations", {})

@@ -14,7 +14,8 @@ from caulk.domain import times
 from caulk.domain.patches import pointer
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject, Obj
 from caulk_events.source import PAGE, decode_page
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class Kubernetes:
         found = self._call("GET", "/api/v1/namespaces", query=query, tolerate=())
         return bool(found and msgspec.json.decode(found)["items"])
 
-    def events_of(self, pod: Obj) -> list[Obj]:
+    def events_of(self, pod: Pod) -> list[Obj]:
         meta = pod["metadata"]
         query = {"fieldSelector": f"involvedObject.uid={meta['uid']}"}
         found = self._call("GET", f"/api/v1/namespaces/{meta['namespace']}/events", query=query)
@@ -97,11 +98,11 @@ class Kubernetes:
         found = self._call("GET", f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{host}")
         return msgspec.json.decode(found) if found else None
 
-    def log_tail(self, pod: Obj, container: str, lines: int, limit: int) -> str:
+    def log_tail(self, pod: Pod, container: str, lines: int, limit: int) -> str:
         query: Query = {"container": container, "tailLines": lines, "limitBytes": limit}
         return self._api.request("GET", _path(pod) + "/log", query, timeout=TIMEOUT).decode(errors="replace")
 
-    def log(self, pod: Obj, container: str, tail: int | None, *, follow: bool) -> Download:
+    def log(self, pod: Pod, container: str, tail: int | None, *, follow: bool) -> Download:
         query: dict[str, str | int] = {"container": container, "follow": str(follow).lower()}
         query |= {} if tail is None else {"tailLines": tail}
         return of_response(self._api.open(_path(pod) + "/log", query, _FOLLOW_SECONDS if follow else 30))
@@ -127,7 +128,7 @@ class Kubernetes:
         answer = self._call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body, tolerate=())
         return dict(msgspec.json.decode(answer or b"{}").get("status", {}))
 
-    def delete_pod(self, pod: Obj) -> bool:
+    def delete_pod(self, pod: Pod) -> bool:
         """Delete this very state of this very pod at once. False if it has changed or gone.
 
         Not retried here: after a lost answer, the caller looks before it repeats.
@@ -141,7 +142,7 @@ class Kubernetes:
             raise
         return True
 
-    def remove_finalizers(self, pod: Obj, names: Collection[str]) -> str | None:
+    def remove_finalizers(self, pod: Pod, names: Collection[str]) -> str | None:
         """The pod's new version. None if it has changed or gone."""
         kept = [name for name in pod["metadata"]["finalizers"] if name not in names]
         patch = [
@@ -154,12 +155,12 @@ class Kubernetes:
         patched = self._call("PATCH", _path(pod), patch, content_type=_JSON_PATCH, tolerate=(404, 422))
         return msgspec.json.decode(patched)["metadata"]["resourceVersion"] if patched else None
 
-    def patch_metadata(self, obj: Obj, **changes: Mapping[str, str | None]) -> bool:
+    def patch_metadata(self, obj: AnyObject, **changes: Mapping[str, str | None]) -> bool:
         """False if the object is gone. The UID makes the server refuse the patch for a namesake."""
         patch = {"metadata": {"uid": obj["metadata"]["uid"], **changes}}
         return self._call("PATCH", _path(obj), patch, content_type=_MERGE, tolerate=(404, 409, 422)) is not None
 
-    def swap_label(self, obj: Obj, name: str, old: str, new: str) -> bool:
+    def swap_label(self, obj: AnyObject, name: str, old: str, new: str) -> bool:
         """False if the object is gone, or the label no longer has the value `old`."""
         place = pointer(("metadata", "labels", name))
         patch = [
@@ -169,16 +170,16 @@ class Kubernetes:
         ]
         return self._call("PATCH", _path(obj), patch, content_type=_JSON_PATCH, tolerate=(404, 422)) is not None
 
-    def patch_unchanged(self, obj: Obj, patch: Obj) -> bool:
+    def patch_unchanged(self, obj: AnyObject, patch: Obj) -> bool:
         """A merge patch. False if the object has changed since it was read."""
         guarded = patch | {"metadata": patch.get("metadata", {}) | _preconditions(obj)}
         return self._call("PATCH", _path(obj), guarded, content_type=_MERGE, tolerate=(404, 409)) is not None
 
-    def put_status(self, obj: Obj) -> bool:
+    def put_status(self, obj: AnyObject) -> bool:
         """False if the object has changed since it was read."""
         return self._call("PUT", _path(obj) + "/status", obj, tolerate=(404, 409)) is not None
 
-    def delete(self, obj: Obj) -> bool:
+    def delete(self, obj: AnyObject) -> bool:
         """False if the object has changed since it was read."""
         body = {"preconditions": _preconditions(obj)}
         return self._call("DELETE", _path(obj), body, tolerate=(404, 409)) is not None
@@ -186,7 +187,7 @@ class Kubernetes:
     def delete_registration(self, name: str) -> bool:
         return self._call("DELETE", argo.path(argo.MUTATING_WEBHOOKS, name=quote(name, safe=""))) is not None
 
-    def create(self, obj: Obj) -> bool:
+    def create(self, obj: AnyObject) -> bool:
         """False if it exists already."""
         return (
             self._call("POST", argo.path(obj["kind"], obj["metadata"]["namespace"]), obj, tolerate=(409,)) is not None
@@ -215,9 +216,9 @@ def reference(kind: str, namespace: str, name: str, uid: str) -> Obj:
     return {"apiVersion": argo.api_version(kind), "kind": kind, "namespace": namespace, "name": name, "uid": uid}
 
 
-def _preconditions(obj: Obj) -> dict[str, str]:
+def _preconditions(obj: AnyObject) -> dict[str, str]:
     return {name: obj["metadata"][name] for name in ("uid", "resourceVersion")}
 
 
-def _path(obj: Obj) -> str:
+def _path(obj: AnyObject) -> str:
     return argo.path(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])

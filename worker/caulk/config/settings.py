@@ -25,7 +25,7 @@ from caulk.config.fields import (
 from caulk.config.rules import Rule
 from caulk.domain.words import AnyCase
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.models import AnyObject
 from caulk_events.trim import DEFAULT_MASKS
 
 S = TypeVar("S", bound="Settings")
@@ -164,7 +164,7 @@ class Settings(
         local = is_loopback(host_and_port(self.serve_address)[0])
         return not local or self.serve_login or bool(self.serve_user_header)
 
-    def covers(self, obj: Obj) -> bool:
+    def covers(self, obj: AnyObject) -> bool:
         """Whether the watcher would see this object."""
         meta = obj["metadata"]
         instance = meta.get("labels", {}).get(argo.INSTANCE_LABEL)

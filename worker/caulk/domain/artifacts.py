@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from caulk.domain import names, workflows
-from caulk_events.models import Obj
+from caulk_events.keeplist import NodeStatus
+from caulk_events.models import AnyObject, Obj
 
 #: For each store: its URI scheme, the field that names the bucket, and the field that names the object.
 _STORES = {
@@ -19,7 +20,7 @@ _STORES = {
 }
 
 
-def location(artifact: Obj) -> Obj | None:
+def location(artifact: AnyObject) -> Obj | None:
     """The artifact's one store and its place there. None for one that was declared but not saved."""
     for store, (_, _, key) in _STORES.items():
         if artifact.get(store, {}).get(key):
@@ -36,7 +37,7 @@ class Repositories:
         self._stored = _archives(status.get("storedTemplates", {}).values())
         self._default = status.get("artifactRepositoryRef", {}).get("artifactRepository", {})
 
-    def of(self, node: Obj) -> list[Obj]:
+    def of(self, node: NodeStatus) -> list[Obj]:
         name = names.template_of(node)
         own = {} if "templateRef" in node else self._own.get(name, {})
         return [own, self._stored.get(name, {}), self._default]

@@ -9,7 +9,7 @@ import isodate
 from caulk.domain import pods
 from caulk.domain.objects import annotations, labels
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 from caulk_events.trim import OMITTED
 
 ENABLED = argo.KFP + "cache_enabled"
@@ -37,31 +37,31 @@ _YEAR_HOURS = 8765.81
 _TAG = re.compile(r":v?(\d+\.\d+\.\d+)[^:/]*(@.*)?$")
 
 
-def label(pod: Obj, name: str) -> str | None:
+def label(pod: Pod, name: str) -> str | None:
     return labels(pod).get(name)
 
 
-def annotation(pod: Obj, name: str) -> str | None:
+def annotation(pod: Pod, name: str) -> str | None:
     return annotations(pod).get(name)
 
 
-def key(pod: Obj) -> str | None:
+def key(pod: Pod) -> str | None:
     value = annotation(pod, KEY)
     return value if value and re.fullmatch("[0-9a-f]{64}", value) else None
 
 
-def hit(pod: Obj) -> str | None:
+def hit(pod: Pod) -> str | None:
     """Told by the reuse label, since a row ID is also on the pod that made the row."""
     if label(pod, REUSED) != "true":
         return None
     return POISONED if annotation(pod, argo.OUTPUTS) in ("", OMITTED) else HIT
 
 
-def is_stored_by_kfp(pod: Obj) -> bool:
+def is_stored_by_kfp(pod: Pod) -> bool:
     return not hit(pod) and label(pod, ROW_ID) not in (None, "", CLAIM)
 
 
-def staleness(pod: Obj) -> int:
+def staleness(pod: Pod) -> int:
     """Seconds, with KFP's lengths of a month and a year. What cannot be read is no limit, as in KFP."""
     try:
         span = isodate.parse_duration(annotation(pod, STALENESS) or "")
@@ -74,11 +74,11 @@ def staleness(pod: Obj) -> int:
     return math.floor(seconds) if 0 <= seconds < 2**62 else UNLIMITED
 
 
-def is_turned_off(pod: Obj) -> bool:
+def is_turned_off(pod: Pod) -> bool:
     return label(pod, ENABLED) != "true" or label(pod, WANTED) == "false" or staleness(pod) == 0
 
 
-def argo_version(pod: Obj) -> str | None:
+def argo_version(pod: Pod) -> str | None:
     """From the tag of the executor's image."""
     images = (c.get("image", "") for c in pod.get("spec", {}).get("containers", ()) if c.get("name") == argo.WAIT)
     found = _TAG.search(next(images, ""))
@@ -91,9 +91,9 @@ def hits_lose_outputs(version: str | None) -> bool:
     return found is not None and int(found[1]) >= 11
 
 
-def lost_artifact(pod: Obj) -> str | None:
+def lost_artifact(pod: Pod) -> str | None:
     """The name of the input artifact that the pod's init container found to be gone."""
-    message = pods.ending(pods.failed_init(pod) or {}).get("message", "")
+    message = pods.ending(pods.failed_init(pod)).get("message", "")
     found = re.search(r"artifact '?([\w-]+)'?(?: failed to load)?: (.*)", message, re.DOTALL)
     gone = r"(?i)not exist|not found|NoSuchKey|NoSuchBucket|no results for key|no such file|doesn't exist|\b404\b"
     return found[1] if found and re.search(gone, found[2]) else None

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 from caulk.domain import pods
 from caulk.domain.objects import labels
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject
 
 
 class Lane(StrEnum):
@@ -23,12 +24,12 @@ class Key(NamedTuple):
     uid: str
 
     @classmethod
-    def of(cls, obj: Obj) -> Self:
+    def of(cls, obj: AnyObject) -> Self:
         meta = obj["metadata"]
         return cls(meta["namespace"], meta["name"], meta["uid"])
 
     @classmethod
-    def workflow_of(cls, pod: Obj) -> Self:
+    def workflow_of(cls, pod: Pod) -> Self:
         """As the pod claims."""
         name = labels(pod).get(argo.WORKFLOW_LABEL, "")
         return cls(pod["metadata"]["namespace"], name, pods.owner_uid(pod, argo.WORKFLOW) or "")

@@ -3,7 +3,7 @@
 import re
 
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import NodeStatus, Pod
 
 _RETRY = re.compile(r"\(\d+\)")
 _LAST_RETRY = re.compile(r"\(\d+\)$")
@@ -26,7 +26,7 @@ def node_id(workflow: str, node_name: str) -> str:
     return workflow if node_name == workflow else f"{workflow}-{_hash(node_name)}"
 
 
-def node_of(pod: Obj) -> tuple[str, str]:
+def node_of(pod: Pod) -> tuple[str, str]:
     """The ID and name of a pod's node. A pod with neither annotation has the old name, which is the ID."""
     meta = pod["metadata"]
     annotations = meta.get("annotations", {})
@@ -37,11 +37,11 @@ def node_of(pod: Obj) -> tuple[str, str]:
     return (node_id(workflow, name) if name else meta["name"]), name
 
 
-def template_of(node: Obj) -> str:
+def template_of(node: NodeStatus) -> str:
     return str(node.get("templateRef", {}).get("template") or node.get("templateName", ""))
 
 
-def pod_name(workflow: str, identifier: str, node: Obj, name_format: str | None) -> str:
+def pod_name(workflow: str, identifier: str, node: NodeStatus, name_format: str | None) -> str:
     """The name of a pod that was never seen. Argo 3.3, which names pods by node ID, may state no format."""
     name = node.get("name", workflow)
     if name_format != "v2" or name == workflow:
@@ -59,7 +59,7 @@ def without_item(task: str) -> str:
     return _ITEM.sub("", task)
 
 
-def is_kfp_v2(pod: Obj | None, node: Obj | None = None) -> bool:
+def is_kfp_v2(pod: Pod | None, node: NodeStatus | None = None) -> bool:
     labels = pod["metadata"].get("labels", {}) if pod else {}
     return labels.get(argo.KFP_V2_LABEL) == "true" or template_of(node or {}).endswith(_KFP_TEMPLATES)
 

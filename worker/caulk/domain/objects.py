@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from caulk_events.models import Obj
+from caulk_events.models import AnyObject
 
 
-def labels(obj: Obj) -> Mapping[str, str]:
+def labels(obj: AnyObject) -> Mapping[str, str]:
     return obj["metadata"].get("labels") or {}
 
 
-def annotations(obj: Obj) -> Mapping[str, str]:
+def annotations(obj: AnyObject) -> Mapping[str, str]:
     return obj["metadata"].get("annotations") or {}

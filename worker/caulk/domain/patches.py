@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from caulk_events.models import Obj
+from caulk_events.models import AnyObject, Obj
 
 
 def pointer(path: Sequence[str]) -> str:
     return "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in path)
 
 
-def add(obj: Obj, path: Sequence[str], value: Any) -> Obj:
+def add(obj: AnyObject, path: Sequence[str], value: Any) -> Obj:
     """The operation that sets `path` in `obj`, with whichever of its parents are missing."""
     depth = 0
     while depth < len(path) - 1 and isinstance(obj.get(path[depth]), dict):

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import Condition, Container, ContainerStatus, Pod, Stage
+from caulk_events.models import AnyObject
 
 #: The kubelet's stand-in for a container of which the runtime has no record.
 PLACEHOLDER = "ContainerStatusUnknown"
@@ -52,7 +53,7 @@ class Failure:
         return what + condition + (f": {self.message.strip()}" if self.message.strip() else "")
 
 
-def owner_uid(obj: Obj, kind: str) -> str | None:
+def owner_uid(obj: AnyObject, kind: str) -> str | None:
     for owner in obj["metadata"].get("ownerReferences", ()):
         if owner.get("kind") == kind:
             uid: str | None = owner.get("uid")
@@ -60,32 +61,32 @@ def owner_uid(obj: Obj, kind: str) -> str | None:
     return None
 
 
-def version(obj: Obj) -> int | None:
+def version(obj: AnyObject) -> int | None:
     text = obj["metadata"].get("resourceVersion", "")
     return int(text) if text.isdecimal() and len(text) <= 18 else None
 
 
-def phase(pod: Obj) -> str:
+def phase(pod: Pod) -> str:
     return str(pod.get("status", {}).get("phase", "Pending"))
 
 
-def host(pod: Obj) -> str | None:
+def host(pod: Pod) -> str | None:
     return pod.get("spec", {}).get("nodeName") or None
 
 
-def condition(pod: Obj, name: str) -> Obj | None:
+def condition(pod: Pod, name: str) -> Condition | None:
     conditions = pod.get("status", {}).get("conditions", ())
     return next((c for c in conditions if c.get("type") == name and c.get("status") == "True"), None)
 
 
-def gpus(pod: Obj) -> float:
+def gpus(pod: Pod) -> float:
     """How many accelerators the pod asks for. A DRA claim counts as one, whatever its device."""
     spec = pod.get("spec", {})
     regular = sum(map(_gpus, spec.get("containers", ())))
     return max(regular, *map(_gpus, spec.get("initContainers", ())), len(spec.get("resourceClaims", ())))
 
 
-def _gpus(container: Obj) -> float:
+def _gpus(container: Container) -> float:
     resources = container.get("resources", {})
     count = 0.0
     for name, quantity in (resources.get("requests", {}) | resources.get("limits", {})).items():
@@ -98,43 +99,44 @@ def _gpus(container: Obj) -> float:
     return count
 
 
-def statuses(pod: Obj) -> Iterator[Obj]:
+def statuses(pod: Pod) -> Iterator[ContainerStatus]:
     status = pod.get("status", {})
     yield from status.get("initContainerStatuses", ())
     yield from status.get("containerStatuses", ())
 
 
-def status_of(pod: Obj, name: str) -> Obj:
-    return next((status for status in statuses(pod) if status["name"] == name), {})
+def status_of(pod: Pod, name: str) -> ContainerStatus:
+    """A bare name if the pod has none."""
+    return next((status for status in statuses(pod) if status["name"] == name), ContainerStatus(name=name))
 
 
-def mains(pod: Obj) -> list[Obj]:
+def mains(pod: Pod) -> list[ContainerStatus]:
     """The status of every regular container but `wait`: sidecars and container-set members are user code."""
     found = {status["name"]: status for status in pod.get("status", {}).get("containerStatuses", ())}
     for container in pod.get("spec", {}).get("containers", ()):
-        found.setdefault(container.get("name"), {"name": container.get("name")})
+        found.setdefault(name := container.get("name", ""), {"name": name})
     return [status for name, status in found.items() if name != argo.WAIT]
 
 
-def ending(status: Obj) -> Obj:
-    return status.get("state", {}).get("terminated") or {}
+def ending(status: ContainerStatus | None) -> Stage:
+    return status.get("state", {}).get("terminated", {}) if status else {}
 
 
-def is_running(status: Obj) -> bool:
+def is_running(status: ContainerStatus) -> bool:
     return "running" in status.get("state", {})
 
 
-def has_record(status: Obj) -> bool:
+def has_record(status: ContainerStatus) -> bool:
     """Whether the status comes from a container that the runtime knew."""
     return is_running(status) or (bool(ended := ending(status)) and ended.get("reason") != PLACEHOLDER)
 
 
-def could_not_start(status: Obj) -> bool:
+def could_not_start(status: ContainerStatus) -> bool:
     ended = ending(status)
     return ended.get("reason") in _START_ERRORS and not _START_TIMED_OUT.search(ended.get("message", ""))
 
 
-def started(status: Obj) -> bool:
+def started(status: ContainerStatus) -> bool:
     if is_running(status) or status.get("started") or status.get("restartCount") or status.get("lastState"):
         return True
     ended = ending(status)
@@ -145,17 +147,17 @@ def started(status: Obj) -> bool:
     return "terminated" in status.get("state", {}) and ended.get("reason") != PLACEHOLDER
 
 
-def main_started(pod: Obj) -> bool:
+def main_started(pod: Pod) -> bool:
     regular = pod.get("status", {}).get("containerStatuses", ())
     return phase(pod) == "Succeeded" or any(started(status) for status in regular if status["name"] != argo.WAIT)
 
 
-def _sidecars(pod: Obj) -> set[str]:
+def _sidecars(pod: Pod) -> set[str]:
     containers = pod.get("spec", {}).get("initContainers", ())
-    return {container.get("name") for container in containers if container.get("restartPolicy") == "Always"}
+    return {container.get("name", "") for container in containers if container.get("restartPolicy") == "Always"}
 
 
-def init_shown_finished(pod: Obj) -> bool:
+def init_shown_finished(pod: Pod) -> bool:
     """Whether the container statuses, as they are now, show every init container done."""
     status = pod.get("status", {})
     inits = status.get("initContainerStatuses", ())
@@ -165,42 +167,42 @@ def init_shown_finished(pod: Obj) -> bool:
     return all(started(s) if s["name"] in sidecars else ending(s).get("exitCode") == 0 for s in inits)
 
 
-def init_finished(pod: Obj) -> bool:
+def init_finished(pod: Pod) -> bool:
     if phase(pod) == "Running" or condition(pod, "Initialized") or init_shown_finished(pod):
         return True
     return any(map(has_record, pod.get("status", {}).get("containerStatuses", ())))
 
 
-def failed_init(pod: Obj) -> Obj | None:
+def failed_init(pod: Pod) -> ContainerStatus | None:
     for status in pod.get("status", {}).get("initContainerStatuses", ()):
         if ending(status).get("exitCode") and status["name"] not in _sidecars(pod):
-            return dict(status)
+            return status
     return None
 
 
-def init_ran_again(pod: Obj) -> bool:
+def init_ran_again(pod: Pod) -> bool:
     """A kubelet runs init again when it has lost the pod's sandbox, and then reports only on the new one."""
     inits = pod.get("status", {}).get("initContainerStatuses", ())
     return any(s.get("restartCount") and not _restarts(pod, s["name"]) for s in inits)
 
 
-def was_reset(pod: Obj) -> bool:
+def was_reset(pod: Pod) -> bool:
     """Only a kubelet sets the start time, and otherwise sends the container statuses with it."""
     return phase(pod) == "Pending" and bool(pod.get("status", {}).get("startTime")) and not any(statuses(pod))
 
 
-def logged_init(pod: Obj) -> str | None:
+def logged_init(pod: Pod) -> str | None:
     """The container whose log is kept as evidence: the init container that failed, or else the last that ran."""
     ran = [status for status in pod.get("status", {}).get("initContainerStatuses", ()) if has_record(status)]
     return str((failed_init(pod) or ran[-1])["name"]) if ran else None
 
 
-def is_initless(pod: Obj) -> bool:
+def is_initless(pod: Pod) -> bool:
     names = [container.get("name") for container in pod.get("spec", {}).get("containers", ())]
     return argo.SUPERVISOR in names and argo.WAIT not in names
 
 
-def failure(pod: Obj) -> Failure | None:
+def failure(pod: Pod) -> Failure | None:
     """None for a healthy or waiting pod, and for one whose `main` ended by itself."""
     status = pod.get("status", {})
     if phase(pod) == "Succeeded":
@@ -212,21 +214,24 @@ def failure(pod: Obj) -> Failure | None:
             return None
     elif not culprit and not status.get("reason") and main_started(pod):
         return None
-    ended = ending(culprit or {})
+    ended = ending(culprit)
     source = status if status.get("reason") else ended
     reason, message = source.get("reason", "Unexplained"), source.get("message", "")
-    rejected = message.startswith(("Pod was rejected", "Pod The node had")) or _REFUSED.fullmatch(reason)
     return Failure(
         reason=reason,
         message=message,
         container=culprit["name"] if culprit else None,
         exit_code=ended.get("exitCode"),
         condition=(condition(pod, "DisruptionTarget") or {}).get("reason"),
-        refused=source is status and bool(rejected),
+        refused=source is status and is_refusal(reason, message),
     )
 
 
-def _culprit(pod: Obj) -> Obj | None:
+def is_refusal(reason: str, message: str = "") -> bool:
+    return message.startswith(("Pod was rejected", "Pod The node had")) or bool(_REFUSED.fullmatch(reason))
+
+
+def _culprit(pod: Pod) -> ContainerStatus | None:
     if init := failed_init(pod):
         return init
     regular = list(filter(ending, pod.get("status", {}).get("containerStatuses", ())))
@@ -235,12 +240,12 @@ def _culprit(pod: Obj) -> Obj | None:
     for reasons in (_START_ERRORS, ("Unknown",), (PLACEHOLDER,)):
         ended = [status for status in regular if ending(status).get("reason") in reasons]
         if ended:
-            return dict(min(ended, key=lambda status: status["name"] == argo.WAIT))
+            return min(ended, key=lambda status: status["name"] == argo.WAIT)
     main = status_of(pod, argo.MAIN)
     return main if ending(main).get("exitCode") == _SUPERVISOR_FAILED and is_initless(pod) else None
 
 
-def _restarts(pod: Obj, name: str) -> bool:
+def _restarts(pod: Pod, name: str) -> bool:
     spec = pod.get("spec", {})
     containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
     own = any(c.get("name") == name and c.get("restartPolicy") for c in containers)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from caulk.domain import pods
+from caulk_events.keeplist import Pod
 from caulk_events.models import EventType, Obj
 
 
@@ -20,7 +21,7 @@ class Seen:
     erased: bool = False
 
     @classmethod
-    def of(cls, pod: Obj, how: EventType = EventType.MODIFIED) -> Self:
+    def of(cls, pod: Pod, how: EventType = EventType.MODIFIED) -> Self:
         unwatched = how in (EventType.LISTED, EventType.RESTORED) and pods.host(pod) is not None
         gap = unwatched or how == EventType.UNREADABLE
         return cls(pods.init_finished(pod), pods.main_started(pod), gap, pods.was_reset(pod))
@@ -52,7 +53,7 @@ class Counts:
 @dataclass(frozen=True)
 class Snapshot:
     now: float
-    pod: Obj
+    pod: Pod
     seen: Seen = Seen()
     #: None if it was not given; the pod is then judged alone.
     workflow: Obj | None = None

@@ -8,8 +8,8 @@ from functools import cached_property
 from caulk.domain import names, workflows
 from caulk.domain.artifacts import Repositories
 from caulk.domain.derive.rows import Attempt
-from caulk.domain.encoding import load
 from caulk_events import argo
+from caulk_events.keeplist import NodeStatus
 from caulk_events.models import Obj
 
 #: A group that has no node is looked for by its ID or task name only if its name is no longer than this.
@@ -24,7 +24,7 @@ class Task:
     node_id: str
     node_name: str
     name: str
-    node: Obj
+    node: NodeStatus
     attempts: Sequence[Attempt]
     kfp_v2: bool
 
@@ -81,9 +81,9 @@ class Run:
     def repositories(self) -> Repositories:
         return Repositories(self.workflow)
 
-    def task(self, node_id: str, node: Obj | None = None, attempts: Sequence[Attempt] = ()) -> Task:
+    def task(self, node_id: str, node: NodeStatus | None = None, attempts: Sequence[Attempt] = ()) -> Task:
         node_name = (node or {}).get("name") or (attempts[0].node_name if attempts else "")
-        kfp_v2 = names.is_kfp_v2(load(attempts[0].body) if attempts else None, node)
+        kfp_v2 = names.is_kfp_v2(attempts[0].pod if attempts else None, node)
         shown = (node or {}).get("displayName", "")
         name = names.task_name(self.name, node_name, kfp_v2=kfp_v2, display_name=shown) if node_name else node_id
         return Task(node_id, node_name, name, node or {}, attempts, kfp_v2)

@@ -9,6 +9,7 @@ from caulk.domain.encoding import load
 from caulk.domain.queue_labels import why_waiting
 from caulk.domain.tasks import Run, Task
 from caulk_events import argo
+from caulk_events.keeplist import NodeStatus
 from caulk_events.models import Obj
 
 MASKED = "<masked>"
@@ -77,11 +78,12 @@ def _named(task: Task, number: int) -> Obj:
     return named | {"driver": task.is_driver, "attempt": number}
 
 
-def _seen(attempt: Attempt, node: Obj) -> Obj:
+def _seen(attempt: Attempt, node: NodeStatus) -> Obj:
     """`node` is empty for an attempt that has a successor."""
     pod = attempt.as_it_failed()
     failure = pods.failure(pod) if attempt.has_failed else None
-    states = [state for status in pods.mains(pod) if pods.started(status) for state in status.get("state", {}).values()]
+    states = [status.get("state", {}) for status in pods.mains(pod) if pods.started(status)]
+    starts = (state.get("running", state.get("terminated", {})).get("startedAt") for state in states)
     ends = [pods.ending(status).get("finishedAt") for status in pods.statuses(pod)]
     phase = _phase(attempt, node)
     return {
@@ -91,7 +93,7 @@ def _seen(attempt: Attempt, node: Obj) -> Obj:
         "phase": phase,
         "gpus": int(attempt.gpus) if attempt.gpus.is_integer() else attempt.gpus,
         "created_at": attempt.created_at or None,
-        "started_at": min(filter(None, (state.get("startedAt") for state in states)), default=None),
+        "started_at": min(filter(None, starts), default=None),
         "finished_at": None
         if phase in ("Pending", "Running")
         else max(filter(None, ends), default=node.get("finishedAt")),
@@ -122,7 +124,7 @@ def _unseen(run: Run, task: Task) -> Obj:
     }
 
 
-def _phase(attempt: Attempt, node: Obj) -> str:
+def _phase(attempt: Attempt, node: NodeStatus) -> str:
     if attempt.phase in ("Succeeded", "Failed"):
         return attempt.phase
     if attempt.has_failed:

@@ -8,6 +8,7 @@ from caulk.domain.keys import Key
 from caulk.domain.snapshot import Counts
 from caulk.domain.starts.guard import Limits
 from caulk.domain.verdicts import Verdict
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 
@@ -21,7 +22,7 @@ class Target(NamedTuple):
     host: str | None = None
 
     @classmethod
-    def of_pod(cls, pod: Obj, workflow: Key | None = None) -> Self:
+    def of_pod(cls, pod: Pod, workflow: Key | None = None) -> Self:
         workflow, (node_id, node_name) = workflow or Key.workflow_of(pod), names.node_of(pod)
         task = names.task_name(workflow.name, node_name, kfp_v2=names.is_kfp_v2(pod))
         return cls(pod["metadata"]["uid"], pod["metadata"]["name"], workflow, node_id, task)

@@ -4,6 +4,7 @@ import re
 
 from caulk.domain import names, times
 from caulk_events import argo
+from caulk_events.keeplist import NodeStatus
 from caulk_events.models import Obj
 
 
@@ -18,7 +19,7 @@ class Templates:
                 key = local, template.get("name")
                 self._named[key] = None if key in self._named else template
 
-    def of(self, node: Obj) -> Obj | None:
+    def of(self, node: NodeStatus) -> Obj | None:
         """None if it is not sure which is the node's."""
         local = "templateRef" not in node and node.get("templateScope", "local/").startswith("local/")
         return self._named.get((local, names.template_of(node)))
@@ -34,15 +35,13 @@ def source(workflow: Obj) -> Obj:
     return dict(workflow.get("status", {}).get(argo.STORED_SPEC) or workflow.get("spec", {}))
 
 
-def nodes(workflow: Obj) -> Obj:
-    found: Obj = workflow.get("status", {}).get("nodes") or {}
-    return found
+def nodes(workflow: Obj) -> dict[str, NodeStatus]:
+    return workflow.get("status", {}).get("nodes") or {}
 
 
-def node(workflow: Obj, node_id: str) -> Obj:
+def node(workflow: Obj, node_id: str) -> NodeStatus:
     """Empty if the Workflow does not show it."""
-    found: Obj = nodes(workflow).get(node_id, {})
-    return found
+    return nodes(workflow).get(node_id, {})
 
 
 def nodes_are_hidden(workflow: Obj) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 from urllib.parse import quote
 
 import msgspec
@@ -11,6 +12,7 @@ from caulk.clients.kubernetes import Kubernetes, is_brief
 from caulk.clock import Clock
 from caulk_events import argo
 from caulk_events.faults import ApiError
+from caulk_events.keeplist import Pod, TaskResult
 from caulk_events.models import Obj, UnreadableError
 from caulk_events.trim import Trimmer
 
@@ -29,6 +31,12 @@ class Cluster:
         data = self.client.get(kind, namespace, name)
         obj = self.trim(kind, data) if data else None
         return obj if obj and uid in (None, obj["metadata"]["uid"]) else None
+
+    def pod(self, namespace: str, name: str, uid: str | None = None) -> Pod | None:
+        return cast(Pod | None, self.read(argo.POD, namespace, name, uid))
+
+    def result(self, namespace: str, name: str) -> TaskResult | None:
+        return cast(TaskResult | None, self.read(argo.TASK_RESULT, namespace, name))
 
     def each(self, kind: str, namespace: str | None, labels: str, fields: str = "") -> Iterator[Obj]:
         """One that cannot be trimmed is passed over, so that it hides no other."""

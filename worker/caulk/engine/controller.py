@@ -16,6 +16,8 @@ from caulk.errors import ChangedError
 from caulk.store.database import Database
 from caulk.store.derived import NodeKey
 from caulk.store.ledger import Action
+from caulk_events import argo
+from caulk_events.keeplist import Pod
 from caulk_events.models import Event, Obj
 
 S = TypeVar("S", bound=Settings)
@@ -30,6 +32,9 @@ class Change(NamedTuple):
     events: Sequence[Event]
     #: The nodes whose status, attempts or reports have changed.
     touched: Collection[NodeKey]
+
+    def pods(self) -> Iterator[Pod]:
+        return (event.pod for event in self.events if event.kind == argo.POD)
 
     def objects(self, kind: str) -> Iterator[Obj]:
         return (event.object for event in self.events if event.kind == kind)

@@ -42,7 +42,7 @@ def main(wiring: Wiring) -> int:
 
     def inspect(event: Event) -> tuple[Sequence[str], Hashable]:
         seen[event.kind].inc()
-        pod = event.object
+        pod = event.pod
         facts = Seen.of(pod, event.type).facts(pod["metadata"]["uid"]) if event.kind == argo.POD else ()
         return facts, tuple(manager.on_event(event))
 

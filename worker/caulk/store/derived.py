@@ -206,8 +206,7 @@ def _derive_outputs(connection: Connection, touched: Collection[NodeKey]) -> Non
         for key in keys:
             node = next(iter(nodes[key]), None)
             strays = [report for report in reports["", key[1]] if node and report.namespace == node.namespace]
-            body = load(node.body) if node else None
-            rows += outputs.derive(*key, body, attempts[key], reports[key] + strays)
+            rows += outputs.derive(*key, node.status if node else None, attempts[key], reports[key] + strays)
         delete_pairs(connection, schema.outputs.c.workflow_uid, schema.outputs.c.node_id, keys)
         upsert(connection, schema.outputs, rows)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -13,7 +14,8 @@ from caulk.domain.derive.rows import Attempt, Record, Report, Workflow
 from caulk.domain.encoding import digest, dump, load
 from caulk.domain.snapshot import Seen
 from caulk_events import argo, kueue
-from caulk_events.models import Event, EventType, Obj
+from caulk_events.keeplist import Outputs, Pod, Stage, TaskResult
+from caulk_events.models import AnyObject, Event, EventType, Obj
 from caulk_events.trim import OMITTED, derived_uid, is_task_pod
 
 #: Below every real version, for a row made from an event that shows no stored state.
@@ -27,7 +29,7 @@ def _supersedes(new: int | None, old: int | None) -> bool:
     return new != _NO_VERSION if new is None or old is None else new >= old
 
 
-def written_at(result: Obj) -> str:
+def written_at(result: TaskResult) -> str:
     meta = result["metadata"]
     writes = (write.get("time") or "" for write in meta.get("managedFields", ()))
     return max(*writes, meta.get("creationTimestamp") or "", "")
@@ -53,7 +55,7 @@ class Fold:
     #: Events whose object has the UID of one in another namespace, as only an edited file can. They are passed over.
     impostors: list[Event] = field(default_factory=list)
     #: The newest state of each pod, until `add` ends. Only the last of a pod's events needs reading into its row.
-    _newest: dict[str, Obj] = field(default_factory=dict, init=False)
+    _newest: dict[str, Pod] = field(default_factory=dict, init=False)
 
     def add(self, events: Iterable[Event]) -> None:
         events = list(events)
@@ -91,7 +93,7 @@ class Fold:
         elif event.kind == argo.POD:
             known = self.attempts.get(meta["uid"])
         else:
-            known = self.reports.get((meta["uid"], written_at(event.object)))
+            known = self.reports.get((meta["uid"], written_at(event.result)))
         return known is not None and known.namespace != meta["namespace"]
 
     def _how(self, event: Event, stored: int | None) -> tuple[EventType, int | None, bool]:
@@ -141,7 +143,7 @@ class Fold:
         self.workflows[uid] = replace(row, deleted=old.deleted or how in _GONE)
 
     def _pod(self, event: Event) -> None:
-        pod = event.object
+        pod = event.pod
         uid = pod["metadata"]["uid"]
         old = self.attempts.get(uid)
         how, version, newer = self._how(event, old.version if old else None)
@@ -157,13 +159,13 @@ class Fold:
             )
         self.attempts[uid] = _remembering(row, pod, how)
         outputs = pod["metadata"].get("annotations", {}).get(argo.OUTPUTS)
-        if outputs and outputs != OMITTED and says_something(load(outputs)):
+        if outputs and outputs != OMITTED and says_something(cast(Outputs, load(outputs))):
             node_id = names.node_of(self._newest[uid])[0] if uid in self._newest else row.node_id
             report = Report(uid, "", ANNOTATION, row.namespace, workflow_uid, node_id, uid, version, True, outputs)
             self._report(report, how)
 
     def _result(self, event: Event) -> None:
-        result = event.object
+        result = event.result
         meta = result["metadata"]
         if pod_uid := pods.owner_uid(result, argo.POD):
             pod = self.attempts.get(pod_uid)
@@ -197,13 +199,13 @@ class Fold:
             self.mention(workflow_uid := self._home(obj), obj)
         self._record(event, event.type, workflow_uid, dump(obj))
 
-    def _home(self, child: Obj) -> str:
+    def _home(self, child: AnyObject) -> str:
         meta = child["metadata"]
         key = meta["namespace"], meta.get("labels", {}).get(argo.WORKFLOW_LABEL, "")
         claimed = pods.owner_uid(child, argo.WORKFLOW) or self.named.get(key) or derived_uid(argo.WORKFLOW, *key)
         return self.filed_under or walls.home(claimed, meta["namespace"], self.workflows)
 
-    def mention(self, uid: str, child: Obj) -> None:
+    def mention(self, uid: str, child: AnyObject) -> None:
         """Until a Workflow is seen, its row says what its pods and results do."""
         row = self.workflows.get(uid)
         if row and row.header:
@@ -233,13 +235,13 @@ class Fold:
         self.history.append(Record(event.at, event.kind, how.value, *identity, workflow_uid, whole, base, body))
 
 
-def _seconds(ending: Obj) -> float:
+def _seconds(ending: Stage) -> float:
     """A container that could not start has the epoch as its start."""
     start, end = times.to_seconds(ending.get("startedAt")), times.to_seconds(ending.get("finishedAt"))
     return max(end - start, 0) if start and end else 0
 
 
-def _remembering(row: Attempt, pod: Obj, how: EventType) -> Attempt:
+def _remembering(row: Attempt, pod: Pod, how: EventType) -> Attempt:
     """With the facts that no later state unsets."""
     now = Seen.of(pod, how)
     if not now.main_started and pods.failure(pod):
@@ -258,7 +260,7 @@ def _remembering(row: Attempt, pod: Obj, how: EventType) -> Attempt:
     )
 
 
-def _showing(row: Attempt, pod: Obj) -> Attempt:
+def _showing(row: Attempt, pod: Pod) -> Attempt:
     """With what the pod's newest state says."""
     meta = pod["metadata"]
     node_id, node_name = names.node_of(pod)

@@ -1,12 +1,13 @@
 """Decide whose each reported output is, and which source to believe."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from caulk.domain import artifacts, times
 from caulk.domain.derive.rows import Attempt, Output, Report
 from caulk.domain.encoding import dump, load
 from caulk_events import argo
+from caulk_events.keeplist import NodeStatus, Outputs
 from caulk_events.models import Obj
 
 TASK_RESULT, ANNOTATION, NODE_STATUS, POD_STATUS = "task-result", "annotation", "node-status", "pod-status"
@@ -26,11 +27,11 @@ class _Claim(NamedTuple):
     pod_uid: str
     source: str
     provisional: bool
-    outputs: Obj
+    outputs: Outputs
 
 
 def derive(
-    workflow_uid: str, node_id: str, node: Obj | None, attempts: Sequence[Attempt], reports: Sequence[Report]
+    workflow_uid: str, node_id: str, node: NodeStatus | None, attempts: Sequence[Attempt], reports: Sequence[Report]
 ) -> list[Output]:
     attempts = sorted(attempts, key=lambda attempt: attempt.age_order)
     last = attempts[-1].uid if attempts else ""
@@ -42,7 +43,7 @@ def derive(
     for attempt in attempts:
         # Once Argo has had the last word on a node, an exit code that it left out stays out.
         if attempt.exit_code is not None and not (finished and attempt.uid == last):
-            code = {"exitCode": str(attempt.exit_code)}
+            code = Outputs(exitCode=str(attempt.exit_code))
             claims.append(_Claim(_POD, ("", 0, ""), attempt.uid, POD_STATUS, False, code))
     rows = {}
     for claim in sorted(claims, key=lambda claim: claim[:2]):
@@ -68,11 +69,11 @@ def _log_key(location: Obj) -> str:
     return "/".join(filter(None, artifacts.key_of(location).split("/")))[-_LOG_KEY_LENGTH:]
 
 
-def says_something(outputs: Obj) -> bool:
+def says_something(outputs: Outputs) -> bool:
     return any(_values(outputs))
 
 
-def _fits(report: Report, node: Obj | None) -> bool:
+def _fits(report: Report, node: NodeStatus | None) -> bool:
     """A result whose pod was never seen names only a node ID, which every namesake workflow shares."""
     if node is None:
         return False
@@ -94,7 +95,9 @@ def _claim(report: Report, attempts: Sequence[Attempt], node_running: bool) -> _
         if not ended or report.written_at < (attempt.main_ended_at or ""):
             rank = _DOUBTFUL
     provisional = rank == _DOUBTFUL or not ended
-    return _Claim(rank, order, attempt.uid if attempt else "", report.source, provisional, load(report.outputs))
+    return _Claim(
+        rank, order, attempt.uid if attempt else "", report.source, provisional, cast(Outputs, load(report.outputs))
+    )
 
 
 def _author(report: Report, attempts: Sequence[Attempt]) -> Attempt | None:
@@ -104,7 +107,7 @@ def _author(report: Report, attempts: Sequence[Attempt]) -> Attempt | None:
     return earlier[-1] if earlier else next(iter(attempts), None)
 
 
-def _values(outputs: Obj) -> Iterator[tuple[str, str, str | None]]:
+def _values(outputs: Outputs) -> Iterator[tuple[str, str, str | None]]:
     """The outputs that were written, with None for a masked value. A declaration alone is no output."""
     for parameter in outputs.get("parameters", ()):
         if "value" in parameter or parameter.get("masked"):

@@ -1,11 +1,13 @@
 """The derived rows. Fields whose comment says JSON hold encoded objects, to be compared without parsing."""
 
+from typing import cast
+
 import msgspec
 
 from caulk.domain import pods
 from caulk.domain.encoding import load
 from caulk.domain.snapshot import Seen
-from caulk_events.models import Obj
+from caulk_events.keeplist import NodeStatus, Pod, PodStatus
 
 
 class Workflow(msgspec.Struct, frozen=True):
@@ -34,6 +36,10 @@ class Node(msgspec.Struct, frozen=True):
     namespace: str
     #: JSON
     body: str
+
+    @property
+    def status(self) -> NodeStatus:
+        return cast(NodeStatus, load(self.body))
 
 
 class Attempt(msgspec.Struct, frozen=True):
@@ -69,6 +75,10 @@ class Attempt(msgspec.Struct, frozen=True):
     failure_version: int | None = None
 
     @property
+    def pod(self) -> Pod:
+        return cast(Pod, load(self.body))
+
+    @property
     def seen(self) -> Seen:
         return Seen(self.init_finished, self.main_started, self.gap, self.erased)
 
@@ -76,18 +86,20 @@ class Attempt(msgspec.Struct, frozen=True):
     def has_failed(self) -> bool:
         """False if the failure was only reported, and a restarted kubelet then ran the pod."""
         if (self.failure_version or 0) % 2:
-            pod = load(self.body)
-            was_refused = not any(pods.statuses({"status": load(self.failure)}))
+            pod = self.pod
+            was_refused = not any(pods.statuses(self._with_failure()))
             ran_since = 2 * (self.version or 0) > (self.failure_version or 0) and any(
                 map(pods.has_record, pods.statuses(pod))
             )
             return not (pods.main_started(pod) or (was_refused and ran_since))
         return self.failure is not None
 
-    def as_it_failed(self) -> Obj:
+    def as_it_failed(self) -> Pod:
         """The pod, with its failed status even if that was never stored or was erased later."""
-        pod = load(self.body)
-        return pod | {"status": load(self.failure)} if self.has_failed else pod
+        return self._with_failure() if self.has_failed else self.pod
+
+    def _with_failure(self) -> Pod:
+        return self.pod | {"status": cast(PodStatus, load(self.failure))}
 
     @property
     def age_order(self) -> tuple[str, int, bool, str]:

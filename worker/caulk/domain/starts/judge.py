@@ -14,7 +14,8 @@ from caulk.domain.starts import stuck
 from caulk.domain.starts.policy import Entry
 from caulk.domain.verdicts import Verdict
 from caulk_events import argo, kueue
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject
 from caulk_events.trim import is_task_pod
 
 OPT_OUT = "caulk/resubmit"
@@ -30,13 +31,13 @@ class Config:
     #: 0 if stuck pods are not looked for.
     stuck_seconds: int
 
-    def covers(self, pod: Obj) -> bool:
+    def covers(self, pod: Pod) -> bool:
         return self.all_pods or pods.gpus(pod) > 0
 
-    def suspects(self, pod: Obj) -> bool:
+    def suspects(self, pod: Pod) -> bool:
         return pods.failure(pod) is not None and self.covers(pod)
 
-    def may_be_stuck(self, pod: Obj, now: float) -> bool:
+    def may_be_stuck(self, pod: Pod, now: float) -> bool:
         return stuck.overdue(pod, now, self.stuck_seconds) and self.covers(pod)
 
 
@@ -112,19 +113,20 @@ def _entry(snapshot: Snapshot, failure: Failure, config: Config) -> Entry | None
     return next((entry for entry in config.policy if entry.match(failure, namespace)), None)
 
 
-def opts_out(obj: Obj) -> bool:
+def opts_out(obj: AnyObject) -> bool:
     return obj["metadata"].get("annotations", {}).get(OPT_OUT, "").strip().lower() in _NO
 
 
-def statuses_erased(pod: Obj) -> bool:
+def statuses_erased(pod: Pod) -> bool:
     """Whether no status is of a container that ran first time. A pod that never had any looks the same."""
     # In a Failed pod, `running` is left over from an earlier report.
     stale = pods.phase(pod) == "Failed"
     records = [s for s in pods.statuses(pod) if pods.has_record(s) and not (stale and pods.is_running(s))]
-    return not records or pods.init_ran_again(pod) or bool((pods.failed_init(pod) or {}).get("restartCount"))
+    failed = pods.failed_init(pod)
+    return not records or pods.init_ran_again(pod) or bool(failed and failed.get("restartCount"))
 
 
-def _initless(pod: Obj) -> Objection | None:
+def _initless(pod: Pod) -> Objection | None:
     if pods.is_initless(pod):
         why = "In Argo's init-less layout main starts beside the setup, and Argo does not replace the pod."
         return Objection(Reason.INITLESS, why)
@@ -139,7 +141,7 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> Objection | 
         return Objection(Reason.HOST_SILENT, "The host has not renewed its lease, so the pod may be running.")
     doubt = None
     declared_dead = failure.condition == "DeletionByPodGC" or failure.reason == "NodeLost"
-    if declared_dead and not pods.has_record(pods.failed_init(pod) or {}):
+    if declared_dead and not ((failed := pods.failed_init(pod)) and pods.has_record(failed)):
         doubt = "The host stopped reporting, so the pod's last status is stale."
     elif seen.init_finished or pods.init_finished(pod):
         if pods.init_shown_finished(pod) and not seen.erased:
@@ -157,7 +159,7 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> Objection | 
     return _doubt(doubt) if doubt else None
 
 
-def _doubt_after_init(pod: Obj, failure: Failure) -> Objection | None:
+def _doubt_after_init(pod: Pod, failure: Failure) -> Objection | None:
     """Once init is done `waiting` proves nothing, so the runtime itself must vouch that nothing ran."""
     if pods.init_ran_again(pod):
         return _doubt("Init ran again in a new sandbox, and the statuses say nothing of the old one.")
@@ -180,7 +182,7 @@ def _doubt(why: str) -> Objection:
     return Objection(Reason.MAIN_MAY_HAVE_STARTED, f"{why} Main may have run unreported.")
 
 
-def _evicted_by_kueue(pod: Obj) -> Objection | None:
+def _evicted_by_kueue(pod: Pod) -> Objection | None:
     if pods.condition(pod, kueue.STOP_CONDITION):
         return Objection(queue_labels.Reason.EVICTED, "Kueue evicted the pod, which is no fault of its host.")
     return None
@@ -218,7 +220,7 @@ def limit_reached(snapshot: Snapshot, verdict: Verdict, config: Config) -> Objec
     return None
 
 
-def budget(pod: Obj) -> str:
+def budget(pod: Pod) -> str:
     """KFP's retry can make the Workflow anew, so a KFP run is counted by its run ID."""
     workflow = Key.workflow_of(pod)
     run = pod["metadata"].get("labels", {}).get(argo.KFP_RUN_LABEL) or workflow.uid

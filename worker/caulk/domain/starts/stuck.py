@@ -5,6 +5,7 @@ import re
 from caulk.domain import pods, times
 from caulk.domain.pods import Failure
 from caulk.domain.snapshot import Snapshot
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 _CREATE_ERROR = "CreateContainerError"
@@ -21,7 +22,7 @@ _STILL_FAILING_SECONDS = 360
 _LEASE_SECONDS = 40
 
 
-def overdue(pod: Obj, now: float, seconds: int) -> bool:
+def overdue(pod: Pod, now: float, seconds: int) -> bool:
     """Whether the pod has been on a host for that long, with no container and nothing that it waits for."""
     if not seconds or pods.phase(pod) != "Pending" or not pods.host(pod) or pod["metadata"].get("deletionTimestamp"):
         return False

@@ -13,6 +13,7 @@ from caulk.domain.faults import ARGO, KFP
 from caulk.engine.checks.findings import Finding, UnseenError, failure, ok, some, unknown, warning
 from caulk.engine.checks.survey import MUTATING, Survey
 from caulk_events import argo
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 from caulk_events.scopes import Scope
 
@@ -81,7 +82,7 @@ class Installed:
         return [each.get("value", "") for each in variables if each["name"] == name]
 
     @cached_property
-    def pods(self) -> list[Obj]:
+    def pods(self) -> list[Pod]:
         """A sample of task pods, newest first."""
         found = []
         for namespace in self.survey.covered():

@@ -30,9 +30,9 @@ def from_events(events: Sequence[Event], app: App, settings: Settings, now: floa
         meta = event.object.get("metadata", {})
         if event.kind == argo.TASK_RESULT:
             key = meta["namespace"], meta["name"]
-            results[key] = max(results.get(key, ""), written_at(event.object))
+            results[key] = max(results.get(key, ""), written_at(event.result))
         elif event.kind == argo.POD and not is_task_pod(event.object):
-            strangers[meta["uid"]] = event.object
+            strangers[meta["uid"]] = event.pod
     workflows = {uid: fold.workflow(uid) for uid in fold.workflows}
     attempts = sorted(fold.attempts.values(), key=lambda attempt: attempt.age_order)
     last = {(attempt.workflow_uid, attempt.node_id): attempt for attempt in attempts}

@@ -21,7 +21,7 @@ from caulk.features.resubmit.logic import evidence, rule
 from caulk.features.resubmit.settings import ResubmitSettings
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 #: The watcher is moments behind, which is quicker to wait out here than through a timer.
 _CATCH_UP = (0.02, 0.04, 0.08)
@@ -53,7 +53,7 @@ class Pods:
     def read(self, key: Key, report: Report | None, *, repeat: bool) -> Live | None:
         """None if it is gone. `repeat` says that caulk may have begun to delete it."""
         began, whole = self._clock.monotonic(), self._cluster.client.get(argo.POD, key.namespace, key.name)
-        if not whole or (stored := self._cluster.trim(argo.POD, whole))["metadata"]["uid"] != key.uid:
+        if not whole or (stored := self._cluster.trim.pod(whole))["metadata"]["uid"] != key.uid:
             return None
         pod, until = _before_deletion(stored) if repeat else stored, began + rule.unstored_seconds(None)
         if pods.failure(stored):
@@ -105,13 +105,13 @@ class Pods:
         if finalized := not set(rule.FINALIZERS).isdisjoint(pod["metadata"].get("finalizers", ())):
             self._in_time(live)
             if not (version := client.remove_finalizers(pod, rule.FINALIZERS)):
-                if not (now := self._cluster.read(argo.POD, *Key.of(pod))):
+                if not (now := self._cluster.pod(*Key.of(pod))):
                     return False
                 raise FinalizerKeptError if pods.version(now) == pods.version(pod) else ChangedError
             pod = pod | {"metadata": pod["metadata"] | {"resourceVersion": version}}
         self._in_time(live)
         deleted = client.delete_pod(pod)
-        if not deleted and self._cluster.read(argo.POD, *Key.of(pod)):
+        if not deleted and self._cluster.pod(*Key.of(pod)):
             raise ChangedError
         # A pod that was already terminating goes with its last finalizer.
         return deleted or finalized
@@ -121,9 +121,9 @@ class Pods:
             raise ChangedError
 
 
-def _before_deletion(pod: Obj) -> Obj:
+def _before_deletion(pod: Pod) -> Pod:
     """The API server marks a pod before it removes it. An earlier try that was cut off is not somebody else's."""
-    meta = pod["metadata"]
-    if meta.get("deletionGracePeriodSeconds") != 0:
-        return pod
-    return pod | {"metadata": {name: value for name, value in meta.items() if name != "deletionTimestamp"}}
+    meta = pod["metadata"].copy()
+    if meta.get("deletionGracePeriodSeconds") == 0:
+        meta.pop("deletionTimestamp", None)
+    return pod | {"metadata": meta}

@@ -65,7 +65,7 @@ class PastFailures(Rehearsal[ResubmitSettings]):
         self._settled: set[str] = set()
 
     def note(self, event: Event, fold: Fold) -> None:
-        pod = event.object
+        pod = event.pod
         attempt = fold.attempts.get(pod["metadata"]["uid"]) if event.kind == argo.POD else None
         if not attempt or attempt.uid in self._settled or not pods.failure(pod):
             return

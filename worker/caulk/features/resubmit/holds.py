@@ -11,7 +11,7 @@ from redis import RedisError
 
 from caulk.engine.wiring import Wiring
 from caulk.errors import ChangedError
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod, PodStatus
 
 #: Longer than a hold.
 _KEPT_SECONDS = 10
@@ -20,13 +20,13 @@ _KEPT_SECONDS = 10
 class Report(NamedTuple):
     """A status that a kubelet sent, and that the API server may never store."""
 
-    status: Obj
+    status: PodStatus
     #: The stored status that it was to replace.
-    before: Obj
+    before: PodStatus
     #: When the kubelet may have restarted and forgotten it, on this process's monotonic clock.
     until: float
 
-    def speaks_for(self, stored: Obj, now: float) -> bool:
+    def speaks_for(self, stored: Pod, now: float) -> bool:
         return stored.get("status", {}) == self.before and now < self.until
 
 

@@ -26,6 +26,7 @@ from caulk.features.resubmit.settings import ResubmitSettings
 from caulk.store import derived, ledger
 from caulk.store.ledger import Action
 from caulk_events import argo
+from caulk_events.keeplist import Pod, TaskResult
 from caulk_events.models import Obj
 
 log = structlog.get_logger()
@@ -41,7 +42,7 @@ class Replacements(Controller[ResubmitSettings]):
         return True
 
     def record(self, change: Change) -> None:
-        steered = {Key.of(pod): pod for pod in change.objects(argo.POD) if placement.AVOIDED in annotations(pod)}
+        steered = {Key.of(pod): pod for pod in change.pods() if placement.AVOIDED in annotations(pod)}
         for pod in steered.values():
             message = f"The new pod prefers hosts other than {annotations(pod)[placement.AVOIDED]}."
             wish = wishes.deletion(Snapshot(self.clock.now(), pod), Verdict(True, Reason.HOSTS_AVOIDED, message))
@@ -85,7 +86,7 @@ class Replacements(Controller[ResubmitSettings]):
         if followed and self.clock.now() - (row.acted_at or 0) < _STORE_SECONDS:
             if replacement.outcome(deleted, None, attempts, workflow) is None:
                 return False
-        pod = self.cluster.read(argo.POD, row.namespace, row.target)
+        pod = self.cluster.pod(row.namespace, row.target)
         outcome = replacement.outcome(deleted, pod, attempts, workflow)
         if outcome is None:
             return False
@@ -103,7 +104,7 @@ class Replacements(Controller[ResubmitSettings]):
         log.info("Argo replaced the deleted pod", pod=row.target, task=row.task)
         return True
 
-    def _announce(self, row: Action, pod: Obj | None) -> None:
+    def _announce(self, row: Action, pod: Pod | None) -> None:
         inputs = load(row.inputs)
         attempt = sum(inputs["counts"].values()) + 2
         cause = str(Failure(**inputs["failure"]))[:_CAUSE_LENGTH]
@@ -117,8 +118,8 @@ class Replacements(Controller[ResubmitSettings]):
 
     def _complete_result(self, row: Action, workflow: Obj, last: Attempt) -> None:
         """Argo 3.5.3 and later wait for ever on a result that a deleted pod began and no later pod finished."""
-        pod = self.cluster.read(argo.POD, row.namespace, row.target)
-        result = self.cluster.read(argo.TASK_RESULT, row.namespace, row.node_id)
+        pod = self.cluster.pod(row.namespace, row.target)
+        result = self.cluster.result(row.namespace, row.node_id)
         stuck = replacement.result_is_stuck(row.node_id, workflow, pod, result)
         earlier, mode = self.actions.standing(COMPLETE_RESULT, row.namespace, last.uid)
         if (stuck and not mode.is_free) or not (earlier.state in OPEN if earlier else stuck):
@@ -133,7 +134,7 @@ class Replacements(Controller[ResubmitSettings]):
         if self.actions.perform(wish, act, lambda: not stuck, failure="It could not be completed") == State.DONE:
             log.info("marked an abandoned task result complete", node=row.node_id)
 
-    def _complete(self, row: Action, workflow: Obj, result: Obj | None) -> bool:
+    def _complete(self, row: Action, workflow: Obj, result: TaskResult | None) -> bool:
         client, labels = self.cluster.client, {argo.RESULT_COMPLETE_LABEL: "true"}
         if result:
             return client.patch_unchanged(result, {"metadata": {"labels": labels}})

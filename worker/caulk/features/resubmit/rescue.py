@@ -28,7 +28,8 @@ from caulk.store import ledger, runs
 from caulk.store.ledger import Action
 from caulk_events import argo
 from caulk_events.faults import ApiError
-from caulk_events.models import Event, EventType, Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import Event, EventType
 
 log = structlog.get_logger()
 
@@ -61,16 +62,16 @@ class Rescue(Controller[ResubmitSettings]):
     def _enabled(self) -> bool:
         return self.settings.enables(self.rule)
 
-    def _suspects(self, pod: Obj) -> bool:
+    def _suspects(self, pod: Pod) -> bool:
         return self._enabled and self.settings.judging.suspects(pod)
 
     def on_event(self, event: Event) -> Iterable[Key]:
-        urgent = event.kind == argo.POD and self._suspects(event.object) and not _is_over(event)
+        urgent = event.kind == argo.POD and self._suspects(event.pod) and not _is_over(event)
         return [Key.of(event.object)] if urgent else ()
 
     def on_stored(self, change: Change) -> Iterable[Key]:
         """The watcher has woken these already, unless it died just after the append."""
-        suspects = {Key.of(pod) for pod in change.objects(argo.POD) if self._suspects(pod)}
+        suspects = {Key.of(pod) for pod in change.pods() if self._suspects(pod)}
         judged = ledger.states(change.connection, self.rule, [key.uid for key in suspects])
         return (key for key in suspects if key.uid not in judged)
 
@@ -78,11 +79,11 @@ class Rescue(Controller[ResubmitSettings]):
         if not self._enabled:
             return ()
         config, now = self.settings.judging, self.clock.now()
-        failed = [each for each in store.failed_and_present(connection) if config.suspects(load(each.body))]
+        failed = [each for each in store.failed_and_present(connection) if config.suspects(each.pod)]
         states = ledger.states(connection, self.rule, [each.uid for each in failed])
         found = [each for each in failed if states.get(each.uid) in self.undecided()]
         if config.stuck_seconds:  # a stuck pod sends no event
-            found += (each for each in store.pending(connection) if config.may_be_stuck(load(each.body), now))
+            found += (each for each in store.pending(connection) if config.may_be_stuck(each.pod, now))
         return (Key(each.namespace, each.name, each.uid) for each in found)
 
     def key_of(self, row: Action) -> Key | None:

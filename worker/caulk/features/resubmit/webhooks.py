@@ -13,7 +13,8 @@ from caulk.features.resubmit.logic import placement, rule
 from caulk.features.resubmit.settings import ResubmitSettings
 from caulk.store import tallies
 from caulk_events import argo
-from caulk_events.models import Event, EventType, Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import Event, EventType
 from caulk_events.stream import Entry
 from caulk_events.trim import is_task_pod
 
@@ -32,8 +33,8 @@ class Hold(Reviewer[ResubmitSettings]):
         settings = self.settings
         if review.dry_run or review.sub_resource != "status" or not settings.acts(self.rule):
             return Answer()
-        pod = self.wiring.trim(argo.POD, review.object)
-        stored = self.wiring.trim(argo.POD, review.old_object)
+        pod = self.wiring.trim.pod(review.object)
+        stored = self.wiring.trim.pod(review.old_object)
         verdict = rule.decide(Snapshot(self.clock.now(), pod, Seen.of(stored)), settings.judging)
         if not (settings.covers(pod) and verdict.act and verdict.failure):
             return Answer()
@@ -46,10 +47,10 @@ class Hold(Reviewer[ResubmitSettings]):
             self._missed()
             raise
 
-    def _hold(self, pod: Obj, stored: Obj, until: float, review: Review) -> Answer:
+    def _hold(self, pod: Pod, stored: Pod, until: float, review: Review) -> Answer:
         if not self.wiring.queue.alive(Lane.RESCUE) or not self.wiring.stream.has_room():
             return Answer("unattended")
-        key, event = Key.of(pod), Event(kind=argo.POD, type=EventType.REPORTED, at=self.clock.now(), object=pod)
+        key, event = Key.of(pod), Event(kind=argo.POD, type=EventType.REPORTED, at=self.clock.now(), object=dict(pod))
         self.wiring.stream.append([Entry(event.encode(), (Seen.of(stored) | Seen.of(pod)).facts(key.uid))])
         self.wiring.once(Holds).begin(key.uid, Report(pod["status"], stored.get("status", {}), until))
         self.wiring.queue.add(Lane.RESCUE, [str(key)])
@@ -76,7 +77,7 @@ class Place(Reviewer[ResubmitSettings]):
         settings = self.settings
         if review.operation != "CREATE" or not (settings.avoid_bad_hosts and settings.acts(self.rule)):
             return Answer()
-        pod = self.wiring.trim(argo.POD, review.object)
+        pod = self.wiring.trim.pod(review.object)
         if not is_task_pod(pod) or not settings.judging.covers(pod):
             return Answer()
         with self.database.read() as connection:

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
 from caulk.domain import cache_labels, names, times
 from caulk.domain.derive.rows import Attempt
-from caulk.domain.encoding import digest, load
+from caulk.domain.encoding import digest
 from caulk.domain.keys import Key
 from caulk.domain.starts import judge
 from caulk.domain.verdicts import NEXT, OPEN, State, Verdict
@@ -30,6 +30,7 @@ from caulk.features.retry.store import ended_by_failed_starts
 from caulk.store import ledger, runs
 from caulk.store.ledger import Action
 from caulk_events import argo
+from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
 log = structlog.get_logger()
@@ -130,13 +131,13 @@ class Retrier(Controller[RetrySettings]):
         for node_id in retry.repeated_pods(workflow):
             node, stored = workflow["status"]["nodes"][node_id], by_node.get(node_id, [])
             name = stored[-1].name if stored else names.pod_name(key.name, node_id, node, name_format)
-            live, own = self.cluster.read(argo.POD, key.namespace, name), retry.attempts_of(node, stored)
-            remains.append(collection.Remains(node, live or (load(own[-1].body) if own else {}), live is not None))
+            live, own = self.cluster.pod(key.namespace, name), retry.attempts_of(node, stored)
+            remains.append(collection.Remains(node, live or (own[-1].pod if own else None), live is not None))
             if node["phase"] in argo.FAILED_PHASES:
                 verdicts[node_id] = self._pod(workflow, node, own, live)
         return retry.Ended(now, workflow, verdicts, retries, remains)
 
-    def _pod(self, workflow: Obj, node: Obj, own: Sequence[Attempt], live: Obj | None) -> Verdict:
+    def _pod(self, workflow: Obj, node: NodeStatus, own: Sequence[Attempt], live: Pod | None) -> Verdict:
         """The verdict on a failed node's last pod, from its live state where it still exists."""
         if own and own[-1].cache_hit == cache_labels.POISONED and (not live or live["metadata"]["uid"] == own[-1].uid):
             with self.database.read() as connection:
@@ -162,7 +163,7 @@ class Retrier(Controller[RetrySettings]):
             version = self._kfp_version()
         except (UnavailableError, RefusedError) as error:
             return Verdict(False, Reason.NOT_SETTLED, f"The retry must wait: {error}", wait=True)
-        v2 = any(names.is_kfp_v2(load(attempt.body)) for attempt in attempts)
+        v2 = any(names.is_kfp_v2(attempt.pod) for attempt in attempts)
         return retry.kfp_route(version, quote(run, safe=""), v2=v2)
 
     def _kfp_version(self) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 LINES = 50
 BYTES = 64 << 10
@@ -17,7 +17,7 @@ _TEMPLATE = re.compile(r'(?i)\btemplate\\?"?\s*[=:]\s*\\?"?[{&].*|\\?"(env|comma
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\w)\?\S*=[^\s\"]*")
 
 
-def clean(log: str, pod: Obj) -> str:
+def clean(log: str, pod: Pod) -> str:
     """Remove from a log what trimming removes from `pod`, which is the untrimmed object."""
     secrets = {text for text in _environment(pod) if len(text) >= _SHORTEST_SECRET}
     for secret in sorted(secrets, key=len, reverse=True):
@@ -27,7 +27,7 @@ def clean(log: str, pod: Obj) -> str:
     return "\n".join(_URL_SECRETS.sub("", line)[:_LINE_LENGTH] for line in lines)
 
 
-def _environment(pod: Obj) -> Iterator[str]:
+def _environment(pod: Pod) -> Iterator[str]:
     """Each value as a log may show it: whole, quoted, or a line at a time."""
     spec = pod.get("spec", {})
     for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):

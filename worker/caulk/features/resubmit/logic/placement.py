@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from caulk.domain.patches import add
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 AVOIDED = "caulk/avoided-hosts"
@@ -10,7 +11,7 @@ MAX_HOSTS = 20
 _PREFERENCES = ("spec", "affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution")
 
 
-def patch(pod: Obj, own: Sequence[str], bad: Sequence[str]) -> list[Obj]:
+def patch(pod: Pod, own: Sequence[str], bad: Sequence[str]) -> list[Obj]:
     """The JSON Patch for a new pod whose task failed on the hosts in `own`. A first try is never touched."""
     if not own or AVOIDED in pod["metadata"].get("annotations", {}) or pod["spec"].get("nodeName"):
         return []

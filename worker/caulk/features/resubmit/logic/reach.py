@@ -122,7 +122,7 @@ class Reach:
             return None if agree else f"the reasons of stuck pods, and of no others, are {', '.join(STUCK)}"
         if failure.refused and failure.reason in _OF_A_CONTAINER:
             return f"no kubelet refuses a pod with the reason {failure.reason}"
-        if not failure.refused and _is_refusal(failure.reason):
+        if not failure.refused and pods.is_refusal(failure.reason):
             return f"a pod with the reason {failure.reason} was refused"
         if failure.container == argo.MAIN:
             if failure.reason in _RAN or failure.exit_code not in (None, *_UNSTARTED_CODES):
@@ -135,11 +135,6 @@ def _pasted(pattern: re.Pattern[str]) -> str | None:
     if odd := _TYPESET.search(pattern.pattern):
         return f"has a {unicodedata.name(odd[0]).lower()} where Kubernetes writes plain ASCII"
     return None
-
-
-def _is_refusal(reason: str) -> bool:
-    failure = pods.failure({"status": {"phase": "Failed", "reason": reason}})
-    return bool(failure and failure.refused)
 
 
 def _cases(match: Match) -> Iterator[_Case]:

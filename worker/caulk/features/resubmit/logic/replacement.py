@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from caulk.domain import names, pods, workflows
 from caulk.domain.derive.rows import Attempt
-from caulk.domain.encoding import load
 from caulk_events import argo
+from caulk_events.keeplist import Pod, TaskResult
 from caulk_events.models import Obj
 
 
@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
     lost: str | None = None
 
 
-def outcome(deleted: Obj, live: Obj | None, attempts: Sequence[Attempt], workflow: Obj | None) -> Outcome | None:
+def outcome(deleted: Pod, live: Pod | None, attempts: Sequence[Attempt], workflow: Obj | None) -> Outcome | None:
     """None while Argo may still make the pod again. `attempts` are those stored for the node."""
     meta = deleted["metadata"]
     born = (meta.get("creationTimestamp") or "", pods.version(deleted) or 0)
@@ -42,7 +42,7 @@ def outcome(deleted: Obj, live: Obj | None, attempts: Sequence[Attempt], workflo
 
 def may_have_stuck_result(last: Attempt) -> bool:
     """Whether the node's last pod is over without its `wait` having finished the result."""
-    wait = pods.status_of(load(last.body), argo.WAIT)
+    wait = pods.status_of(last.pod, argo.WAIT)
     return (last.phase == "Failed" or last.deleted) and pods.ending(wait).get("exitCode") != 0
 
 
@@ -50,7 +50,7 @@ def has_failed(node_id: str, workflow: Obj) -> bool:
     return workflows.node(workflow, node_id).get("phase") in argo.FAILED_PHASES
 
 
-def result_is_stuck(node_id: str, workflow: Obj, pod: Obj | None, result: Obj | None) -> bool:
+def result_is_stuck(node_id: str, workflow: Obj, pod: Pod | None, result: TaskResult | None) -> bool:
     """For a node that has failed: whether Argo waits for a result that no `wait` is left to finish."""
     status = workflow["status"]
     if status.get("phase") in argo.FINISHED_PHASES:

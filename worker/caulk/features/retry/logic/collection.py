@@ -8,6 +8,7 @@ from caulk.domain import faults, times, workflows
 from caulk.domain.cache_labels import argo_version
 from caulk.domain.objects import annotations, labels
 from caulk_events import argo
+from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
 #: For each `podGC.strategy`, the phases of the nodes whose pods it deletes in a workflow that failed.
@@ -25,9 +26,9 @@ _TERM = rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})({'|'.join(_UNITS)
 class Remains(NamedTuple):
     """The pod of a node that a retry would run again, under the same name."""
 
-    node: Obj
-    #: As it was last seen. Empty if it never was.
-    pod: Obj
+    node: NodeStatus
+    #: As it was last seen. None if it never was.
+    pod: Pod | None
     exists: bool
 
 
@@ -46,7 +47,7 @@ def delay(workflow: Obj, remains: Remains, default: float) -> float | None:
 
     The spec can be edited after Argo has set its timer, so the longest that any source gives counts.
     """
-    if labels(pod := remains.pod or {"metadata": {}}).get(argo.COMPLETED_LABEL) == "true":
+    if labels(pod := remains.pod or Pod(metadata={"name": ""})).get(argo.COMPLETED_LABEL) == "true":
         return None
     specs = (spec.get("podGC", {}) for spec in (workflows.source(workflow), workflows.spec(workflow)))
     given = [(each.get("strategy"), each.get("deleteDelayDuration")) for each in specs]
@@ -64,7 +65,7 @@ def expiry(workflow: Obj) -> float | None:
 
 
 def version(given: str | None, remains: Sequence[Remains]) -> faults.Number | None:
-    return faults.number(given or next(filter(None, (argo_version(each.pod) for each in remains)), ""))
+    return faults.number(given or next(filter(None, (argo_version(each.pod) for each in remains if each.pod)), ""))
 
 
 def expiry_spares_the_revived(number: faults.Number) -> bool:

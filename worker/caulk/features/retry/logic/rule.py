@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from caulk.domain import names, times, workflows
 from caulk.domain.derive.rows import Attempt
-from caulk.domain.encoding import load
 from caulk.domain.starts.judge import opts_out
 from caulk.domain.verdicts import Verdict
 from caulk.features.retry.logic import collection
 from caulk.features.retry.logic.reasons import Reason
 from caulk_events import argo
+from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
 #: How late Argo may be in labelling or deleting a pod. It does both by name, and so would hit the replacement.
@@ -71,13 +71,13 @@ def repeated_pods(workflow: Obj) -> list[str]:
     return sorted({*failed_pods(workflow), *handlers})
 
 
-def attempts_of(node: Obj, attempts: Sequence[Attempt]) -> list[Attempt]:
+def attempts_of(node: NodeStatus, attempts: Sequence[Attempt]) -> list[Attempt]:
     """A pod that is older than its node belongs to the time before an earlier retry."""
     began = (times.to_seconds(node.get("startedAt")) or 0) - _CLOCK_SKEW
     return [a for a in attempts if a.node_id == node.get("id") and (times.to_seconds(a.created_at) or 0) >= began]
 
 
-def doubt(workflow: Obj, node: Obj, attempts: Sequence[Attempt], live: Obj | None) -> Verdict | None:
+def doubt(workflow: Obj, node: NodeStatus, attempts: Sequence[Attempt], live: Pod | None) -> Verdict | None:
     """Why the last of a node's stored pods cannot speak for the node. `live` is what now has the pod's name."""
     last = attempts[-1] if attempts else None
     if (live["metadata"]["uid"] if live else None) != (last.uid if last and not last.deleted else None):
@@ -88,7 +88,7 @@ def doubt(workflow: Obj, node: Obj, attempts: Sequence[Attempt], live: Obj | Non
         return Verdict(False, Reason.MAIN_STARTED, "The task's code started, and may have had effects.")
     elif "exitCode" in node.get("outputs", {}) and last.exit_code is None:
         why = "Argo has an exit code of main that the pod does not show."
-    elif not live and not _outlived(workflow, node, load(last.body)):
+    elif not live and not _outlived(workflow, node, last.pod):
         why = "The pod that was seen to fail has gone, and may have had a successor."
     else:
         return None
@@ -105,7 +105,7 @@ def after_poisoned_hit(attempts: Sequence[Attempt], *, mended: bool, mending: bo
     return Verdict(False, Reason.POISONED_HIT, f"It hit a poisoned cache row that is not mended.{advice}", wait=mending)
 
 
-def _outlived(workflow: Obj, node: Obj, pod: Obj) -> bool:
+def _outlived(workflow: Obj, node: NodeStatus, pod: Pod) -> bool:
     """Whether the pod still existed when its node ended. Argo makes no new pod after that."""
     meta = pod["metadata"]
     if meta.get("labels", {}).get(argo.COMPLETED_LABEL) == "true":
@@ -181,7 +181,7 @@ def _deletions(ended: Ended, config: Config, finished: float) -> Iterator[tuple[
         yield Reason.COLLECTED, f"Before Argo 3.4.17 and 3.5.6, {what} even if it runs again. {advice}"
 
 
-def _other_failures(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> Iterator[tuple[Reason, str]]:
+def _other_failures(nodes: Mapping[str, NodeStatus], pods: Mapping[str, Verdict]) -> Iterator[tuple[Reason, str]]:
     named = {node.get("name", ""): node for node in nodes.values()}
     explained = {outer for node_id in pods for outer in _brought_down(nodes[node_id], named)}
     for node_id, node in sorted(nodes.items()):
@@ -212,7 +212,7 @@ def _other_failures(nodes: Mapping[str, Obj], pods: Mapping[str, Verdict]) -> It
         yield Reason.OTHER_FAILURE, "No failed task ended the workflow."
 
 
-def _brought_down(node: Obj, named: Mapping[str, Obj]) -> Iterator[str]:
+def _brought_down(node: NodeStatus, named: Mapping[str, NodeStatus]) -> Iterator[str]:
     """The groups around a failed node, up to the first that survived it."""
     for name in reversed(names.enclosing(node.get("name", ""))):
         if name in named:
@@ -221,7 +221,7 @@ def _brought_down(node: Obj, named: Mapping[str, Obj]) -> Iterator[str]:
             yield name
 
 
-def _in_one_of_several_tries(node: Obj, named: Mapping[str, Obj]) -> bool:
+def _in_one_of_several_tries(node: NodeStatus, named: Mapping[str, NodeStatus]) -> bool:
     """A retry reopens every failed try of a group that has a `retryStrategy`, and each has its own nodes."""
     around = (
         name for name in names.enclosing(node.get("name", "")) if named.get(name, {}).get("phase") in argo.FAILED_PHASES
@@ -229,11 +229,11 @@ def _in_one_of_several_tries(node: Obj, named: Mapping[str, Obj]) -> bool:
     return any(named[name].get("type") == "Retry" and f"{name}(1)" in named for name in around)
 
 
-def _is_retry_of_a_pod(node: Obj, pods: Mapping[str, Verdict]) -> bool:
+def _is_retry_of_a_pod(node: NodeStatus, pods: Mapping[str, Verdict]) -> bool:
     return node.get("type") == "Retry" and any(child in pods for child in node.get("children", ()))
 
 
-def _succeeded_after(nodes: Mapping[str, Obj], failed: set[str]) -> str | None:
+def _succeeded_after(nodes: Mapping[str, NodeStatus], failed: set[str]) -> str | None:
     """`continueOn`, `depends` and a task's hooks all hang work off a failed node."""
     seen, queue = set(failed), sorted(failed)
     while queue:
