@@ -27,7 +27,7 @@ def caulk(cluster):
 def test_a_kill_loses_no_output_and_deletes_no_pod_twice(cluster, namespace, caulk, victim):
     (service,), state = caulk.processes, caulk.state_home / "caulk"
     database, redis = Database(f"sqlite:///{state}/caulk.db"), connect((state / "redis.url").read_text())
-    pid = service.child("redis-server" if "redis" in victim else f"caulk.processes {victim}")
+    pid = service.child("redis-server" if "redis" in victim else f"caulk.runtime {victim}")
     bystanders = service.children().keys() - {pid}
     outputs, rescue = recordings.load("argo-3.4-outputs"), recordings.load("argo-4.1-gpu-init-delete")
     failure = next(index for index, event in enumerate(rescue) if failed_to_start(event["object"]))

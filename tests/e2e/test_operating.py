@@ -62,7 +62,7 @@ def test_a_running_service_is_measured_replays_and_shows_a_frozen_watcher(cluste
         assert [row.state for row in tables.rows(store.database, "ledger")] == ["intended"]
 
     eventually(lambda: monitor.health() == 200, 60)
-    os.kill(watcher := service.child("processes watch"), signal.SIGSTOP)
+    os.kill(watcher := service.child("runtime watch"), signal.SIGSTOP)
     try:
         eventually(lambda: monitor.health() == 503, 60)
         assert eventually(lambda: [text for text in status(caulk)["problems"] if "Not answering: watch" in text], 60)

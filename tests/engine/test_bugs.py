@@ -1,8 +1,10 @@
-"""A bug is logged, counted and given up. It passes for no outage, and costs no other rule its work."""
+"""A bug is logged, counted and given up. It is taken for no outage, and costs no other rule its work."""
 
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -12,8 +14,9 @@ from structlog.testing import capture_logs
 from caulk.app import APP
 from caulk.clients.redis import connect
 from caulk.domain.keys import Key, Lane
-from caulk.engine import manager as sweep
-from caulk.engine import runner as passes
+from caulk.engine import runner
+from caulk.engine.controller import Controller
+from caulk.engine.manager import Manager
 from caulk.engine.outages import is_outage
 from caulk.engine.service import preflight
 from caulk.engine.workqueue import WorkQueue
@@ -40,17 +43,27 @@ def redis(redis_server):
     return connect(redis_server.url)
 
 
+def manager(database, method, **rules):
+    """Of one controller for each rule, which has that function as its `method`."""
+    wiring = wired(database)
+    kinds = [
+        (rule, type(rule, (Controller,), {method: staticmethod(own), "runs": True})) for rule, own in rules.items()
+    ]
+    wiring.app = SimpleNamespace(parts=lambda _: kinds)
+    return Manager(wiring)
+
+
 @pytest.fixture
 def work(redis, database, monkeypatch):
-    """Runs passes over `KEY` with these rules, until it is no longer due."""
-    monkeypatch.setattr(passes, "FIRST_BACKOFF", 0)
-    monkeypatch.setattr(passes, "OUTAGE_SECONDS", 0)
-    runner = passes.Runner(queue := WorkQueue(redis), database)
+    """Reconciles `KEY` with these rules, until it is no longer due."""
+    monkeypatch.setattr(runner, "FIRST_BACKOFF", 0)
+    monkeypatch.setattr(runner, "OUTAGE_SECONDS", 0)
+    running = runner.Runner(queue := WorkQueue(redis), database)
 
     def run(**rules):
         queue.add(LANE, [KEY])
-        for _ in range(2 * passes.MAX_FAILURES):
-            runner.run(LANE, KEY, Reconcile(rules))
+        for _ in range(2 * runner.MAX_FAILURES):
+            running.run(LANE, KEY, partial(manager(database, "reconcile", **rules).reconcile, LANE))
 
     return run
 
@@ -62,7 +75,7 @@ def execute(database, *statements):
 
 
 def error_of(function, *args):
-    error = passes.attempt(lambda: function(*args))
+    error = runner.attempt(lambda: function(*args))
     assert isinstance(error, Exception)
     return error
 
@@ -122,14 +135,14 @@ def test_a_rule_with_a_bug_is_given_up_alone_and_the_others_keep_their_timers(wo
         work(cache=broken, retry=lambda _: 3600)
 
     assert letters(database) == [f"{KEY}#cache"]
-    assert broken.call_count == count("caulk_passes_total", lane=LANE, outcome="failed") - before == passes.MAX_FAILURES
+    assert broken.call_count == count("caulk_passes_total", lane=LANE, outcome="failed") - before == runner.MAX_FAILURES
     assert [(line["rule"], "no_such_column" in line["cause"]) for line in logs if line["log_level"] == "error"] == [
         ("cache", True)
     ]
     assert 3000 < seconds_until_due(redis) < 3602
 
     work(cache=broken, retry=lambda _: 3600)
-    assert (broken.call_count, seconds_until_due(redis) > 3000) == (passes.MAX_FAILURES + 1, True)
+    assert (broken.call_count, seconds_until_due(redis) > 3000) == (runner.MAX_FAILURES + 1, True)
 
     work(cache=lambda _: None, retry=lambda _: None)
     assert letters(database) == []
@@ -141,7 +154,7 @@ def test_one_rules_outage_neither_hides_anothers_bug_nor_is_given_up(work, datab
     assert (letters(database), WorkQueue(redis).due(LANE)) == ([f"{KEY}#retry"], [KEY])
 
 
-def test_a_letter_about_a_whole_workflow_goes_after_a_good_pass(work, database):
+def test_a_letter_about_a_whole_workflow_goes_after_a_good_reconcile(work, database):
     with database.write() as connection:
         dead_letters.add(connection, LANE, KEY, "an older release's")
 
@@ -150,25 +163,23 @@ def test_a_letter_about_a_whole_workflow_goes_after_a_good_pass(work, database):
     assert letters(database) == []
 
 
-def sweeping(database, monkeypatch, cache, metadata):
+def sweeping(database, cache, metadata):
     """What a sweep wakes, and how it fails, if the rules find these."""
-    monkeypatch.setattr(sweep.upkeep, "unfinished", cache)
-    monkeypatch.setattr(sweep.metadata, "unfinished", metadata)
-    woken, settings = set(), Settings(rules=("cache", "metadata"), cache_serve=True)
-    return woken, passes.attempt(lambda: sweep.sweep(database, settings, lambda _, keys: woken.update(keys)))
+    woken, sweeper = set(), manager(database, "resync", cache=cache, metadata=metadata)
+    return woken, runner.attempt(lambda: sweeper.resync(lambda _, keys: woken.update(keys)))
 
 
-def test_the_sweep_skips_a_workflow_only_for_the_rule_that_was_given_up(database, monkeypatch):
+def test_the_sweep_skips_a_workflow_only_for_the_rule_that_was_given_up(database):
     both, alone = Key("team", "both", "1"), Key("team", "alone", "2")
     with database.write() as connection:
         for key in (both, alone):
             dead_letters.add(connection, LANE, f"{key}#cache", "a bug")
 
-    assert sweeping(database, monkeypatch, lambda *_: [both, alone], lambda *_: [both]) == ({str(both)}, None)
+    assert sweeping(database, lambda *_: [both, alone], lambda *_: [both]) == ({str(both)}, None)
 
 
-def test_a_rule_whose_search_fails_leaves_the_others_their_sweep(database, monkeypatch):
-    woken, error = sweeping(database, monkeypatch, lambda sql: sql.exec_driver_sql(BUG), lambda *_: [Key.parse(KEY)])
+def test_a_rule_whose_search_fails_leaves_the_others_their_sweep(database):
+    woken, error = sweeping(database, lambda sql: sql.exec_driver_sql(BUG), lambda *_: [Key.parse(KEY)])
 
     assert (woken, "no_such_column" in str(error), is_outage(error)) == ({KEY}, True, False)
 
@@ -181,7 +192,7 @@ def test_a_periodic_job_counts_each_failure_and_logs_each_cause(store, tmp_path,
     before = count("caulk_job_failures_total", task="job", cause=cause)
 
     with capture_logs() as logs:
-        periodic.attempt(job, periodic.attempt(job))
+        periodic.attempt(job, "job", periodic.attempt(job, "job"))
 
     assert [line["log_level"] for line in logs] == [level]
     assert count("caulk_job_failures_total", task="job", cause=cause) == before + 2

@@ -2,26 +2,23 @@
 
 from collections import Counter
 from contextlib import suppress
-
-from msgspec.structs import replace
+from dataclasses import replace
 
 from caulk import metrics
-from caulk.store import derived, ledger
-from tests.support.driving.wired import Settings
+from caulk.domain.verdicts import Verdict
+from caulk.domain.wishes import Target, Wish
+from caulk.engine.actions import Actions
+from caulk.engine.controller import Change
+from caulk.engine.manager import Manager
+from caulk.store import derived
+from tests.support.driving.wired import wired
 from tools.lab.builders import Pod
 
-ROW = ledger.Action(
-    rule="resubmit",
-    action="delete",
-    target_uid="1",
-    target="",
-    state="deferred",
-    reason="Paused",
-    message="",
-    inputs="{}",
-    at=0,
-    updated_at=0,
-)
+PAUSED = Verdict(False, "Paused", "", wait=True)
+
+
+def wish(verdict):
+    return Wish("delete", Target("1", ""), verdict)
 
 
 def counted():
@@ -37,16 +34,17 @@ def test_cache_hits_and_admission_patches_count_once_however_often_they_are_seen
     for _ in range(2):
         events = [steered.event("ADDED"), hit.event("ADDED")]
         with each_store.database.write(derived.LOCK) as connection:
-            triggers.after(connection, Settings(), events, derived.ingest(connection, events))
+            Manager(wired(each_store.database)).on_stored(
+                Change(connection, events, derived.ingest(connection, events))
+            )
     assert counted() - before == {("resubmit", "done", "HostsAvoided"): 1, ("cache", "done", "CacheHit"): 1}
 
 
 def test_only_a_committed_change_counts(each_store):
-    before = counted()
-    with suppress(KeyError), each_store.database.write(ledger.LOCK) as connection:
-        ledger.record(connection, replace(ROW, state="would"))
+    before, actions = counted(), Actions(wired(each_store.database), "resubmit")
+    with suppress(KeyError), actions.transaction() as connection:
+        assert actions.record(connection, wish(replace(PAUSED, act=True)), acting=False)
         raise KeyError
-    for row in (ROW, ROW, replace(ROW, state="left")):
-        with each_store.database.write(ledger.LOCK) as connection:
-            ledger.record(connection, row)
+    for verdict in (PAUSED, PAUSED, replace(PAUSED, wait=False)):
+        actions.settle(wish(verdict))
     assert counted() - before == {("resubmit", "deferred", "Paused"): 1, ("resubmit", "left", "Paused"): 1}

@@ -3,8 +3,11 @@
 import pytest
 
 from caulk.domain import times
+from caulk.engine.reader import Reader
+from caulk.features.outputs.listings import outputs, tasks, timeline
 from caulk.store import schema
 from tests.support.driving import offline
+from tests.support.driving.wired import wired
 from tools.lab.builders import CREATED, Workflow
 
 BORN = times.to_seconds(CREATED)
@@ -31,8 +34,8 @@ def test_a_gap_is_noted_on_the_workflows_that_it_can_have_touched(database_url, 
         store.ingest([event])
         with store.database.write() as connection:
             connection.execute(schema.gaps.insert().values(scope=scope, cause="expired", since=since, until=until))
-        queries = Queries(store.database, ())
+        reader = Reader(wired(store.database))
 
-        listings = (queries.tasks("run", None), queries.outputs("run", None), queries.timeline("run"))
+        listings = (tasks(reader, "run"), outputs(reader, "run"), timeline(reader, "run"))
 
     assert [any("had a gap" in note for note in listing.notes) for listing in listings] == [noted] * 3

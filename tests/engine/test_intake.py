@@ -1,18 +1,20 @@
 """From the stream into SQL, with events and servers that go wrong."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from caulk.clients.redis import connect
 from caulk.domain.keys import Key, Lane
 from caulk.engine.intake import Intake
 from caulk.errors import StoreUnavailableError
-from caulk.features.operations import letters as mending
+from caulk.features.operations import letters
 from caulk.store import progress
 from caulk.store.database import Database
 from caulk_events.models import Event
 from caulk_events.stream import EVENTS, Entry, Position, Stream
 from tests.support.driving.tables import rows
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import wired
 from tools.lab.builders import Pod
 
 
@@ -35,11 +37,11 @@ def woken():
 
 @pytest.fixture
 def intake(database, stream, woken):
-    return Intake(database, stream, Settings(), lambda lane, keys: woken.extend((lane, key) for key in keys))
+    return Intake(wired(database, stream, woken=woken))
 
 
-def entry(pod, *marks):
-    return Entry(pod.event().encode(), marks)
+def entry(pod, *facts):
+    return Entry(pod.event().encode(), facts)
 
 
 def execute(database, statement):
@@ -61,10 +63,10 @@ def test_unreadable_events_become_dead_letters_and_block_nothing(intake, stream,
 
     intake()
 
-    letters = sorted(rows(database, "dead_letters"))
-    assert (stored(database), stream.backlog(), len(letters)) == ({first.uid, last.uid}, 0, 5)
-    assert [letter.body for letter in letters[:3]] == bad
-    assert [letter.cause.partition(":")[0] for letter in letters[:3]] == [
+    dead = sorted(rows(database, "dead_letters"))
+    assert (stored(database), stream.backlog(), len(dead)) == ({first.uid, last.uid}, 0, 5)
+    assert [letter.body for letter in dead[:3]] == bad
+    assert [letter.cause.partition(":")[0] for letter in dead[:3]] == [
         "not an event",
         "not a version 1 event",
         "it could not be stored",
@@ -76,11 +78,14 @@ def test_it_gives_way_to_a_deletion_but_not_for_ever(database, stream, act):
     stream.append([entry(pod := Pod())])
     stored_while_rescuing = []
 
-    def rescuing():
+    def rescuing(lane):
+        assert lane == Lane.RESCUE
         stored_while_rescuing.append(stored(database))
         return True
 
-    Intake(database, stream, Settings(act=act), lambda *_: None, rescuing)()
+    wiring = wired(database, stream, act=act)
+    wiring.queue = SimpleNamespace(is_busy=rescuing)
+    Intake(wiring)()
 
     assert bool(stored_while_rescuing) == bool(act)
     assert (any(stored_while_rescuing), stored(database)) == (False, {pod.uid})
@@ -120,28 +125,28 @@ def test_a_statement_that_sql_refuses_makes_a_dead_letter_that_can_be_retried(in
 
     intake()
 
-    (letter,) = mending.choose(database)
+    (letter,) = letters.choose(database)
     assert ("history" in letter.cause, stream.backlog()) == (True, 0)
-    assert "history" in mending.retry(database, Settings(), letter)
+    assert "history" in letters.retry(wired(database), letter)
     execute(database, "ALTER TABLE away RENAME TO history")
-    assert (mending.retry(database, Settings(), letter), stored(database)) == (None, {pod.uid})
+    assert (letters.retry(wired(database), letter), stored(database)) == (None, {pod.uid})
 
 
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
-def test_an_outage_keeps_events_and_marks_in_the_stream(intake, stream, database):
-    stream.append([entry(pod := Pod(), "mark")], moves={"scope": ("", "5")})
+def test_an_outage_keeps_events_and_facts_in_the_stream(intake, stream, database):
+    stream.append([entry(pod := Pod(), "fact")], moves={"scope": ("", "5")})
     crash = "BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END"
     execute(database, f"CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql AS '{crash}'")
     execute(database, "CREATE TRIGGER crash BEFORE INSERT ON history EXECUTE FUNCTION crash()")
     with pytest.raises(StoreUnavailableError, match="terminating connection"):
         intake()
     assert (rows(database, "dead_letters"), rows(database, "cursors")) == ([], [])
-    assert stream.progress("scope", ["mark"]) == ("5", {"mark"})
+    assert stream.progress("scope", ["fact"]) == ("5", {"fact"})
 
     execute(database, "DROP TRIGGER crash ON history")
     intake()
 
-    assert (stored(database), stream.progress("scope", ["mark"])) == ({pod.uid}, ("5", set()))
+    assert (stored(database), stream.progress("scope", ["fact"])) == ({pod.uid}, ("5", set()))
 
 
 def test_only_what_is_committed_is_trimmed(stream):

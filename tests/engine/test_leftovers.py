@@ -1,4 +1,4 @@
-"""Marks that intake did not remove."""
+"""Facts that intake did not remove."""
 
 from caulk.engine.leftovers import Leftovers
 from caulk_events.stream import Entry
@@ -6,7 +6,7 @@ from tests.support.driving.rescuing import Lanes
 from tools.lab.builders import Pod
 
 
-def test_a_mark_stays_only_while_it_can_still_prevent_a_rerun(cluster, namespace, redis_server, tmp_path):
+def test_a_fact_stays_only_while_it_can_still_prevent_a_rerun(cluster, namespace, redis_server, tmp_path):
     lanes = Lanes(cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
     workflow, stream = lanes.workflow(), lanes.wiring.stream
     stored, unstored = (Pod(workflow, task).initialized().create(cluster) for task in ("stored", "unstored"))
@@ -16,7 +16,7 @@ def test_a_mark_stays_only_while_it_can_still_prevent_a_rerun(cluster, namespace
     lanes.intake()
     stream.append([Entry(b"a dead letter", [*needed, *spent])])
     lanes.intake()
-    leftovers = Leftovers(stream, lanes.database, lanes.wiring.cluster, lanes.settings)
+    leftovers = Leftovers(lanes.wiring)
     leftovers.remove()
     assert stream.facts() == needed | spent
     leftovers.remove()

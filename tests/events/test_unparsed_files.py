@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from caulk.app import APP
 from caulk.config.loading import load
 from caulk.errors import InputError
 from caulk_events.documents import documents
@@ -46,7 +47,7 @@ def refusal(text):
 def test_in_settings(tmp_path, text, place, end):
     (file := tmp_path / "caulk.yaml").write_bytes(text.encode())
     with pytest.raises(InputError, match=f"caulk.yaml, {place}[,:]") as caught:
-        load({}, str(file))
+        load(APP.settings, {}, str(file))
     assert str(caught.value).endswith(end)
     assert "hunter2" not in str(caught.value)
 

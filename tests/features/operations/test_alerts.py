@@ -13,15 +13,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from caulk import metrics
 from caulk.admission import registration
-from caulk.clients.redis import connect
-from caulk.domain import components
-from caulk.domain import verdicts as plan
-from caulk.domain.reasons import Reason
-from caulk.engine.workqueue import WorkQueue
+from caulk.app import APP
+from caulk.domain import queue_labels, reasons
+from caulk.domain.verdicts import State
 from caulk.features.operations.gauges import SharedGauges
+from caulk.features.retry.logic import reasons as retry_reasons
 from caulk.store import tallies
-from caulk_events.stream import Stream
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import Settings, wired
 from tools.lab import promtool
 from tools.lab.servers.cluster import resource_path
 from tools.lab.servers.daemon import free_port
@@ -173,8 +171,7 @@ def test_the_dashboards_queries_parse(check):
 def exported(store, redis_server, monkeypatch):
     """The labels of each series' name."""
     monkeypatch.setattr(tallies, "hosts", lambda *_, **__: [tallies.HostTally("gpu-7", 3, 3, 0)])
-    redis = connect(redis_server.url)
-    families = [*SharedGauges(Settings(), lambda: store.database, lambda: (Stream(redis), WorkQueue(redis))).collect()]
+    families = [*SharedGauges(wired(store.database, redis_url=redis_server.url)).collect()]
     for metric in vars(metrics).values():
         if isinstance(metric, MetricWrapperBase):
             # A twin, since a labelled metric has no series before it is used.
@@ -197,10 +194,10 @@ def test_every_metric_and_label_that_is_named_exists(exported):
 @pytest.mark.parametrize(
     ("label", "known"),
     [
-        ("rule", plan.RULES),
-        ("state", plan.State),
-        ("reason", Reason),
-        ("webhook", (components.QUEUE_POD, components.QUEUE_WORKFLOW)),
+        ("rule", APP.rules),
+        ("state", State),
+        ("reason", (*reasons.Reason, *retry_reasons.Reason, *queue_labels.Reason)),
+        ("webhook", [webhook.name for _, webhook in APP.webhooks if webhook.opt_in]),
     ],
 )
 def test_every_value_that_is_selected_exists(label, known):
@@ -213,7 +210,7 @@ def test_the_api_server_counts_an_unreachable_queue_webhook_as_the_alert_expects
     namespace = cluster.new_namespace({"caulk/queue": "gpus"})
     settings = Settings(rules=["queueing"], act=["queueing"], namespaces=[namespace], webhook_secret="s" * 32)
     nobody = registration.Endpoint(f"https://127.0.0.1:{free_port()}", cluster.server.certificate.read_bytes())
-    (configuration,) = registration.objects(settings, nobody)
+    (configuration,) = registration.objects(APP, settings, nobody)
     workflow = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"generateName": "queued-"}}
     cluster.create(configuration | {"metadata": {"name": namespace}})
     try:

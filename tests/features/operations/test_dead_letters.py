@@ -8,7 +8,7 @@ from caulk.features.operations.gauges import SharedGauges
 from caulk.store import dead_letters, derived, schema
 from caulk_events.stream import Entry, Stream
 from tests.support.driving import tables
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import wired
 from tools.lab.builders import Pod
 
 
@@ -54,8 +54,8 @@ def stream(redis_server):
 
 @pytest.mark.parametrize("every", [1, 3], ids=["all events", "a third of them"])
 def test_a_flood_stops_intake_alerts_and_loses_nothing(store, stream, monkeypatch, every):
-    settings, ingest = Settings(dead_letter_limit=3), derived.ingest
-    intake = module.Intake(store.database, stream, settings, lambda *_: None)
+    wiring, ingest = wired(store.database, stream, dead_letter_limit=3), derived.ingest
+    intake = module.Intake(wiring)
     pods = [Pod(task=f"task-{number}") for number in range(60)]
     stream.append(Entry(pod.event().encode()) for pod in pods)
 
@@ -65,7 +65,7 @@ def test_a_flood_stops_intake_alerts_and_loses_nothing(store, stream, monkeypatc
         return ingest(connection, events, **options)
 
     def alerts():
-        gauges = SharedGauges(settings, lambda: store.database, lambda: None).collect()
+        gauges = SharedGauges(wiring).collect()
         return next(gauge.samples[0].value for gauge in gauges if gauge.name == "caulk_dead_letter_flood")
 
     with monkeypatch.context() as patch:
@@ -88,6 +88,6 @@ def test_old_dead_letters_do_not_make_a_flood_of_one_more(store, stream):
         connection.execute(schema.dead_letters.update().values(at=1))
     stream.append([Entry(b"bad"), *(Entry(Pod().event().encode()) for _ in range(2))])
 
-    module.Intake(store.database, stream, Settings(dead_letter_limit=1), lambda *_: None)()
+    module.Intake(wired(store.database, stream, dead_letter_limit=1))()
 
     assert (stream.backlog(), len(store.json("dead-letters"))) == (0, 2)

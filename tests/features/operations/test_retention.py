@@ -8,7 +8,7 @@ from sqlalchemy import event as sql_event
 from caulk.domain.keys import Key
 from caulk.features.cache import store as cache
 from caulk.features.operations import retention
-from caulk.store import dead_letters, ledger, pruning
+from caulk.store import dead_letters, ledger, ledger_writes, pruning
 from tests.support.driving import tables
 from tests.support.driving.offline import DERIVED
 from tests.support.driving.wired import Settings
@@ -48,7 +48,7 @@ def add_action(store, events, state):
     words = dict.fromkeys(("rule", "action", "target", "reason", "message"), "-")
     row = ledger.Action(**where, **words, target_uid=meta["uid"], state=state, inputs="{}", at=1, updated_at=1)
     with store.database.write() as connection:
-        ledger.record(connection, row)
+        ledger_writes.insert(connection, row)
 
 
 def test_history_lasts_30_days_and_results_180_unless_the_namespace_differs(each_store):

@@ -15,12 +15,11 @@ from caulk.clients.redis import connect
 from caulk.domain.components import WATCH, WATCH_TROUBLE
 from caulk.domain.keys import Lane
 from caulk.engine.intake import Intake
-from caulk.engine.workqueue import WorkQueue
 from caulk.features.operations.gauges import SharedGauges
 from caulk.store import dead_letters
 from caulk_events.models import Event
 from caulk_events.stream import Entry, Stream
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import wired
 from tests.support.objects.histories import life
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -36,8 +35,8 @@ def named_in(page):
     return {re.sub(r"_(bucket|count|sum)$", "", name) for name in _METRIC.findall((DOCS / page).read_text())}
 
 
-def test_the_docs_name_every_metric_and_no_other(store, redis):
-    shared = SharedGauges(Settings(), lambda: store.database, lambda: (Stream(redis), WorkQueue(redis))).collect()
+def test_the_docs_name_every_metric_and_no_other(store, redis_server):
+    shared = SharedGauges(wired(store.database, redis_url=redis_server.url)).collect()
     counted = (each.describe()[0] for each in vars(metrics).values() if isinstance(each, MetricWrapperBase))
     real = {family.name + ("_total" if family.type == "counter" else "") for family in (*shared, *counted)}
 
@@ -49,7 +48,7 @@ def test_intake_counts_each_ending_once_and_no_kind_makes_a_new_label(store, red
         ended = REGISTRY.get_sample_value("caulk_workflows_ended_total", {"outputs": "complete"})
         return ended, REGISTRY.get_sample_value("caulk_events_stored_total", {"kind": "other"}) or 0
 
-    intake = Intake(store.database, stream := Stream(redis), Settings(metrics_address=":1"), lambda *_: None)
+    intake = Intake(wired(store.database, stream := Stream(redis), metrics_address=":1"))
     before, events = counts(), life()
     for batch in (events, [events[-1], Event(kind="Novelty", type="ADDED", object={})]):
         stream.append(Entry(event.encode()) for event in batch)
@@ -68,7 +67,7 @@ def test_only_a_lost_resubmission_is_a_lost_race():
     assert REGISTRY.get_sample_value("caulk_races_lost_total") == before + 1
 
 
-def test_status_is_healthy_until_something_needs_mending(each_store, redis, redis_server):
+def test_status_is_healthy_until_something_needs_attention(each_store, redis, redis_server):
     for name in (WATCH, *Lane):
         redis.set(f"caulk:alive:{name}", 1)
     each_store.ingest(life())
