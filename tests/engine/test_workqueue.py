@@ -1,4 +1,4 @@
-"""Marks, timers and leases, and the passes that run under them."""
+"""Dirty keys, timers and leases, and the reconciles that run under them."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +9,7 @@ import redis
 from caulk.app import APP
 from caulk.clients.redis import connect
 from caulk.domain.keys import Lane
-from caulk.engine import runner as passes
-from caulk.engine import workqueue
+from caulk.engine import runner, workqueue
 from caulk.engine.tasks import Tasks
 from caulk.engine.workqueue import WorkQueue
 from caulk.errors import StoreUnavailableError
@@ -31,15 +30,15 @@ def queue(redis_server, monkeypatch):
 
 def held(queue, key="key"):
     queue.add(LANE, [key])
-    return queue.claim(LANE, key)
+    return queue.get(LANE, key)
 
 
-def test_a_burst_of_marks_earns_one_pass(queue):
+def test_a_burst_of_adds_earns_one_run(queue):
     assert [queue.add(LANE, ["key"]) for _ in range(3)] == [["key"], [], []]
 
-    assert not queue.release(queue.claim(LANE, "key"))
+    assert not queue.done(queue.get(LANE, "key"))
 
-    assert (queue.due(LANE), queue.claim(LANE, "key")) == ([], None)
+    assert (queue.due(LANE), queue.get(LANE, "key")) == ([], None)
 
 
 def test_a_lane_that_answers_is_busy_while_a_key_is_due_or_held(queue, monkeypatch):
@@ -48,63 +47,63 @@ def test_a_lane_that_answers_is_busy_while_a_key_is_due_or_held(queue, monkeypat
     assert not queue.is_busy(Lane.RESCUE)
     queue.beat(Lane.RESCUE)
     assert queue.is_busy(Lane.RESCUE)
-    lease = queue.claim(Lane.RESCUE, "key")
+    lease = queue.get(Lane.RESCUE, "key")
     assert queue.is_busy(Lane.RESCUE)
-    queue.release(lease, again=60)
+    queue.done(lease, again=60)
     assert not queue.is_busy(Lane.RESCUE)
 
 
 def test_spread_keys_all_get_a_turn_and_none_loses_an_earlier_one(queue, redis_server):
     keys = [str(number) for number in range(100)]
     queue.add(Lane.RECONCILE, ["29"])
-    queue.spread(Lane.RECONCILE, keys, 30_000)
+    queue.add_spread(Lane.RECONCILE, keys, 30_000)
     assert sorted(queue.due(Lane.RECONCILE)) == ["0", "29", "30", "60", "90"]
     assert redis_server.client().zcard("caulk:due:reconcile") == len(keys)
 
 
-def test_a_key_has_one_worker_however_often_it_is_marked(queue):
+def test_a_key_has_one_worker_however_often_it_is_added(queue):
     with ThreadPoolExecutor(8) as pool:
         leases = list(pool.map(lambda _: held(queue), range(50)))
 
     assert len(list(filter(None, leases))) == 1
 
 
-def test_a_mark_during_a_pass_earns_another(queue):
+def test_an_add_during_a_run_earns_another(queue):
     lease = held(queue)
     queue.add(LANE, ["key"])
     queue.renew()
 
-    assert queue.release(lease, again=600)
-    assert queue.claim(LANE, "key")
+    assert queue.done(lease, again=600)
+    assert queue.get(LANE, "key")
 
 
-def test_a_timer_set_during_a_pass_outlasts_it(queue, redis_server):
+def test_a_timer_set_during_a_run_outlasts_it(queue, redis_server):
     lease = held(queue)
-    queue.add(LANE, ["key"], delay=3600)
+    queue.add_after(LANE, ["key"], 3600)
 
-    assert not queue.release(lease)
+    assert not queue.done(lease)
     assert redis_server.client().zrange(f"caulk:due:{LANE}", 0, -1) == [b"key"]
 
 
 def test_of_two_timers_the_earlier_fires(queue):
     lease = held(queue)
-    queue.add(LANE, ["key", "later"], delay=300)
-    queue.release(lease, again=0.1)
+    queue.add_after(LANE, ["key", "later"], 300)
+    queue.done(lease, again=0.1)
 
     assert eventually(lambda: queue.due(LANE)) == ["key"]
-    assert queue.claim(LANE, "later") is None
+    assert queue.get(LANE, "later") is None
 
 
-def test_a_dead_workers_key_comes_back_and_its_late_release_is_ignored(queue, monkeypatch):
+def test_a_dead_workers_key_comes_back_and_its_late_end_is_ignored(queue, monkeypatch):
     with monkeypatch.context() as briefly:
         briefly.setattr(workqueue, "LEASE_SECONDS", 0.1)
         lost = held(queue)
-    successor = eventually(lambda: queue.claim(LANE, "key"))
+    successor = eventually(lambda: queue.get(LANE, "key"))
 
-    queue.release(lost)
+    queue.done(lost)
 
     assert held(queue) is None
-    assert queue.release(successor)
+    assert queue.done(successor)
 
 
 def test_renewing_extends_a_lease(queue, redis_server, monkeypatch):
@@ -125,11 +124,11 @@ def test_a_full_redis_still_hands_out_leases(queue, redis_server):
     lease = held(queue)
 
     assert lease
-    assert not queue.release(lease)
+    assert not queue.done(lease)
     assert [queue.take_turn("job", 600) for _ in range(2)] == [True, False]
 
 
-def test_publishing_to_a_frozen_redis_gives_up_and_leaves_the_mark(queue, redis_server):
+def test_publishing_to_a_frozen_redis_gives_up_and_leaves_the_key_dirty(queue, redis_server):
     tasks = Tasks(APP.wire(Settings(redis_url=redis_server.url)))
     tasks.wake(LANE, ["key"])
     redis_server.process.send_signal(signal.SIGSTOP)
@@ -142,8 +141,8 @@ def test_publishing_to_a_frozen_redis_gives_up_and_leaves_the_mark(queue, redis_
 
 @pytest.fixture
 def database(database_url, monkeypatch):
-    monkeypatch.setattr(passes, "FIRST_BACKOFF", 0)
-    monkeypatch.setattr(passes, "OUTAGE_SECONDS", 0)
+    monkeypatch.setattr(runner, "FIRST_BACKOFF", 0)
+    monkeypatch.setattr(runner, "OUTAGE_SECONDS", 0)
     (database := Database(database_url)).migrate()
     yield database
     database.engine.dispose()
@@ -158,13 +157,13 @@ def raising(error):
 
 
 def work(queue, database, handler):
-    runner = passes.Runner(queue, database)
-    for _ in range(2 * passes.MAX_FAILURES):
+    running = runner.Runner(queue, database)
+    for _ in range(2 * runner.MAX_FAILURES):
         for key in queue.due(LANE):
-            runner.run(LANE, key, handler)
+            running.run(LANE, key, handler)
 
 
-def test_a_pass_that_keeps_failing_is_a_dead_letter_until_one_succeeds(queue, database):
+def test_a_key_that_keeps_failing_is_a_dead_letter_until_one_succeeds(queue, database):
     queue.add(LANE, ["bad", "good"])
 
     work(queue, database, raising(ValueError("odd \0 \ud800")))

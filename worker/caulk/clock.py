@@ -1,15 +1,5 @@
-"""The time. Everything that asks for it is given a clock, so that a test can give its own."""
+"""The clock. It is defined in caulk_events, which needs it too and imports nothing from here."""
 
-import time
+from caulk_events.clock import SYSTEM, Clock
 
-
-class Clock:
-    def now(self) -> float:
-        """Unix time, for what is stored or compared with the cluster's."""
-        return time.time()
-
-    def monotonic(self) -> float:
-        return time.monotonic()
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+__all__ = ["SYSTEM", "Clock"]

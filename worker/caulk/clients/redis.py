@@ -99,6 +99,15 @@ def takes_writes(redis: Redis) -> bool:
     return False
 
 
+def allows_channels(redis: Redis, prefix: str) -> bool:
+    """Whether this user may publish, and listen to patterns. Since Redis 7 a new ACL user may do neither."""
+    with suppress(RedisError), redis.pubsub() as listener:  # type: ignore[no-untyped-call]
+        redis.publish(name := f"{prefix}probe", "")
+        listener.psubscribe(name)
+        return bool(listener.get_message(timeout=TIMEOUT))
+    return False
+
+
 def check_version(redis: Redis) -> None:
     version = str(redis.info("server")["redis_version"])
     if int(version.partition(".")[0]) < OLDEST_VERSION:

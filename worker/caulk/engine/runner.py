@@ -1,4 +1,4 @@
-"""Run one pass under its lease, and sort the result: done, look again, back off or give up."""
+"""Reconcile one key under its lease, and sort the result: done, look again, back off or give up."""
 
 import random
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 #: None when the work is done, the seconds after which to look again, or why it failed.
 Outcome = float | Exception | None
-#: Takes a key. If several rules share the pass, it returns the result of each.
+#: Takes a key. If several rules share the key, it returns the result of each.
 Handler = Callable[[str], Outcome | Mapping[str, Outcome]]
 
 _T = TypeVar("_T")
@@ -41,7 +41,7 @@ class Runner:
 
     def run(self, lane: Lane, key: str, handler: Handler) -> bool:
         """Returns whether the key is due again at once. If Redis fails, the lease runs out by itself."""
-        lease = self._queue.claim(lane, key)
+        lease = self._queue.get(lane, key)
         if lease is None:
             return False
         again: float | None = OUTAGE_SECONDS
@@ -51,7 +51,7 @@ class Runner:
                 result = attempt(lambda: handler(key))
                 again, failures = self._sort(lease, result if isinstance(result, Mapping) else {"": result})
             finally:
-                is_due = self._queue.release(lease, again, failures)
+                is_due = self._queue.done(lease, again, failures)
         return is_due
 
     def _sort(self, lease: Lease, results: Mapping[str, Outcome]) -> tuple[float | None, int]:
@@ -71,7 +71,7 @@ class Runner:
                 failures = self._blame(lease, bugs)
         except Exception as error:
             if not is_outage(error):
-                metrics.PASSES.labels(lease.lane.value, "failed").inc()
+                metrics.RECONCILES.labels(lease.lane.value, "failed").inc()
                 raise
             outages.append(error)
         if bugs and failures:
@@ -82,7 +82,7 @@ class Runner:
         if self._outage not in ("", said):
             log.warning("waiting out an outage", cause=self._outage)
         outcome = "failed" if bugs else "outage" if outages else "again" if delays else "done"
-        metrics.PASSES.labels(lease.lane.value, outcome).inc()
+        metrics.RECONCILES.labels(lease.lane.value, outcome).inc()
         return min(delays, default=None), failures
 
     def _dead(self, lease: Lease, rules: Iterable[str]) -> set[str]:

@@ -1,13 +1,22 @@
-"""Dirty marks, timers and leases in Redis. A Celery message only says to look here.
+"""client-go's work queue, in Redis so that processes share it. A Celery message only says to look here.
 
-Each lane is one sorted set of keys, scored by when they are due: a dirty mark is a timer that is due now.
-While a key is worked on, it is due when its lease ends, so a worker's death loses nothing.
+Each lane has two sets of keys:
+
+- `dirty`: those that need work, each scored by when it is due. A burst of adds collapses into one entry.
+- `processing`: those that a worker has, each under a lease that runs out. So a key has one worker at a time, and an
+  add while it is processing earns it another run.
+
+Unlike client-go's, a worker can die alone. So `get` leaves a placeholder in `dirty`, due when the lease ends, and
+`done` removes it. A placeholder's score ends in .5, which no add's does.
+
+Releases share the queue during an upgrade, so the names and scores in Redis do not change.
 """
 
 import threading
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from redis import Redis
 
@@ -15,62 +24,77 @@ from caulk.domain.keys import Lane
 
 LEASE_SECONDS = 4
 ALIVE_SECONDS = 3
+#: How long a worker that dies between `offer` and `end_offer` keeps the others from making one.
+OFFER_SECONDS = 0.25
 _TURNS = 30
 
 # A full Redis must still hand out leases, or no worker could drain it.
-_PRELUDE = """#!lua flags=allow-oom
+_EVEN_IF_FULL = "#!lua flags=allow-oom\n"
+_OF_A_LANE = """
+local dirty, processing, failures = KEYS[1], KEYS[2], KEYS[3]
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local function due_at(key) return tonumber(redis.call('ZSCORE', dirty, key) or math.huge) end
+local function is_dirty(key) return due_at(key) % 1 == 0 end
+local function is_processing(key) return redis.call('EXISTS', processing .. key) == 1 end
+local function holds(key, token) return redis.call('GET', processing .. key) == token end
+local function leave_placeholder(key, lease) redis.call('ZADD', dirty, now + lease + 0.5, key) end
+local function due(limit)
+  local found, skip = {}, 0
+  repeat
+    local page = redis.call('ZRANGE', dirty, '-inf', now, 'BYSCORE', 'LIMIT', skip, limit)
+    for _, key in ipairs(page) do
+      if #found < limit and not is_processing(key) then found[#found + 1] = key end
+    end
+    skip = skip + limit
+  until #found == limit or #page < limit
+  return found
+end
 """
-_MARK = """
-local changed = {}
+_ADD = """
+local at, sooner = now + ARGV[1], {}
 for i = 2, #ARGV do
-  local due = tonumber(redis.call('ZSCORE', KEYS[1], ARGV[i]))
-  if not due or due > now + ARGV[1] then
-    redis.call('ZADD', KEYS[1], now + ARGV[1], ARGV[i])
-    changed[#changed + 1] = ARGV[i]
-  elseif due % 1 ~= 0 then
-    redis.call('ZADD', KEYS[1], math.floor(due), ARGV[i])
-  end
+  local key, was = ARGV[i], due_at(ARGV[i])
+  if was > at then sooner[#sooner + 1] = key end
+  redis.call('ZADD', dirty, math.floor(math.min(was, at)), key)
 end
-return changed
+return sooner
 """
-_DUE = "return redis.call('ZRANGE', KEYS[1], '-inf', now, 'BYSCORE', 'LIMIT', 0, ARGV[1])"
-# A held key is parked at a score that ends in .5, which no mark has.
-_CLAIM = """
-local due = redis.call('ZSCORE', KEYS[1], ARGV[1])
-if not due or tonumber(due) > now or not redis.call('SET', KEYS[2], ARGV[2], 'NX', 'PX', ARGV[3]) then
-  return -1
-end
-redis.call('ZADD', KEYS[1], now + ARGV[3] + 0.5, ARGV[1])
-return tonumber(redis.call('HGET', KEYS[3], ARGV[1]) or 0)
-"""
-_BUSY = """
-if redis.call('EXISTS', KEYS[2]) == 0 then return end
-local first = redis.call('ZRANGE', KEYS[1], 0, 99, 'WITHSCORES')
-for i = 2, #first, 2 do
-  if tonumber(first[i]) <= now or redis.call('EXISTS', ARGV[1] .. first[i - 1]) == 1 then return 1 end
-end
-"""
-_HELD = """
-if redis.call('GET', KEYS[2]) ~= ARGV[2] then return 0 end
-local dirty = tonumber(redis.call('ZSCORE', KEYS[1], ARGV[1]) or 0.5) % 1 == 0
+_GET = """
+local key, token, lease = unpack(ARGV)
+if due_at(key) > now or is_processing(key) then return end
+redis.call('SET', processing .. key, token, 'PX', lease)
+leave_placeholder(key, lease)
+return tonumber(redis.call('HGET', failures, key) or 0)
 """
 _RENEW = """
-redis.call('PEXPIRE', KEYS[2], ARGV[3])
-if not dirty then redis.call('ZADD', KEYS[1], now + ARGV[3] + 0.5, ARGV[1]) end
+local key, token, lease = unpack(ARGV)
+if not holds(key, token) then return end
+redis.call('PEXPIRE', processing .. key, lease)
+if not is_dirty(key) then leave_placeholder(key, lease) end
 """
-_RELEASE = """
-redis.call('DEL', KEYS[2])
-if ARGV[4] == '0' then redis.call('HDEL', KEYS[3], ARGV[1]) else redis.call('HSET', KEYS[3], ARGV[1], ARGV[4]) end
-if ARGV[3] ~= '' and (not dirty or ARGV[4] ~= '0') then
-  redis.call('ZADD', KEYS[1], now + ARGV[3], ARGV[1])
-elseif ARGV[3] ~= '' then
-  redis.call('ZADD', KEYS[1], 'LT', now + ARGV[3], ARGV[1])
-elseif not dirty then
-  redis.call('ZREM', KEYS[1], ARGV[1])
+_DONE = """
+local key, token, again, failed = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4] ~= '0'
+if not holds(key, token) then return end
+redis.call('DEL', processing .. key)
+if failed then redis.call('HSET', failures, key, ARGV[4]) else redis.call('HDEL', failures, key) end
+-- An add does not cut a backoff short.
+if not is_dirty(key) or (again and failed) then redis.call('ZREM', dirty, key) end
+if again then redis.call('ZADD', dirty, 'LT', now + again, key) end
+return due_at(key) <= now
+"""
+_DUE = "return due(tonumber(ARGV[1]))"
+_OFFER = """
+local messages, turn, least, most = KEYS[4], KEYS[5], tonumber(ARGV[1]), tonumber(ARGV[2])
+if redis.call('LLEN', messages) > 0 then return {} end
+local keys = due(most)
+return #keys >= least and redis.call('SET', turn, 1, 'NX', 'PX', ARGV[3]) and keys or {}
+"""
+_IS_BUSY = """
+if redis.call('EXISTS', KEYS[4]) == 0 then return end
+for _, key in ipairs(redis.call('ZRANGE', dirty, 0, 99)) do
+  if due_at(key) <= now or is_processing(key) then return true end
 end
-return tonumber(redis.call('ZSCORE', KEYS[1], ARGV[1]) or math.huge) <= now and 1 or 0
 """
 _TURN = "return redis.call('SET', KEYS[1], 1, 'NX', 'PX', ARGV[1])"
 _BEAT = "redis.call('SET', KEYS[1], 1, 'PX', ARGV[1])"
@@ -78,66 +102,83 @@ _BEAT = "redis.call('SET', KEYS[1], 1, 'PX', ARGV[1])"
 
 @dataclass(frozen=True)
 class Lease:
+    """A key that is processing."""
+
     lane: Lane
     key: str
     token: str
-    #: How many passes in a row have failed.
+    #: How many runs in a row have failed.
     failures: int = 0
 
 
 class WorkQueue:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
-        bodies = (_MARK, _DUE, _CLAIM, _HELD + _RENEW, _HELD + _RELEASE, _TURN, _BEAT)
-        scripts = (redis.register_script(_PRELUDE + body) for body in bodies)
-        self._mark, self._due, self._claim, self._renew, self._release, self._turn, self._beat = scripts
-        self._busy = redis.register_script(_PRELUDE + _BUSY)
-        self._held: set[Lease] = set()
+        bodies = (_ADD, _GET, _RENEW, _DONE, _DUE, _OFFER, _IS_BUSY)
+        self._scripts = {body: redis.register_script(_EVEN_IF_FULL + _OF_A_LANE + body) for body in bodies}
+        self._turn, self._beat = (redis.register_script(_EVEN_IF_FULL + body) for body in (_TURN, _BEAT))
+        self._processing: set[Lease] = set()
         self._lock = threading.Lock()
 
-    def add(self, lane: Lane, keys: Iterable[str], delay: float = 0) -> list[str]:
-        """Make keys due no later than after `delay`. Returns those that were not yet due by then."""
-        keys = list(keys)
-        changed = self._mark([f"caulk:due:{lane}"], [_ms(delay), *keys]) if keys else []
-        return [key.decode() for key in changed]
+    def _run(self, script: str, lane: Lane, *args: str | int, more_keys: Iterable[str] = ()) -> Any:
+        dirty, processing, failures = f"caulk:due:{lane}", f"caulk:lease:{lane}:", f"caulk:failures:{lane}"
+        return self._scripts[script]([dirty, processing, failures, *more_keys], args)
 
-    def spread(self, lane: Lane, keys: Iterable[str], seconds: float) -> None:
+    def add(self, lane: Lane, keys: Iterable[str]) -> list[str]:
+        """Make keys dirty. Returns those that were not due already."""
+        return self.add_after(lane, keys, 0)
+
+    def add_after(self, lane: Lane, keys: Iterable[str], seconds: float) -> list[str]:
+        """Of two times for a key the earlier counts. Returns the keys for which that is this one."""
+        keys = list(keys)
+        return _texts(self._run(_ADD, lane, _ms(seconds), *keys)) if keys else []
+
+    def add_spread(self, lane: Lane, keys: Iterable[str], seconds: float) -> None:
         """Make keys due a few at a time: the first now, and all within `seconds`."""
         keys = list(keys)
         for turn in range(min(len(keys), _TURNS)):
-            self.add(lane, keys[turn::_TURNS], turn * seconds / _TURNS)
+            self.add_after(lane, keys[turn::_TURNS], turn * seconds / _TURNS)
 
-    def due(self, lane: Lane, limit: int = 100) -> list[str]:
-        return [key.decode() for key in self._due([f"caulk:due:{lane}"], [limit])]
-
-    def is_busy(self, lane: Lane) -> bool:
-        """Whether the lane answers, and a key is due or being worked on."""
-        due, leases, _ = _keys(lane, "")
-        return bool(self._busy([due, f"caulk:alive:{lane}"], [leases]))
-
-    def claim(self, lane: Lane, key: str) -> Lease | None:
-        """None if the key is not due, or another worker has it."""
+    def get(self, lane: Lane, key: str) -> Lease | None:
+        """Move a key from dirty to processing. None if it is not due, or another worker has it."""
         token = uuid.uuid4().hex
-        failures = self._claim(_keys(lane, key), [key, token, _ms(LEASE_SECONDS)])
-        if failures < 0:
+        if (failures := self._run(_GET, lane, key, token, _ms(LEASE_SECONDS))) is None:
             return None
         with self._lock:
-            self._held.add(lease := Lease(lane, key, token, failures))
+            self._processing.add(lease := Lease(lane, key, token, failures))
         return lease
 
     def renew(self) -> None:
-        """Extend every lease that this process holds."""
+        """Extend the lease of every key that this process is processing."""
         with self._lock:
-            held = list(self._held)
-        for lease in held:
-            self._renew(_keys(lease.lane, lease.key), [lease.key, lease.token, _ms(LEASE_SECONDS)])
+            leases = list(self._processing)
+        for lease in leases:
+            self._run(_RENEW, lease.lane, lease.key, lease.token, _ms(LEASE_SECONDS))
 
-    def release(self, lease: Lease, again: float | None = None, failures: int = 0) -> bool:
-        """Returns whether the key is due at once, as it is if it was marked during a pass that went well."""
+    def done(self, lease: Lease, again: float | None = None, failures: int = 0) -> bool:
+        """End the processing, and add the key after `again` seconds. Returns whether it is due at once."""
         with self._lock:
-            self._held.discard(lease)
-        delay = "" if again is None else _ms(again)
-        return bool(self._release(_keys(lease.lane, lease.key), [lease.key, lease.token, delay, failures]))
+            self._processing.discard(lease)
+        return bool(self._run(_DONE, lease.lane, lease.key, lease.token, "" if again is None else _ms(again), failures))
+
+    def due(self, lane: Lane, limit: int = 100) -> list[str]:
+        """The keys that `get` would give, the longest due first."""
+        return _texts(self._run(_DUE, lane, limit))
+
+    def offer(self, lane: Lane, messages: str, least: int, most: int) -> list[str]:
+        """Due keys for the caller to send to the list `messages`, before it calls `end_offer`.
+
+        There are none while that list has any, or another caller is sending: more would only repeat those.
+        """
+        names = (messages, f"caulk:turn:tick:{lane}")
+        return _texts(self._run(_OFFER, lane, least, most, _ms(OFFER_SECONDS), more_keys=names))
+
+    def end_offer(self, lane: Lane) -> None:
+        self._redis.delete(f"caulk:turn:tick:{lane}")
+
+    def is_busy(self, lane: Lane) -> bool:
+        """Whether the lane answers, and a key is due or processing."""
+        return bool(self._run(_IS_BUSY, lane, more_keys=[f"caulk:alive:{lane}"]))
 
     def take_turn(self, job: str, seconds: float) -> bool:
         """True for one caller in each period, and at once after Redis has lost its data."""
@@ -151,8 +192,8 @@ class WorkQueue:
         return self._redis.exists(*(f"caulk:alive:{process}" for process in processes)) == len(processes)
 
 
-def _keys(lane: Lane, key: str) -> list[str]:
-    return [f"caulk:due:{lane}", f"caulk:lease:{lane}:{key}", f"caulk:failures:{lane}"]
+def _texts(keys: Iterable[bytes]) -> list[str]:
+    return [key.decode() for key in keys]
 
 
 def _ms(seconds: float) -> int:

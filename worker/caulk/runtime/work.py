@@ -32,16 +32,12 @@ def main(wiring: Wiring, lane: Lane) -> int:
     if not preflight.wait(wiring, stop, cluster=lane != Lane.INTAKE):
         return 0
     tasks, queue, settings = Tasks(wiring), wiring.queue, wiring.settings
-
     manager = wiring.once(Manager)
 
     def fire_timers() -> None:
         if lane == Lane.INTAKE and wiring.stream.backlog():
             queue.add(lane, [intake.KEY])
-        due = queue.due(lane, 2 * SLOTS[lane])
-        # While messages are waiting the workers are busy, and more would only repeat them.
-        if due and queue.take_turn(f"tick:{lane}", TICK_SECONDS[lane] / 2) and tasks.is_idle(lane):
-            tasks.send(lane, due)
+        tasks.fire_timers(lane, SLOTS[lane])
 
     def stay_alive() -> None:
         queue.renew()
@@ -50,11 +46,11 @@ def main(wiring: Wiring, lane: Lane) -> int:
         samples.share(wiring.redis)
 
     def wake_gently(its_lane: Lane, keys: Iterable[str]) -> None:
-        """All of a sweep's passes at once would crowd a rescue out of the API server."""
+        """All of a sweep's keys at once would crowd a rescue out of the API server."""
         if its_lane == Lane.RESCUE:
             tasks.wake(its_lane, keys)
         else:
-            queue.spread(its_lane, keys, min(settings.sweep_seconds / 2, SPREAD_SECONDS))
+            queue.add_spread(its_lane, keys, min(settings.sweep_seconds / 2, SPREAD_SECONDS))
 
     def start(job: Job, its_lane: Lane = lane) -> None:
         def in_turn() -> None:
@@ -62,7 +58,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
                 wake_gently(its_lane, map(str, job.run() or ()))
 
         # A turn is taken at once after Redis has lost its data.
-        repeat(in_turn, max(job.seconds / 60, 1) if job.in_turn else job.seconds, job.name)
+        repeat(in_turn, 1 if job.in_turn else job.seconds, job.name)
 
     def on_ready() -> None:
         if stop.is_set():  # the signal came before Celery had taken over the handlers
