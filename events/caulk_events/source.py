@@ -3,7 +3,6 @@
 import random
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
@@ -13,6 +12,7 @@ import msgspec
 import structlog
 
 from caulk_events import argo, kueue, shallow
+from caulk_events.clock import SYSTEM, Clock
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
 from caulk_events.models import LISTING, Event, EventType, UnreadableError
 from caulk_events.scopes import Scope, Stamp
@@ -69,13 +69,16 @@ Emit = Callable[[Scope, Event | None, str | None], None]
 
 
 class Source:
-    def __init__(self, api: "Api", scope: Scope, trim: Trimmer, timing: Timing, emit: Emit) -> None:
+    def __init__(
+        self, api: "Api", scope: Scope, trim: Trimmer, timing: Timing, emit: Emit, clock: Clock = SYSTEM
+    ) -> None:
         self._api, self._scope, self._trim, self._timing, self._emit = api, scope, trim, timing, emit
+        self._clock = clock
         self._cursor: str | None = None
         #: A version that the server had reached at a time, until the cursor gets there.
         self._landmark: tuple[int, float] | None = None
         self._complaint = ""
-        self._relist_at = time.monotonic() + timing.relist_seconds
+        self._relist_at = self._clock.monotonic() + timing.relist_seconds
         self._relisting = threading.Thread()
         #: The cursor after the last event that was emitted, and when the last watch that ran to its end began.
         self._emitted, self._whole_watch_at = "", 0.0
@@ -87,7 +90,7 @@ class Source:
         #: Set once everything from now on will be seen, or the kind turned out not to be installed.
         self.settled = threading.Event()
         #: When it must have heard from the server or given up on it, on the monotonic clock.
-        self.due_at = time.monotonic()
+        self.due_at = self._clock.monotonic()
         #: Whether the server is out of reach, or refuses.
         self.failing = False
 
@@ -101,18 +104,18 @@ class Source:
                     self._cursor, gap = None, "restore"
                 if not self._cursor:
                     self._list(gap, stop)
-                elif time.monotonic() >= self._relist_at and not self._relisting.is_alive():
+                elif self._clock.monotonic() >= self._relist_at and not self._relisting.is_alive():
                     self._overtaken = set()
                     self._relisting = threading.Thread(target=self._relist, args=(stop,), name="relist", daemon=True)
                     self._relisting.start()
                 self.settled.set()
-                began = time.monotonic()
+                began = self._clock.monotonic()
                 self._watch(stop)
                 self._whole_watch_at = began
                 self._recovered()
                 failures = 0
                 # A pod that fails between two watches waits, so only a watch that ended at once earns a pause.
-                stop.wait(max(began + 0.1 - time.monotonic(), 0))
+                stop.wait(max(began + 0.1 - self._clock.monotonic(), 0))
                 continue
             except ApiError as error:
                 problem, self.failing = str(error), error.status not in (404, 410)
@@ -138,7 +141,7 @@ class Source:
             stop.wait(min(0.05 * 2 ** min(failures, 10), MAX_BACKOFF) * random.uniform(0.5, 1))
 
     def _allow(self, seconds: float) -> None:
-        self.due_at = time.monotonic() + seconds
+        self.due_at = self._clock.monotonic() + seconds
 
     def _recovered(self) -> None:
         self.failing = False
@@ -149,7 +152,7 @@ class Source:
     def _is_ahead_of_server(self) -> bool:
         """After a restore of etcd, a watch from a version in the future is silent and gives no error."""
         self._allow(_LIST_SECONDS)
-        now, latest = time.time(), self._page({"limit": 1}).metadata.resource_version
+        now, latest = self._clock.now(), self._page({"limit": 1}).metadata.resource_version
         self._landmark = (int(latest), now) if latest.isdecimal() else None
         cursor = self._cursor or ""
         return latest.isdecimal() and cursor.isdecimal() and int(latest) < int(cursor)
@@ -173,7 +176,7 @@ class Source:
         with self._order:
             self._overtaken = None  # ends a routine list, whose older versions would pass for a restore
             self._emitted = ""
-        uids, began = [], time.time()
+        uids, began = [], self._clock.now()
         self._allow(_LIST_SECONDS)
         for page in self._pages(stop):
             for item in page.items or ():
@@ -205,24 +208,24 @@ class Source:
                 if not stop.is_set() and self._overtaken is not None:
                     # What was created since the list's version is not in it, and has not vanished.
                     self._close(EventType.RESYNCED, sorted(uids | self._overtaken))
-                    self._relist_at = time.monotonic() + self._timing.relist_seconds
+                    self._relist_at = self._clock.monotonic() + self._timing.relist_seconds
         except (ApiError, ApiUnreachableError, KubeconfigError, msgspec.DecodeError, UnicodeDecodeError) as error:
             self._log.warning("the routine list failed, and will be tried again", cause=str(error))
-            self._relist_at = time.monotonic() + MAX_BACKOFF
+            self._relist_at = self._clock.monotonic() + MAX_BACKOFF
         finally:
             with self._order:
                 self._overtaken = None
 
     def _await_watch(self, version: str, stop: threading.Event) -> None:
         """A deletion that the watch has yet to bring was not missed. A quiet watch catches up by running to its end."""
-        listed_at = time.monotonic()
+        listed_at = self._clock.monotonic()
         while self._overtaken is not None and self._whole_watch_at < listed_at:
             if _reaches(self._emitted, version) or stop.wait(0.1):
                 return
 
     def _close(self, how: EventType, uids: list[str], gap: str | None = None, cursor: str | None = None) -> None:
         listing = {**asdict(self._scope), "uids": uids, "gap": gap}
-        self._emit(self._scope, Event(kind=LISTING, type=how, at=time.time(), object=listing), cursor)
+        self._emit(self._scope, Event(kind=LISTING, type=how, at=self._clock.now(), object=listing), cursor)
         self._log.info("listed", objects=len(uids))
 
     def _watch(self, stop: threading.Event) -> None:
@@ -255,11 +258,11 @@ class Source:
                 self._allow(silence)
 
     def _usual(self, data: bytes) -> Event | None:
-        """A line as the API server spells it needs no pass of its own over the object."""
+        """A line as the API server spells it need not be decoded before it is trimmed."""
         if (start := _USUAL.match(data)) and data.endswith(b"}"):
             with suppress(UnreadableError):
                 obj = self._trim(self._scope.kind, data[start.end() : -1])
-                return Event(kind=self._scope.kind, type=_CHANGES[start[1]], at=time.time(), object=obj)
+                return Event(kind=self._scope.kind, type=_CHANGES[start[1]], at=self._clock.now(), object=obj)
         return None
 
     def _unusual(self, data: bytes) -> Event | None:
@@ -282,7 +285,7 @@ class Source:
                 EventType.UNREADABLE,
                 {"metadata": msgspec.to_builtins(_identity(data)), "cause": str(error)},
             )
-        return Event(kind=kind, type=how, at=time.time(), object=obj)
+        return Event(kind=kind, type=how, at=self._clock.now(), object=obj)
 
 
 def _reaches(cursor: str, version: str) -> bool:

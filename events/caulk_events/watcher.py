@@ -2,7 +2,6 @@
 
 import queue
 import threading
-import time
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import structlog
 from redis import RedisError
 from redis.exceptions import OutOfMemoryError
 
+from caulk_events.clock import SYSTEM, Clock
 from caulk_events.models import Event
 from caulk_events.scopes import Scope
 from caulk_events.source import Source, Timing
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 LEAD_SECONDS = 5
-#: How long ordinary events gather before they are appended. A urgent pod goes at once.
+#: How long ordinary events gather before they are appended. An urgent pod goes at once.
 LINGER_SECONDS = 0.05
 BATCH_BYTES = 256 << 10
 #: Sources wait, and so stop reading from the API server, while this much is waiting to be appended.
@@ -97,18 +97,25 @@ class Watcher:
     """Any fault of Redis ends the term: what was not appended is read again from the stored cursors."""
 
     def __init__(
-        self, api: "Api", stream: Stream, scopes: Sequence[Scope], trim: Trimmer, timing: Timing, hooks: Hooks
+        self,
+        api: "Api",
+        stream: Stream,
+        scopes: Sequence[Scope],
+        trim: Trimmer,
+        timing: Timing,
+        hooks: Hooks,
+        clock: Clock = SYSTEM,
     ) -> None:
         self._api, self._stream, self._scopes = api, stream, scopes
-        self._trim, self._timing, self._hooks = trim, timing, hooks
+        self._trim, self._timing, self._hooks, self._clock = trim, timing, hooks, clock
         self._token = uuid.uuid4().hex
         self._sources: Sequence[Source] = ()
-        self._stirred_at, self._paused_at = time.monotonic(), 0.0
+        self._stirred_at, self._paused_at = self._clock.monotonic(), 0.0
 
     def wedged_seconds(self) -> float:
         """How long the writer has stood still, or a watch is overdue. Waiting for a server or for room is neither."""
         watches = (max(source.due_at, self._paused_at) for source in self._sources)
-        return time.monotonic() - min([self._stirred_at, *watches])
+        return self._clock.monotonic() - min([self._stirred_at, *watches])
 
     def is_failing(self) -> bool:
         return any(source.failing for source in self._sources)
@@ -116,7 +123,7 @@ class Watcher:
     def run(self, stop: threading.Event) -> None:
         said = ""
         while not stop.is_set():
-            self._sources, self._stirred_at = (), time.monotonic()
+            self._sources, self._stirred_at = (), self._clock.monotonic()
             try:
                 if self._stream.lead(self._token, LEAD_SECONDS):
                     if said:
@@ -149,7 +156,7 @@ class Watcher:
 
         sources, threads = [], []
         for scope in self._scopes:
-            sources.append(source := Source(self._api, scope, self._trim, self._timing, emit))
+            sources.append(source := Source(self._api, scope, self._trim, self._timing, emit, self._clock))
             arguments = (starts.get(str(scope)), buffer.over)
             threads.append(threading.Thread(target=source.run, args=arguments, name=str(scope), daemon=True))
             threads[-1].start()
@@ -157,13 +164,13 @@ class Watcher:
         try:
             renew_at = 0.0
             while not stop.is_set():
-                if time.monotonic() >= renew_at:
+                if self._clock.monotonic() >= renew_at:
                     self._renew(appended)
                     if not all(thread.is_alive() for thread in threads):
                         raise RuntimeError("a watch ended on an unexpected error")
                     if settled := all(source.settled.is_set() for source in sources):
                         self._hooks.beat()
-                    renew_at = time.monotonic() + (1 if settled else 0.1)
+                    renew_at = self._clock.monotonic() + (1 if settled else 0.1)
                 if batch := buffer.take(timeout=0.25):
                     self._publish(batch, appended, stop)
         finally:
@@ -190,7 +197,7 @@ class Watcher:
 
     def _renew(self, appended: Mapping[str, str]) -> None:
         """Also notices lost data while no event comes, before the server forgets what was lost."""
-        self._stirred_at = time.monotonic()
+        self._stirred_at = self._clock.monotonic()
         if not self._stream.keep_lead(self._token, LEAD_SECONDS) or self._stream.cursors() != appended:
             raise FencedError
 
@@ -203,7 +210,7 @@ class Watcher:
             if not paused:
                 log.warning("Redis is nearly full; pausing until the workers have drained it")
                 paused = True
-            self._paused_at = time.monotonic()
+            self._paused_at = self._clock.monotonic()
             if stop.wait(0.2):
                 return
             self._renew(appended)

@@ -1,6 +1,5 @@
 """The latest measurements of each process, shared through Redis so that `caulk status` needs no Prometheus."""
 
-import time
 from collections import defaultdict, deque
 
 from redis import Redis
@@ -12,9 +11,9 @@ _DAY = 86400
 _unshared: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=KEPT))
 
 
-def note(name: str, value: object) -> None:
+def note(name: str, value: object, now: float) -> None:
     """Touches no server, so it is safe on any path."""
-    _unshared[name].append(f"{time.time():.0f} {value}")
+    _unshared[name].append(f"{now:.0f} {value}")
 
 
 def share(redis: Redis) -> None:
@@ -27,11 +26,11 @@ def share(redis: Redis) -> None:
             together.execute()
 
 
-def latest(redis: Redis, name: str) -> list[str]:
+def latest(redis: Redis, name: str, now: float) -> list[str]:
     """Of the last day, newest first."""
     pairs = (
         bytes(item).decode().partition(" ")
         for item in redis.lrange(f"caulk:samples:{name}", 0, -1)
         if isinstance(item, bytes)
     )
-    return [value for at, _, value in pairs if float(at) > time.time() - _DAY]
+    return [value for at, _, value in pairs if float(at) > now - _DAY]

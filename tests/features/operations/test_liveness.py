@@ -1,13 +1,12 @@
 """A watch is wedged when it overruns its own timeouts, and only then."""
 
 import threading
-import time
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 
 from caulk.clients.redis import connect
+from caulk.clock import Clock
 from caulk_events import argo, source, watcher
 from caulk_events.faults import ApiUnreachableError
 from caulk_events.stream import Stream
@@ -34,19 +33,23 @@ class Server:
         yield b""
 
 
+class Ahead(Clock):
+    ahead = 0
+
+    def monotonic(self):
+        return super().monotonic() + self.ahead
+
+
 @pytest.fixture
-def clock(monkeypatch):
-    clock = SimpleNamespace(ahead=0, time=time.time, monotonic=lambda: time.monotonic() + clock.ahead)
-    for module in (source, watcher):
-        monkeypatch.setattr(module, "time", clock)
-    return clock
+def clock():
+    return Ahead()
 
 
 @contextmanager
-def watching(server, redis_server):
+def watching(server, redis_server, clock):
     hooks = watcher.Hooks(lambda _: ((), None), None, dict, lambda: None)
     timing, stream = source.Timing(watch_seconds=10 * HOUR), Stream(connect(redis_server.url))
-    running = watcher.Watcher(server, stream, [source.Scope(argo.POD)], Trimmer(), timing, hooks)
+    running = watcher.Watcher(server, stream, [source.Scope(argo.POD)], Trimmer(), timing, hooks, clock)
     (thread := threading.Thread(target=running.run, args=(server.over,), daemon=True)).start()
     try:
         yield running
@@ -56,7 +59,7 @@ def watching(server, redis_server):
 
 
 def test_silence_is_a_wedge_only_beyond_the_timeout_of_the_watch(clock, redis_server):
-    with watching(server := Server(), redis_server) as running:
+    with watching(server := Server(), redis_server, clock) as running:
         assert server.watched.wait(60)
 
         clock.ahead = 9 * HOUR
@@ -68,7 +71,7 @@ def test_silence_is_a_wedge_only_beyond_the_timeout_of_the_watch(clock, redis_se
 
 def test_a_server_that_is_down_is_a_failure_but_no_wedge(clock, redis_server):
     (server := Server()).down = True
-    with watching(server, redis_server) as running:
+    with watching(server, redis_server, clock) as running:
         assert eventually(running.is_failing)
         clock.ahead = 12 * HOUR
         assert eventually(lambda: running.wedged_seconds() < HOUR)

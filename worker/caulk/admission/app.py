@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import hmac
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from starlette.routing import Route
 
 from caulk import metrics, samples
 from caulk.admission.review import Answer, Review
+from caulk.clock import SYSTEM, Clock
 
 log = structlog.get_logger()
 
@@ -41,12 +41,12 @@ class _Envelope(msgspec.Struct):
 _DECODER = msgspec.json.Decoder(_Envelope)
 
 
-def build(webhooks: Mapping[str, Served]) -> Starlette:
+def build(webhooks: Mapping[str, Served], clock: Clock = SYSTEM) -> Starlette:
     pools = {name: ThreadPoolExecutor(THREADS, name) for name in webhooks}
     tokens = {name: served.token.encode() for name, served in webhooks.items()}
 
     async def review(request: Request) -> Response:
-        began, name = time.monotonic(), request.path_params["name"]
+        began, name = clock.monotonic(), request.path_params["name"]
         if name not in webhooks or not hmac.compare_digest(request.path_params["secret"].encode(), tokens[name]):
             return PlainTextResponse("Not Found", 404)
         body = bytearray()
@@ -58,10 +58,10 @@ def build(webhooks: Mapping[str, Served]) -> Starlette:
             asked = _DECODER.decode(bytes(body)).request
         except (ValueError, RecursionError, ClientDisconnect) as error:
             return PlainTextResponse(f"Not an AdmissionReview: {error}", 400)
-        asked.received, asked.deadline = began, began + webhooks[name].seconds
+        asked.clock, asked.received, asked.deadline = clock, began, began + webhooks[name].seconds
         answer = await _ask(webhooks[name].rule, asked, pools[name])
-        metrics.WEBHOOK_SECONDS.labels(name, answer.outcome).observe(seconds := time.monotonic() - began)
-        samples.note(samples.WEBHOOK_SECONDS, round(seconds, 4))
+        metrics.WEBHOOK_SECONDS.labels(name, answer.outcome).observe(seconds := clock.monotonic() - began)
+        samples.note(samples.WEBHOOK_SECONDS, round(seconds, 4), clock.now())
         if webhooks[name].fails_closed and answer.outcome in ("timeout", "error"):
             # Not a refusal: the API server then answers with an internal error, which Argo can be told to retry.
             return PlainTextResponse("caulk cannot tell how to queue this just now.", 503)

@@ -1,11 +1,11 @@
 """What the admission server gives each rule, and takes back."""
 
-import time
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
+from caulk.clock import SYSTEM
 from caulk.config.settings import Settings
 from caulk.engine.controller import Part
 from caulk_events.models import Obj
@@ -26,9 +26,11 @@ class Review(msgspec.Struct, rename="camel"):
     #: Set by the server, on the monotonic clock: when the request came, and when it answers without the rule.
     received: float = 0
     deadline: float = 0
+    #: A `Clock`, which the server sets too. The decoder knows no such type.
+    clock: Any = SYSTEM
 
     def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+        return float(self.deadline - self.clock.monotonic())
 
 
 class Answer(NamedTuple):

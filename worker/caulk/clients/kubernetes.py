@@ -1,7 +1,6 @@
 """What caulk reads from and writes to the API server. A write is retried here only if it is safe to repeat."""
 
 import hashlib
-import time
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
@@ -10,6 +9,7 @@ import msgspec
 from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
 
 from caulk.clients.downloads import Download, of_response
+from caulk.clock import SYSTEM, Clock
 from caulk.domain import times
 from caulk.domain.patches import pointer
 from caulk_events import argo
@@ -47,8 +47,8 @@ def _pause(call: RetryCallState) -> float:
 
 
 class Kubernetes:
-    def __init__(self, api: "Api") -> None:
-        self._api = api
+    def __init__(self, api: "Api", clock: Clock = SYSTEM) -> None:
+        self._api, self._clock = api, clock
 
     @retry(retry=retry_if_exception(is_brief), stop=stop_after_attempt(3), wait=_pause, reraise=True)
     def _call(
@@ -195,7 +195,7 @@ class Kubernetes:
     def post_event(self, about: Obj, identity: str, reason: str, message: str, *, warning: bool) -> None:
         """Post an Event on the object that the reference `about` names, once for each `identity`."""
         suffix = hashlib.sha256(f"{about['uid']}/{identity}".encode()).hexdigest()[:16]
-        now = times.to_text(time.time())
+        now = times.to_text(self._clock.now())
         event = {
             "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.caulk-{suffix}"},
             "involvedObject": about,

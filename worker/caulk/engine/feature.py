@@ -10,7 +10,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from caulk.clock import Clock
+from caulk.clock import SYSTEM, Clock
 from caulk.config import rights
 from caulk.config.rights import Need
 from caulk.config.rules import Rule, When
@@ -115,10 +115,10 @@ class App:
     def needs(self, settings: "Settings", process: str) -> list[Need]:
         return [need for need in self.rights if need.process == process and need.when.holds(settings)]
 
-    def wire(self, settings: "Settings") -> "Wiring":
+    def wire(self, settings: "Settings", clock: Clock = SYSTEM) -> "Wiring":
         from caulk.engine.wiring import Wiring
 
-        return Wiring(self, settings, Clock())
+        return Wiring(self, settings, clock)
 
 
 def _listed(names: str | Sequence[str]) -> Sequence[str]:

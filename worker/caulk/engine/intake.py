@@ -33,14 +33,14 @@ BATCH = 1000
 SHARED_BATCH = 100
 #: The longest that a batch waits while the rescue lane, which may need its lock or its core, has work.
 GIVE_WAY_SECONDS = 0.2
-PASS_SECONDS = 2
+RUN_SECONDS = 2
 FLOOD_SECONDS = 2
 #: Dead letters that reach their limit within this time are a flood, however many good events lie between them.
 FLOOD_WINDOW = 3600
 
 
 class FloodError(Exception):
-    """The batch stays in the stream, where a mended release finds it."""
+    """The batch stays in the stream, where a corrected release finds it."""
 
 
 @dataclass
@@ -49,7 +49,7 @@ class _Item:
     entry: Entry
     event: Event | None = None
     cause: str | None = None
-    #: The fault is the object's own, so its author could repeat it at will, and no release would mend it.
+    #: The fault is the object's own, so its author could repeat it at will, and no release would cure it.
     refused: bool = False
 
     def __post_init__(self) -> None:
@@ -81,7 +81,7 @@ class Intake:
         self._count, self._quiet_until, self._own_turn_until = 10, 0.0, 0.0
 
     def __call__(self, _key: str = KEY) -> float | None:
-        until = self._clock.monotonic() + PASS_SECONDS
+        until = self._clock.monotonic() + RUN_SECONDS
         try:
             while self.step():
                 if self._clock.monotonic() > until:
@@ -121,7 +121,7 @@ class Intake:
         for key, lacking in stored.ended:
             metrics.WORKFLOWS_ENDED.labels("missing" if lacking else "complete").inc()
             if lacking:
-                samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}")
+                samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}", self._clock.now())
         return batch.is_full
 
     def _give_way(self) -> None:
@@ -196,7 +196,7 @@ def _count(events: Sequence[Event], now: float) -> None:
     for event in events:
         metrics.STORED_SECONDS.observe(max(now - (event.at or now), 0))
     if events:
-        samples.note(samples.STORED_SECONDS, round(max(now - (events[0].at or now), 0), 3))
+        samples.note(samples.STORED_SECONDS, round(max(now - (events[0].at or now), 0), 3), now)
 
 
 def _close_list(connection: Connection, listing: Event, now: float) -> list[Event]:

@@ -55,7 +55,7 @@ class Wiring:
 
     @cached_property
     def database(self) -> Database:
-        database = Database(self.settings.database_url or f"sqlite:///{private_folder()}/caulk.db")
+        database = Database(self.settings.database_url or f"sqlite:///{private_folder()}/caulk.db", self.clock)
         database.migrate()
         return database
 
@@ -105,7 +105,7 @@ class Wiring:
         from caulk.clients.kubernetes import Kubernetes
         from caulk.engine.cluster import Cluster
 
-        return Cluster(Kubernetes(self.api), self.trim, self.clock)
+        return Cluster(Kubernetes(self.api, self.clock), self.trim, self.clock)
 
     @property
     def scopes(self) -> list["Scope"]:

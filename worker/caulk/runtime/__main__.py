@@ -5,12 +5,12 @@ import signal
 import socket
 import sys
 import threading
-import time
 
 import structlog
 
 from caulk import telemetry
 from caulk.app import APP
+from caulk.clock import Clock
 from caulk.domain.components import SERVE, WATCH, WEBHOOK
 from caulk.domain.keys import Lane
 from caulk.engine.service.supervisor import STOP_SECONDS
@@ -19,10 +19,10 @@ from caulk.errors import CaulkError
 from caulk.runtime import collector
 
 
-def _follow_parent() -> None:
+def _follow_parent(clock: Clock) -> None:
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(STOP_SECONDS)
+    clock.sleep(STOP_SECONDS)
     os._exit(1)
 
 
@@ -45,7 +45,7 @@ def main(name: str) -> int:
     wiring = APP.wire(APP.settings.model_validate_json(sys.stdin.buffer.readline()))
     telemetry.configure_logs(wiring.settings.log_level, name)
     collector.relax()
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    threading.Thread(target=_follow_parent, args=(wiring.clock,), daemon=True).start()
     try:
         return _run(name, wiring)
     except CaulkError as error:

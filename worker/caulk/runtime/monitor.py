@@ -9,7 +9,6 @@ import shutil
 import socket
 import tempfile
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from caulk.config.settings import host_and_port
@@ -35,10 +34,10 @@ def start(wiring: Wiring, *, with_store: bool) -> None:
         registry.register(gauges(wiring))
 
     def is_wedged() -> bool:
-        """Only a restart mends a wedged watch. It mends no quiet cluster, and no dependency that is down."""
+        """Only a restart frees a wedged watch. It helps no quiet cluster, and no dependency that is down."""
         families = counted.collect()  # type: ignore[no-untyped-call]
         stamps = (sample.value for family in families if family.name == _PROGRESS for sample in family.samples)
-        return any(0 < stamp < time.time() - wiring.settings.liveness_seconds for stamp in stamps)
+        return any(0 < stamp < wiring.clock.now() - wiring.settings.liveness_seconds for stamp in stamps)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10

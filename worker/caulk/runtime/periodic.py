@@ -1,20 +1,20 @@
 """Jobs that repeat for as long as their process lives."""
 
 import threading
-import time
 from collections.abc import Callable
 
+from caulk.clock import Clock
 from caulk.engine import outages
 
 
-def repeat(job: Callable[[], None], seconds: float, name: str = "") -> None:
+def repeat(clock: Clock, job: Callable[[], None], seconds: float, name: str = "") -> None:
     name = name or job.__name__
 
     def loop() -> None:
         said = ""
         while True:
             said = attempt(job, name, said)
-            time.sleep(seconds)
+            clock.sleep(seconds)
 
     threading.Thread(target=loop, name=name, daemon=True).start()
 

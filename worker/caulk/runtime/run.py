@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
@@ -38,13 +37,13 @@ def everything(wiring: Wiring) -> int:
     with ExitStack() as stack:
         children, console = [], stack.enter_context(_console_socket(wiring.settings))
         if not wiring.settings.redis_url:
-            redis, url = stack.enter_context(private_redis.running())
+            redis, url = stack.enter_context(private_redis.running(wiring.clock))
             children.append(redis)
             wiring = wiring.having(redis_url=url)
         preflight.check_redis(wiring)
-        workers = [Child.of_caulk(lane, wiring.settings) for lane in Lane]
-        publishers = [Child.of_caulk(name, wiring.settings) for name in fronts]
-        publishers.append(Child.of_caulk(SERVE, wiring.settings, [console.fileno()]))
+        workers = [Child.of_caulk(lane, wiring) for lane in Lane]
+        publishers = [Child.of_caulk(name, wiring) for name in fronts]
+        publishers.append(Child.of_caulk(SERVE, wiring, [console.fileno()]))
         stack.callback(stop_all, workers)
         stack.callback(_drain, wiring)
         stack.callback(stop_all, publishers)
@@ -68,7 +67,7 @@ def lanes(wiring: Wiring, chosen: Sequence[Lane]) -> int:
     """Each lane has its own process, so that a flood of events never slows a rescue."""
     stop = signals.stop_event()
     if preflight.wait(wiring, stop, cluster=True):
-        workers = [Child.of_caulk(lane, wiring.settings) for lane in chosen]
+        workers = [Child.of_caulk(lane, wiring) for lane in chosen]
         try:
             _tend(wiring, workers, chosen, stop)
         finally:
@@ -91,7 +90,7 @@ def _tend(wiring: Wiring, children: Sequence[Child], names: Sequence[str], stop:
 
 def _drain(wiring: Wiring) -> None:
     """Let intake store what the watcher has published, so that the commands show it."""
-    deadline = time.monotonic() + _DRAIN_SECONDS
+    deadline = wiring.clock.monotonic() + _DRAIN_SECONDS
     with suppress(RedisError):
-        while wiring.stream.backlog() and time.monotonic() < deadline:
-            time.sleep(0.05)
+        while wiring.stream.backlog() and wiring.clock.monotonic() < deadline:
+            wiring.clock.sleep(0.05)

@@ -1,6 +1,5 @@
 """The watcher process."""
 
-import time
 from collections.abc import Hashable, Iterable, Sequence
 
 from caulk import metrics
@@ -24,14 +23,14 @@ def main(wiring: Wiring) -> int:
     stop, watcher = signals.stop_event(), None
 
     def show_progress() -> None:
-        metrics.WATCH_PROGRESS.set(time.time() - (watcher.wedged_seconds() if watcher else 0))
+        metrics.WATCH_PROGRESS.set(wiring.clock.now() - (watcher.wedged_seconds() if watcher else 0))
 
     def tell_of_trouble() -> None:
         if watcher and (watcher.is_failing() or watcher.wedged_seconds() > wiring.settings.liveness_seconds):
             wiring.queue.beat(WATCH_TROUBLE)
 
-    # Also while it waits for a dependency, or the last stamp of a predecessor would pass for a wedged watch.
-    repeat(show_progress, 1)
+    # Also while it waits for a dependency, or the last stamp of a predecessor would be taken for a wedged watch.
+    repeat(wiring.clock, show_progress, 1)
     if not preflight.wait(wiring, stop, cluster=False, watching=True):
         return 0
     settings, tasks = wiring.settings, Tasks(wiring)
@@ -62,7 +61,7 @@ def main(wiring: Wiring) -> int:
         beat=lambda: wiring.queue.beat(WATCH),
     )
     timing = Timing(settings.watch_seconds, settings.relist_seconds)
-    watcher = Watcher(wiring.api, wiring.stream, wiring.scopes, wiring.trim, timing, hooks)
-    repeat(tell_of_trouble, 1)
+    watcher = Watcher(wiring.api, wiring.stream, wiring.scopes, wiring.trim, timing, hooks, wiring.clock)
+    repeat(wiring.clock, tell_of_trouble, 1)
     watcher.run(stop)
     return 0

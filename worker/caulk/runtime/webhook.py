@@ -44,7 +44,7 @@ def main(wiring: Wiring) -> int:
     stop, settings = signals.stop_event(), wiring.settings
     served, tasks = certificate(settings), Tasks(wiring)
     config = uvicorn.Config(
-        app.build(_webhooks(wiring)),
+        app.build(_webhooks(wiring), wiring.clock),
         access_log=False,  # the path is a secret
         log_config=None,
         lifespan="off",

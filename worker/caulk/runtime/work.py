@@ -58,14 +58,14 @@ def main(wiring: Wiring, lane: Lane) -> int:
                 wake_gently(its_lane, map(str, job.run() or ()))
 
         # A turn is taken at once after Redis has lost its data.
-        repeat(in_turn, 1 if job.in_turn else job.seconds, job.name)
+        repeat(wiring.clock, in_turn, 1 if job.in_turn else job.seconds, job.name)
 
     def on_ready() -> None:
         if stop.is_set():  # the signal came before Celery had taken over the handlers
             os.kill(os.getpid(), signal.SIGTERM)
         collector.settle()
-        repeat(stay_alive, 1)
-        repeat(fire_timers, TICK_SECONDS[lane])
+        repeat(wiring.clock, stay_alive, 1)
+        repeat(wiring.clock, fire_timers, TICK_SECONDS[lane])
         if lane == Lane.RECONCILE:
             start(Job("sweep", lambda: manager.resync(wake_gently), settings.sweep_seconds))
             start(Job("leftovers", Leftovers(wiring).remove, LEFTOVER_SECONDS, in_turn=False))

@@ -3,7 +3,6 @@
 import re
 import sqlite3
 import threading
-import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from sqlalchemy import (
 )
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
 
+from caulk.clock import SYSTEM, Clock
 from caulk.errors import InputError, StatementError, StoreUnavailableError
 
 #: The newest migration. A store that is further ahead is used as it is, since migrations only add.
@@ -43,7 +43,8 @@ sqlite3.register_converter("BOOLEAN", b"0".__ne__)
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, clock: Clock = SYSTEM) -> None:
+        self.clock = clock
         try:
             self.url = make_url(url)
         except (exc.ArgumentError, ValueError) as error:
@@ -52,6 +53,7 @@ class Database:
         self._writing = threading.Lock()
         self._timeouts = dict(_TIMEOUTS)
         self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url, self._timeouts)
+        self.engine.update_execution_options(clock=clock)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -65,7 +67,7 @@ class Database:
         with self._turn(), self._available(), self.engine.begin() as connection:
             connection.info[_ON_COMMIT] = committed
             if self.is_sqlite:
-                _begin_immediate(connection)
+                _begin_immediate(connection, self.clock)
             if lock:
                 self._lock(connection, lock)
             yield connection
@@ -93,8 +95,8 @@ class Database:
         @event.listens_for(self.engine, "before_cursor_execute")
         def on_statement(_connection: Connection, cursor: Any, *_: object) -> None:
             if self.is_sqlite:
-                deadline = time.monotonic() + seconds
-                cursor.connection.set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
+                deadline = self.clock.monotonic() + seconds
+                cursor.connection.set_progress_handler(lambda: self.clock.monotonic() > deadline, 20_000)
 
     def forget_deleted(self) -> None:
         """SQLite zeroes deleted rows, but its log keeps the old pages until it is emptied."""
@@ -114,9 +116,9 @@ class Database:
                 settings.set_main_option("script_location", "caulk.store:migrations")
                 command.upgrade(settings, "head")
                 if "" < was < "0003":
-                    self._mend_walls(connection)
+                    self._separate_namespaces(connection)
 
-    def _mend_walls(self, connection: Connection) -> None:
+    def _separate_namespaces(self, connection: Connection) -> None:
         from caulk.store import claims, derived
 
         if mixed := claims.mixed(connection):
@@ -136,18 +138,24 @@ class Database:
             ) from error
 
 
+def now_of(connection: Connection) -> float:
+    """The time to store, by the clock of the connection's `Database`."""
+    clock: Clock = connection.get_execution_options()["clock"]
+    return clock.now()
+
+
 def on_commit(connection: Connection, key: object, callback: Callable[[], None]) -> None:
     """Call it once this write has committed. It replaces an earlier one with the same `key`."""
     connection.info[_ON_COMMIT][key] = callback
 
 
-def _begin_immediate(connection: Connection) -> None:
+def _begin_immediate(connection: Connection, clock: Clock) -> None:
     """SQLite's own polls grow so far apart that a rescue would miss gap after gap between intake's batches."""
     driver: Any = connection.connection.driver_connection
-    deadline = time.monotonic() + BUSY_SECONDS
+    deadline = clock.monotonic() + BUSY_SECONDS
     driver.execute("PRAGMA busy_timeout = 3")
     try:
-        while time.monotonic() < deadline:
+        while clock.monotonic() < deadline:
             try:
                 driver.execute("BEGIN IMMEDIATE")
                 return

@@ -1,11 +1,11 @@
 """Events that cannot be read, and passes that keep failing."""
 
-import time
 from collections.abc import Collection
 
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select
 
+from caulk.store.database import now_of
 from caulk.store.schema import dead_letters as table
 from caulk.store.statements import chunks, fetch, upsert
 from caulk.telemetry import without_passwords
@@ -26,7 +26,7 @@ class Letter(msgspec.Struct, frozen=True):
 
 def add(connection: Connection, lane: str, key: str, cause: str, body: bytes | None = None) -> None:
     cause = without_passwords(cause)[:_CAUSE_LENGTH].encode(errors="backslashreplace").decode()
-    row = {"lane": lane, "key": key, "cause": cause, "body": body, "at": time.time(), "discarded": False}
+    row = {"lane": lane, "key": key, "cause": cause, "body": body, "at": now_of(connection), "discarded": False}
     upsert(connection, table, [row], ("lane", "key"))
 
 

@@ -1,7 +1,6 @@
 """Fold events into the stored rows, and derive again the outputs of the nodes that they touch."""
 
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -15,6 +14,7 @@ from caulk.domain.derive.fold import Fold
 from caulk.domain.derive.rows import Attempt, Node, Report, Workflow
 from caulk.domain.encoding import load
 from caulk.store import claims, schema
+from caulk.store.database import now_of
 from caulk.store.statements import chunks, delete_pairs, fetch_in, fetch_pairs, upsert
 from caulk_events import argo, kueue
 from caulk_events.models import Event
@@ -56,7 +56,7 @@ def ingest(
         impostors=[] if impostors is None else impostors,
     )
     fold.add(events)
-    now = time.time()
+    now = now_of(connection)
     records = [record if record.at else replace(record, at=now) for record in fold.history]
     upsert(connection, schema.history, records, ("digest", "type"), keep=True)
     upsert(connection, schema.workflows, _changed(before.workflows, fold.workflows))

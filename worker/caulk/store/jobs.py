@@ -1,11 +1,11 @@
 """Replay jobs: who asked, why, and how far each has got."""
 
-import time
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection
 
+from caulk.store.database import now_of
 from caulk.store.history import Selection
 from caulk.store.schema import replays as table
 from caulk.store.statements import fetch
@@ -33,7 +33,7 @@ class Job(msgspec.Struct, frozen=True):
 
 
 def add(connection: Connection, who: str, reason: str, request: str, total: int) -> Job:
-    now = time.time()
+    now = now_of(connection)
     values = {"who": who, "reason": reason, "at": now, "request": request, "state": RUNNING, "updated_at": now}
     counts = {"total": total, "workflows": 0, "events": 0, "changed": 0, "skipped": 0}
     identifier = connection.scalar(table.insert().values(values | counts).returning(table.c.id))
@@ -51,12 +51,14 @@ def every(connection: Connection, state: str | None = None) -> list[Job]:
 def change(connection: Connection, job: Job, **values: Any) -> bool:
     """False if the job was cancelled, or another worker has moved it on."""
     same = (table.c.id == job.id, table.c.state == RUNNING, table.c.workflows == job.workflows)
-    return connection.execute(table.update().where(*same).values(updated_at=time.time(), **values)).rowcount == 1
+    return connection.execute(table.update().where(*same).values(updated_at=now_of(connection), **values)).rowcount == 1
 
 
 def cancel(connection: Connection, identifier: int) -> bool:
     running = table.update().where(table.c.id == identifier, table.c.state == RUNNING)
-    return connection.execute(running.values(state=CANCELLED, position=None, updated_at=time.time())).rowcount == 1
+    return (
+        connection.execute(running.values(state=CANCELLED, position=None, updated_at=now_of(connection))).rowcount == 1
+    )
 
 
 def delete(connection: Connection, identifier: int) -> None:

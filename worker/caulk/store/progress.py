@@ -1,6 +1,5 @@
 """How far the stream and the watches have been stored, and where they were broken."""
 
-import time
 from collections.abc import Mapping
 
 from sqlalchemy import Connection, func, select
@@ -8,6 +7,7 @@ from sqlalchemy import Connection, func, select
 from caulk.domain import times
 from caulk.domain.derive.rows import Workflow
 from caulk.store import schema
+from caulk.store.database import now_of
 from caulk.store.statements import upsert
 from caulk_events.scopes import Stamp
 from caulk_events.stream import Position
@@ -32,7 +32,7 @@ def position(connection: Connection) -> Position:
 
 def advance(connection: Connection, to: Position, watched: Mapping[str, str]) -> None:
     """A cursor keeps the time at which it last moved, since a gap in its scope begins no later."""
-    now, stored = time.time(), _values(connection)
+    now, stored = now_of(connection), _values(connection)
     values = {scope: cursor for scope, cursor in watched.items() if stored.get(scope) != cursor}
     values[_INTAKE] = " ".join(to)
     upsert(connection, _cursors, [{"name": name, "value": value, "at": now} for name, value in values.items()])

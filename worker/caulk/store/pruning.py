@@ -1,6 +1,5 @@
 """Remove rows, a few in each transaction, so that intake and rescue never wait long."""
 
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,10 +31,10 @@ def delete(database: Database, table: Table, *conditions: Any) -> int:
     some = tuple_(*key).in_(select(*key).where(*conditions).limit(BATCH))
     while True:
         with database.write(derived.LOCK) as connection:
-            began = time.monotonic()
+            began = database.clock.monotonic()
             count = connection.execute(table.delete().where(some)).rowcount
         total += count
-        time.sleep(time.monotonic() - began)
+        database.clock.sleep(database.clock.monotonic() - began)
         if count < BATCH:
             return total
 

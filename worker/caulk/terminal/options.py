@@ -1,12 +1,12 @@
 """Flags that commands share. They may stand before the command."""
 
 import re
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from caulk.clock import SYSTEM
 from caulk.terminal import invocation
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -120,7 +120,7 @@ class _Moment(click.ParamType[float]):
 
         if re.fullmatch(r"(\d{1,6}[smhdw]){1,5}", value):
             ago = sum(int(count) * _UNITS[unit] for count, unit in re.findall(r"(\d+)(\w)", value))
-            return max(time.time() - ago, 1)
+            return max(SYSTEM.now() - ago, 1)
         if (seconds := times.to_seconds(value)) is None:
             self.fail("give a duration such as 90m, 2h or 7d, or a time such as 2026-01-31T08:00:00Z")
         return max(seconds, 1)

@@ -3,7 +3,6 @@
 import hashlib
 import ipaddress
 import threading
-import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from fastapi import HTTPException, Request
 
 from caulk.clients.kubernetes import Kubernetes, User
+from caulk.clock import SYSTEM, Clock
 from caulk.config.settings import Settings, is_loopback
 
 COOKIE = "caulk-token"
@@ -55,8 +55,8 @@ class Viewer:
 
 
 class Access:
-    def __init__(self, settings: Settings, client: Callable[[], Kubernetes]) -> None:
-        self._settings, self._client = settings, client
+    def __init__(self, settings: Settings, client: Callable[[], Kubernetes], clock: Clock = SYSTEM) -> None:
+        self._settings, self._client, self._clock = settings, client, clock
         self._answers: dict[Hashable, tuple[float, Any]] = {}
         self._lock = threading.Lock()
         self.is_open = not settings.needs_login
@@ -98,13 +98,13 @@ class Access:
 
     def _remembered(self, key: Hashable, ask: Callable[[], T]) -> T:
         known: tuple[float, T] | None = self._answers.get(key)
-        if known and time.monotonic() < known[0]:
+        if known and self._clock.monotonic() < known[0]:
             return known[1]
         answer = ask()
         with self._lock:
             if len(self._answers) >= _REMEMBERED:
                 self._answers.clear()
-            self._answers[key] = time.monotonic() + REMEMBERED_SECONDS, answer
+            self._answers[key] = self._clock.monotonic() + REMEMBERED_SECONDS, answer
         return answer
 
 

@@ -58,8 +58,8 @@ def build(wiring: Wiring) -> ASGIApp:
         lifespan=lifespan,
         exception_handlers=dict.fromkeys(_FAULTS, _refuse),
     )
-    app.state.wiring, app.state.access = wiring, Access(wiring.settings, lambda: wiring.cluster.client)
-    app.state.templates = pages.environment(wiring.app)
+    app.state.wiring, app.state.access = wiring, Access(wiring.settings, lambda: wiring.cluster.client, wiring.clock)
+    app.state.templates = pages.environment(wiring.app, wiring.clock)
     own = (router for _, router in wiring.app.parts(lambda feature: feature.pages))
     for router in (api.router(wiring.app), *own, login.router):
         app.include_router(router)

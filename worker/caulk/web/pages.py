@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import time
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -12,6 +11,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from caulk.clock import Clock
 from caulk.domain import names, times
 from caulk.engine.feature import App
 from caulk.web import wording
@@ -33,9 +33,9 @@ def duration(seconds: float | None) -> str:
     return " ".join(filter(None, parts[:2])) or "0s"
 
 
-def _ago(text: str | None) -> str:
+def _ago(clock: Clock, text: str | None) -> str:
     seconds = times.to_seconds(text)
-    return "" if seconds is None else duration(time.time() - seconds).partition(" ")[0] + " ago"
+    return "" if seconds is None else duration(clock.now() - seconds).partition(" ")[0] + " ago"
 
 
 def _count(number: int, one: str, many: str = "") -> str:
@@ -47,12 +47,12 @@ def _quoted(text: str) -> list[str]:
     return re.split(r"`([^`]+)`", text)
 
 
-def _took(row: Any) -> str:
+def _took(clock: Clock, row: Any) -> str:
     start, end = times.to_seconds(row["started_at"]), times.to_seconds(row["finished_at"])
-    return duration((end or time.time()) - start) if start and (end or row["phase"] == "Running") else ""
+    return duration((end or clock.now()) - start) if start and (end or row["phase"] == "Running") else ""
 
 
-def environment(app: App) -> jinja2.Environment:
+def environment(app: App, clock: Clock) -> jinja2.Environment:
     packages = (__package__, *(feature.package for feature in app.features))
     loader = jinja2.FileSystemLoader([str(files(package) / "templates") for package in packages])
     found = jinja2.Environment(
@@ -60,8 +60,8 @@ def environment(app: App) -> jinja2.Environment:
     )
     found.filters |= {
         "duration": duration,
-        "ago": _ago,
-        "took": _took,
+        "ago": partial(_ago, clock),
+        "took": partial(_took, clock),
         "moment": times.to_text,
         "shell": shlex.quote,
         "number": "{:,}".format,

@@ -3,7 +3,6 @@
 import fcntl
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from redis import RedisError
 
 from caulk.clients.redis import answers, connect
+from caulk.clock import Clock
 from caulk.engine.service.supervisor import Child, stop_all
 from caulk.engine.wiring import Wiring, private_folder
 from caulk.errors import CaulkError, InputError
@@ -43,7 +43,7 @@ def program() -> str:
 
 
 @contextmanager
-def running() -> Iterator[tuple[Child, str]]:
+def running(clock: Clock) -> Iterator[tuple[Child, str]]:
     data = Path(private_folder()) / "redis"
     data.mkdir(exist_ok=True)
     with ExitStack() as stack:
@@ -66,19 +66,17 @@ def running() -> Iterator[tuple[Child, str]]:
             "maxmemory": MAX_MEMORY,
             "maxmemory-policy": "noeviction",
         }
-        child = Child(
-            "redis",
-            [program(), *(part for name, value in options.items() for part in (f"--{name}", str(value)))],
-        )
+        flags = (part for name, value in options.items() for part in (f"--{name}", str(value)))
+        child = Child("redis", [program(), *flags], clock)
         stack.callback(url_file().unlink, missing_ok=True)
         stack.callback(stop_all, [child])
         url_file().write_text(url := f"unix://{socket}")
         child.tend()
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = clock.monotonic() + _START_SECONDS
         while not _answers(url):
-            if child.exited or time.monotonic() > deadline:
+            if child.exited or clock.monotonic() > deadline:
                 raise CaulkError(f"redis-server did not start. See {options['logfile']}, or set --redis-url.")
-            time.sleep(0.02)
+            clock.sleep(0.02)
         yield child, url
 
 

@@ -3,13 +3,13 @@
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 import structlog
 
-from caulk.config.settings import Settings
+from caulk.clock import Clock
+from caulk.engine.wiring import Wiring
 
 log = structlog.get_logger()
 
@@ -19,17 +19,20 @@ _LONGEST_BACKOFF = 15
 
 
 class Child:
-    def __init__(self, name: str, command: Sequence[str], greeting: bytes = b"", inherits: Sequence[int] = ()) -> None:
-        self._inherits = inherits
+    def __init__(
+        self, name: str, command: Sequence[str], clock: Clock, greeting: bytes = b"", inherits: Sequence[int] = ()
+    ) -> None:
+        self._clock, self._inherits = clock, inherits
         self.name, self._command, self._greeting = name, command, greeting
         self._process: subprocess.Popen[bytes] | None = None
-        self._started = self._start_at = self._backoff = 0.0
+        self._started = self._start_at = self._kill_at = self._backoff = 0.0
 
     @classmethod
-    def of_caulk(cls, name: str, settings: Settings, inherits: Sequence[int] = ()) -> "Child":
+    def of_caulk(cls, name: str, wiring: Wiring, inherits: Sequence[int] = ()) -> "Child":
         """The settings go by pipe, where no other user can read a password."""
         command = [sys.executable, "-P", "-m", "caulk.runtime", name, *map(str, inherits)]
-        return cls(name, command, settings.model_dump_json(exclude_unset=True).encode() + b"\n", inherits)
+        greeting = wiring.settings.model_dump_json(exclude_unset=True).encode() + b"\n"
+        return cls(name, command, wiring.clock, greeting, inherits)
 
     @property
     def exited(self) -> bool:
@@ -37,7 +40,7 @@ class Child:
 
     def tend(self) -> None:
         """Start the process if it is not running: at once after a steady run, else after a growing wait."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if self._process and self.exited:
             steady = now - self._started > _STEADY_SECONDS
             self._backoff = 0.1 if steady else min(2 * self._backoff + 0.1, _LONGEST_BACKOFF)
@@ -70,12 +73,13 @@ class Child:
 
     def ask_to_stop(self) -> None:
         if self._process:
+            self._kill_at = self._clock.monotonic() + STOP_SECONDS
             self._process.terminate()
 
-    def await_end(self, deadline: float) -> None:
+    def await_end(self) -> None:
         if self._process:
             try:
-                self._process.wait(max(0, deadline - time.monotonic()))
+                self._process.wait(max(0, self._kill_at - self._clock.monotonic()))
             except subprocess.TimeoutExpired:
                 self._process.kill()
                 self._process.wait()
@@ -83,8 +87,7 @@ class Child:
 
 
 def stop_all(children: Sequence[Child]) -> None:
-    deadline = time.monotonic() + STOP_SECONDS
     for child in children:
         child.ask_to_stop()
     for child in children:
-        child.await_end(deadline)
+        child.await_end()

@@ -37,7 +37,7 @@ def everything(wiring: Wiring, users: Mapping[str, str | None]) -> list[Finding]
     for process, user in users.items():
         checks[f"rights/{process}"] = partial(access.of_process, survey, wiring, process, user)
     checks |= {
-        "webhooks": partial(webhooks.registered, survey, wiring.app, settings),
+        "webhooks": partial(webhooks.registered, survey, wiring.app, settings, wiring.clock.now()),
         **{name: check for each in features for name, check in each.cluster(survey).items()},
         "servers": installed.servers,
         "versions/argo": partial(installed.version, ARGO),

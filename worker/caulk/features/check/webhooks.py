@@ -55,7 +55,7 @@ def _hooks(configurations: Sequence[Obj]) -> list[_Hook]:
     ]
 
 
-def registered(survey: Survey, app: App, settings: Settings) -> Iterator[Finding]:
+def registered(survey: Survey, app: App, settings: Settings, now: float) -> Iterator[Finding]:
     complete = settings.model_copy(update={"webhook_secret": settings.webhook_secret or "unknown"})
     wanted = _hooks(registration.objects(app, complete, registration.Endpoint("any/any", b"")))
     declared = {each.name: (feature.rule_name, each) for feature, each in app.webhooks}
@@ -74,7 +74,12 @@ def registered(survey: Survey, app: App, settings: Settings) -> Iterator[Finding
         live = min(namesakes, key=lambda each: len(_differences(each, hook, settings)))
         own.remove(live)
         order = _order(live, everyones) if declaration.goes_first else ()
-        problems = [*_mismatch(live, hook, settings), *_trust(live), *order, *_backend(survey, live)]
+        problems = [
+            *_mismatch(live, hook, settings),
+            *_trust(live, datetime.fromtimestamp(now, UTC)),
+            *order,
+            *_backend(survey, live),
+        ]
         yield from problems or [ok(hook.check, f"It is registered in {live.configuration}, as the settings call for.")]
     for kind, name in sorted({(hook.kind, hook.configuration) for hook in own}):
         yield _left_over([hook for hook in own if (hook.kind, hook.configuration) == (kind, name)])
@@ -135,7 +140,7 @@ def _terms(selector: Obj) -> set[tuple[object, ...]]:
     }
 
 
-def _trust(hook: _Hook) -> Iterator[Finding]:
+def _trust(hook: _Hook, now: datetime) -> Iterator[Finding]:
     client, advice = hook.body["clientConfig"], "Renew the certificate, and register it again."
     if "caBundle" not in client and "url" in client:
         return  # the system's roots apply
@@ -145,7 +150,7 @@ def _trust(hook: _Hook) -> Iterator[Finding]:
         advice = "Give --ca-file, or see why cert-manager has injected none."
         yield failure(hook.check, "Its caBundle holds no certificate, so the API server cannot call it.", advice)
         return
-    end, now = max(each.not_valid_after_utc for each in trusted), datetime.now(UTC)
+    end = max(each.not_valid_after_utc for each in trusted)
     if end < now + _EXPIRES_SOON:
         message = f"The certificate in its caBundle {'expired' if end < now else 'expires'} on {end:%Y-%m-%d}."
         yield (failure if end < now else warning)(hook.check, message, advice)

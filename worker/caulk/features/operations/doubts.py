@@ -1,6 +1,5 @@
 """Why a pause, or its lifting, may not reach the service that was meant."""
 
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def about(database: Database, namespaces: Iterable[str] = ()) -> Iterator[str]:
     with database.read() as connection:
         if (last := traces.last_served(connection)) is None:
             yield f"no service has ever written to this store, which may be new. {_ADVICE}"
-        elif time.time() - last > _QUIET_SECONDS:
+        elif database.clock.now() - last > _QUIET_SECONDS:
             yield f"no service has written to this store since {times.to_text(last)}. {_ADVICE}"
         for namespace in namespaces:
             if not traces.has_namespace(connection, namespace):

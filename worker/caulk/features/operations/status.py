@@ -47,7 +47,7 @@ def status(reader: Reader) -> Obj:
         faults.append(str(error) if with_causes else "The database does not answer.")
     try:
         if running := private_redis.of_service(wiring):
-            service = of_service(running.stream, running.queue) | of_samples(running.redis)
+            service = of_service(running.stream, running.queue) | of_samples(running.redis, wiring.clock.now())
         else:
             faults.append("No service was found. Start `caulk run`, or give the service's --redis-url.")
     except RedisError as error:
@@ -97,15 +97,15 @@ def of_service(stream: "Stream", queue: WorkQueue) -> Obj:
     }
 
 
-def of_samples(redis: "Redis") -> Obj:
+def of_samples(redis: "Redis", now: float) -> Obj:
     def spread(name: str) -> Obj | None:
-        values = sorted(map(float, samples.latest(redis, name)))
+        values = sorted(map(float, samples.latest(redis, name, now)))
         return {"median": values[len(values) // 2], "max": values[-1]} if values else None
 
     return {
         "stored_seconds": spread(samples.STORED_SECONDS),
         "webhook_seconds": spread(samples.WEBHOOK_SECONDS),
-        "outputs_missing": samples.latest(redis, samples.OUTPUTS_MISSING),
+        "outputs_missing": samples.latest(redis, samples.OUTPUTS_MISSING, now),
     }
 
 

@@ -59,5 +59,5 @@ def _for_acting(wiring: Wiring, stack: ExitStack) -> Wiring:
     preflight.check_working(wiring)
     if service := private_redis.of_service(wiring):
         return service
-    _, url = stack.enter_context(private_redis.running())
+    _, url = stack.enter_context(private_redis.running(wiring.clock))
     return wiring.having(redis_url=url)

@@ -1,7 +1,5 @@
 """`pause` and `resume`."""
 
-import time
-
 import click
 
 from caulk.terminal import invocation, options, printing
@@ -39,8 +37,8 @@ def pause(reason: str, rule: str) -> None:
     from caulk.features.operations import doubts
     from caulk.store import ledger, pauses
 
-    new = [pauses.Pause(*scope, invocation.whoami(), reason, time.time()) for scope in _scopes(rule)]
-    database = invocation.wiring().database
+    scopes, database = list(_scopes(rule)), invocation.wiring().database
+    new = [pauses.Pause(*scope, invocation.whoami(), reason, database.clock.now()) for scope in scopes]
     with database.write(ledger.LOCK) as connection:
         earlier = pauses.add(connection, new)
     for each in new:
