@@ -26,7 +26,7 @@ MAX_KEPT_BYTES, MAX_KEPT_VALUES = 32 << 20, 2_000_000
 _PIECE = 1 << 20
 _QUOTE = re.compile(rb'"(?<!\\")')
 
-#: Decodes the JSON of a map of nodes to what is kept of them. It mends wrong types only if told to, as that is slow.
+#: Decodes the JSON of a map of nodes to what is kept of them. It repairs wrong types only if told to, as that is slow.
 Decode = Callable[[bytes | bytearray, bool], dict[str, Obj]]
 
 

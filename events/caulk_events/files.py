@@ -59,7 +59,7 @@ def _read(file: IO[bytes] | gzip.GzipFile, limit: int) -> bytearray:
 
 
 class FileReader:
-    """Turns files into trimmed events, and counts the objects of other kinds that it passes over."""
+    """Turns files into trimmed events, and counts the objects of other kinds that it skips."""
 
     def __init__(self, trim: Trimmer) -> None:
         self._trim = trim

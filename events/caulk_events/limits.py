@@ -17,7 +17,7 @@ _ITEM = re.compile(r"\([^()]*\)")
 
 
 def check_depth(values: Iterable[Any], depth: int) -> None:
-    """`values` are at `depth` in their object. What passes can be encoded and decoded on any stack."""
+    """`values` are at `depth` in their object. What is within the limits can be encoded and decoded on any stack."""
     level = [value for value in values if isinstance(value, dict | list)]
     while level:
         if depth > MAX_DEPTH:

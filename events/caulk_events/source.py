@@ -174,7 +174,7 @@ class Source:
     def _list(self, gap: str, stop: threading.Event) -> None:
         """List what there is after a gap, and put the cursor there."""
         with self._order:
-            self._overtaken = None  # ends a routine list, whose older versions would pass for a restore
+            self._overtaken = None  # ends a routine list, whose older versions would be taken for a restore
             self._emitted = ""
         uids, began = [], self._clock.now()
         self._allow(_LIST_SECONDS)

@@ -10,6 +10,7 @@ from redis import Redis
 
 EVENTS = "caulk:events"
 CURSORS = "caulk:cursors"
+#: Earlier releases wrote this key, and the field of an entry, under this name.
 FACTS = "caulk:marks"
 FENCE = "caulk:watcher"
 EPOCH = "caulk:epoch"

@@ -80,6 +80,6 @@ def test_a_long_word_does_not_stall_the_log():
     assert without_passwords(text) == text
 
 
-def test_a_few_packed_nodes_are_mended_like_plain_ones():
+def test_a_few_packed_nodes_are_repaired_like_plain_ones():
     nodes = {"a": {"children": None, "outputs": {"exitCode": 0}}}
     assert status_of(json.dumps(nodes).encode())["nodes"] == {"a": {"outputs": {"exitCode": "0"}}}

@@ -22,7 +22,7 @@ from tools.lab.servers.scripted import Scripted
 from tools.lab.waiting import eventually
 
 
-class Scene:
+class Relisting:
     """A source whose routine list is due. The server answers each list and each watch when the test says what."""
 
     def __init__(self, stack, folder, redis_url, database):
@@ -71,47 +71,47 @@ class Scene:
 
 
 @pytest.fixture
-def scene(tmp_path, redis_server, store, monkeypatch):
+def relisting(tmp_path, redis_server, store, monkeypatch):
     monkeypatch.setattr(source, "MAX_BACKOFF", 0)
     with contextlib.ExitStack() as stack:
-        yield Scene(stack, tmp_path, redis_server.url, store.database)
+        yield Relisting(stack, tmp_path, redis_server.url, store.database)
 
 
-def test_the_watch_reports_during_the_list_and_only_a_missed_deletion_vanishes(scene):
+def test_the_watch_reports_during_the_list_and_only_a_missed_deletion_vanishes(relisting):
     quiet, changed, deleted, missed = (Pod(task=name).version(5) for name in ("a", "b", "c", "d"))
-    scene.know(*(pod.event() for pod in (quiet, changed, deleted, missed)))
-    scene.page(quiet, more="rest")
-    scene.await_lists(2)
+    relisting.know(*(pod.event() for pod in (quiet, changed, deleted, missed)))
+    relisting.page(quiet, more="rest")
+    relisting.await_lists(2)
 
     new = Pod(task="new").version(21)
-    scene.watch(("ADDED", new.obj), ("MODIFIED", changed.version(22).obj), ("DELETED", deleted.version(23).obj))
-    scene.await_event(argo.POD, "DELETED")
-    scene.page(changed.version(5), deleted.version(5))
+    relisting.watch(("ADDED", new.obj), ("MODIFIED", changed.version(22).obj), ("DELETED", deleted.version(23).obj))
+    relisting.await_event(argo.POD, "DELETED")
+    relisting.page(changed.version(5), deleted.version(5))
 
-    scene.await_event(LISTING, "RESYNCED")
-    assert (scene.history("VANISHED"), scene.history("RESTORED")) == ([missed.uid], [])
+    relisting.await_event(LISTING, "RESYNCED")
+    assert (relisting.history("VANISHED"), relisting.history("RESTORED")) == ([missed.uid], [])
 
 
-def test_a_deletion_that_the_watch_has_yet_to_bring_has_not_vanished(scene):
+def test_a_deletion_that_the_watch_has_yet_to_bring_has_not_vanished(relisting):
     kept, deleted = Pod(task="kept").version(5), Pod(task="deleted").version(5)
-    scene.know(kept.event(), deleted.event())
-    scene.page(kept)
-    scene.await_event(argo.POD, "RESYNCED")
+    relisting.know(kept.event(), deleted.event())
+    relisting.page(kept)
+    relisting.await_event(argo.POD, "RESYNCED")
 
-    scene.watch(("DELETED", deleted.version(15).obj), ("BOOKMARK", {"metadata": {"resourceVersion": "20"}}))
+    relisting.watch(("DELETED", deleted.version(15).obj), ("BOOKMARK", {"metadata": {"resourceVersion": "20"}}))
 
-    scene.await_event(LISTING, "RESYNCED")
-    assert (scene.history("VANISHED"), scene.history("DELETED")) == ([], [deleted.uid])
+    relisting.await_event(LISTING, "RESYNCED")
+    assert (relisting.history("VANISHED"), relisting.history("DELETED")) == ([], [deleted.uid])
 
 
-def test_a_list_that_breaks_off_closes_nothing_and_is_tried_again(scene):
+def test_a_list_that_breaks_off_closes_nothing_and_is_tried_again(relisting):
     first, second = Pod(task="first").version(5), Pod(task="second").version(5)
-    scene.know(first.event(), second.event())
-    scene.page(first, more="rest")
-    scene.refuse_page()
-    scene.page(first, second)
+    relisting.know(first.event(), second.event())
+    relisting.page(first, more="rest")
+    relisting.refuse_page()
+    relisting.page(first, second)
 
-    eventually(lambda: scene.watch() or any(event.kind == LISTING for event in scene.events))
+    eventually(lambda: relisting.watch() or any(event.kind == LISTING for event in relisting.events))
 
-    assert set(scene.await_event(LISTING, "RESYNCED")[0].object["uids"]) == {first.uid, second.uid}
-    assert scene.history("VANISHED") == []
+    assert set(relisting.await_event(LISTING, "RESYNCED")[0].object["uids"]) == {first.uid, second.uid}
+    assert relisting.history("VANISHED") == []

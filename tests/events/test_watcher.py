@@ -293,10 +293,10 @@ def test_a_fenced_append_writes_nothing(redis_server, token, previous):
     events.append([Entry(b"first")], "leader", {"scope": ("", "1")})
 
     with pytest.raises(FencedError):
-        events.append([Entry(b"second", ["mark"])], token, {"scope": (previous, "2")})
+        events.append([Entry(b"second", ["fact"])], token, {"scope": (previous, "2")})
 
     assert [entry.event for _, entry in events.read(Position(), 10).entries] == [b"first"]
-    assert events.progress("scope", ["mark"]) == ("1", set())
+    assert events.progress("scope", ["fact"]) == ("1", set())
 
 
 def test_an_event_that_cannot_be_inspected_is_still_published(spine):

@@ -16,7 +16,7 @@ WORKFLOWS_ENDED = Counter(
 )
 ACTIONS = Counter("caulk_actions", "Ledger rows that reached a state.", ("rule", "state", "reason"))
 RACES_LOST = Counter("caulk_races_lost", "Failed starts that Argo saw before caulk had deleted the pod.")
-RECONCILES = Counter("caulk_passes", "Passes over a key.", ("lane", "outcome"))
+RECONCILES = Counter("caulk_passes", "Reconciles of a key.", ("lane", "outcome"))
 JOBS_FAILED = Counter("caulk_job_failures", "Failures of work that has no key, such as the sweep.", ("task", "cause"))
 WEBHOOK_SECONDS = Histogram(
     "caulk_webhook_seconds", "Time to answer an admission review.", ("webhook", "outcome"), buckets=_QUICK

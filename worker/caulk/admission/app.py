@@ -17,6 +17,7 @@ from starlette.routing import Route
 from caulk import metrics, samples
 from caulk.admission.review import Answer, Review
 from caulk.clock import SYSTEM, Clock
+from caulk.engine.outages import cause_of
 
 log = structlog.get_logger()
 
@@ -85,7 +86,7 @@ async def _ask(rule: Callable[[Review], Answer], review: Review, pool: ThreadPoo
         log.warning("a rule ran out of time", namespace=review.namespace)
         return Answer("timeout")
     except Exception as error:
-        log.warning("a rule failed", cause=f"{type(error).__name__}: {error}")
+        log.warning("a rule failed", cause=cause_of(error))
         return Answer("error")
 
 

@@ -101,7 +101,7 @@ def takes_writes(redis: Redis) -> bool:
 
 def allows_channels(redis: Redis, prefix: str) -> bool:
     """Whether this user may publish, and listen to patterns. Since Redis 7 a new ACL user may do neither."""
-    with suppress(RedisError), redis.pubsub() as listener:  # type: ignore[no-untyped-call]
+    with suppress(RedisError), redis.pubsub() as listener:
         redis.publish(name := f"{prefix}probe", "")
         listener.psubscribe(name)
         return bool(listener.get_message(timeout=TIMEOUT))

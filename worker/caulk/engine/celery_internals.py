@@ -35,7 +35,7 @@ def list_of(queue: str) -> str:
 
 class _Channel(kombu.Channel):
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
-        ours = options(self.connection.client.password)  # type: ignore[attr-defined]
+        ours = options(self.connection.client.password)  # type: ignore[union-attr, arg-type]
         # Kombu derives a class from this one, which tells its event loop of a disconnection.
         self.connection_class = ours["connection_class"]
         derived = super()._connparams(asynchronous)["connection_class"]  # type: ignore[misc]

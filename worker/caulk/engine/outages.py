@@ -20,9 +20,13 @@ def is_outage(error: BaseException) -> bool:
     return database.is_outage(error) or redis.is_outage(error) or isinstance(error, KubeconfigError) or is_brief(error)
 
 
+def cause_of(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
 def report(job: str, error: Exception, said: str = "") -> str:
     """Count and log a failure of work that has no key. Returns its cause, which is not logged if it was just `said`."""
-    cause = f"{type(error).__name__}: {error}"
+    cause = cause_of(error)
     metrics.JOBS_FAILED.labels(job, "outage" if is_outage(error) else "error").inc()
     if cause != said and is_outage(error):
         log.warning("a job waits out an outage", job=job, cause=cause)
@@ -33,7 +37,7 @@ def report(job: str, error: Exception, said: str = "") -> str:
 
 @contextmanager
 def tolerated(job: str) -> Iterator[None]:
-    """Go on without Redis or SQL. The passes and periodic jobs tell of an outage, but nothing else would of a bug."""
+    """Go on without Redis or SQL. The runner and periodic jobs tell of an outage, but nothing else would of a bug."""
     try:
         yield
     except (StoreUnavailableError, RedisError) as error:

@@ -8,7 +8,7 @@ import structlog
 
 from caulk import metrics
 from caulk.domain.keys import Lane
-from caulk.engine.outages import is_outage
+from caulk.engine.outages import cause_of, is_outage
 from caulk.engine.workqueue import Lease, WorkQueue
 from caulk.store import dead_letters
 from caulk.store.database import Database
@@ -60,7 +60,7 @@ class Runner:
         errors = {rule: result for rule, result in results.items() if isinstance(result, Exception)}
         bugs = {rule: error for rule, error in errors.items() if not is_outage(error)}
         for rule, error in bugs.items():
-            log.warning("the pass failed", rule=rule or None, cause=_cause(error), failures=lease.failures + 1)
+            log.warning("a reconcile failed", rule=rule or None, cause=cause_of(error), failures=lease.failures + 1)
         # An outage is no fault of this key, so it never makes a dead letter.
         outages = [error for rule, error in errors.items() if rule not in bugs]
         failures = lease.failures
@@ -104,13 +104,9 @@ class Runner:
         if fresh and lease.failures + 1 < MAX_FAILURES:
             return lease.failures + 1
         for rule in fresh:
-            cause = _cause(bugs[rule])
+            cause = cause_of(bugs[rule])
             with self._database.write() as connection:
                 dead_letters.add(connection, lease.lane, dead_letters.of_rule(lease.key, rule), cause)
-            said = "the pass keeps failing, and is now a dead letter"
+            said = "a reconcile keeps failing, and is now a dead letter"
             log.error(said, rule=rule or None, cause=cause, exc_info=bugs[rule])
         return 0
-
-
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""Events that cannot be read, and passes that keep failing."""
+"""Events that cannot be read, and keys whose reconcile keeps failing."""
 
 from collections.abc import Collection
 
@@ -54,7 +54,7 @@ def keys(connection: Connection, lane: str) -> set[str]:
 
 
 def of_rule(key: str, rule: str) -> str:
-    """The key of a letter about one rule's part of a pass. With no rule, the letter is about all of it."""
+    """The key of a letter about one rule's part of a reconcile. With no rule, the letter is about all of it."""
     return f"{key}#{rule}" if rule else key
 
 
@@ -75,7 +75,7 @@ def delete(connection: Connection, ids: Collection[int]) -> None:
 
 
 def discard(connection: Connection, ids: Collection[int]) -> None:
-    """An event goes. A pass keeps a hidden row, without which the sweep would take it up again."""
+    """An event goes. A key keeps a hidden row, without which the sweep would take it up again."""
     for chunk in chunks(ids):
         connection.execute(table.delete().where(table.c.id.in_(chunk), table.c.body.is_not(None)))
         connection.execute(table.update().where(table.c.id.in_(chunk)).values(discarded=True))

@@ -34,18 +34,7 @@ def _outcome(row: ledger.Brief) -> str:
 
 
 def action_row(row: Action) -> Obj:
-    same = (
-        "id",
-        "rule",
-        "action",
-        "target",
-        "target_uid",
-        "state",
-        "reason",
-        "message",
-        "namespace",
-        "workflow",
-    )
+    same = ("id", "rule", "action", "target", "target_uid", "state", "reason", "message", "namespace", "workflow")
     return {name: getattr(row, name) for name in (*same, "workflow_uid", "node_id", "task", "host")} | {
         "at": times.to_text(row.at),
         "new_pod_uid": row.result_uid,

@@ -52,7 +52,7 @@ def grouped(rows: Sequence[Obj]) -> list[Obj]:
 
 
 def retry(wiring: Wiring, letter: Letter) -> str | None:
-    """Returns why it is still a dead letter. The sweep takes up a pass, and whatever an event calls for."""
+    """Returns why it is still a dead letter. The sweep takes up a key, and whatever an event calls for."""
     try:
         with wiring.database.write(derived.LOCK) as connection:
             if letter.lane == Lane.INTAKE and letter.body is not None:

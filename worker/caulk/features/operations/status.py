@@ -39,10 +39,8 @@ def status(reader: Reader) -> Obj:
     store: Obj = {}
     service: Obj = {}
     try:
-        store, notes = (
-            of_store(wiring.database, settings, wiring.clock.now()),
-            warnings(Reader(wiring, settings.namespaces)),
-        )
+        store = of_store(wiring.database, settings, wiring.clock.now())
+        notes = warnings(Reader(wiring, settings.namespaces))
     except StoreUnavailableError as error:
         faults.append(str(error) if with_causes else "The database does not answer.")
     try:
@@ -118,7 +116,7 @@ def problems(store: Obj, service: Obj, settings: Settings) -> list[str]:
         (service.get("watch_failing"), "A watch is failing, so events go unseen. The watcher's log says why."),
         (
             service.get("redis_full"),
-            "Redis is nearly full, so the watcher has paused. Mend intake, or give Redis more.",
+            "Redis is nearly full, so the watcher has paused. Fix intake, or give Redis more.",
         ),
         (service.get("lag_seconds", 0) > LAG_SECONDS, "Intake is behind. See its log, and the database's load."),
         (store.get("dead_letter_flood"), "Dead letters are at their limit, and intake stops rather than add more."),

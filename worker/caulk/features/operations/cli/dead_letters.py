@@ -28,7 +28,7 @@ _choosing = options.combined(
 @options.store
 @options.server
 def dead_letters() -> None:
-    """List, retry and discard events that could not be stored, and passes that kept failing.
+    """List, retry and discard events that could not be stored, and work that kept failing.
 
     \b
     Examples:
@@ -91,7 +91,7 @@ def show(identifier: int) -> None:
 @dead_letters.command()
 @_choosing
 def retry(ids: tuple[int, ...], everything: bool, cause: str | None) -> None:
-    """Store events now, and let the next sweep run passes again. Exits with 1 if one still fails.
+    """Store events now, and let the next sweep reconcile keys again. Exits with 1 if one still fails.
 
     \b
     Example:

@@ -37,7 +37,7 @@ def pause(reason: str, rule: str) -> None:
     from caulk.features.operations import doubts
     from caulk.store import ledger, pauses
 
-    scopes, database = list(_scopes(rule)), invocation.wiring().database
+    scopes, database = _scopes(rule), invocation.wiring().database
     new = [pauses.Pause(*scope, invocation.whoami(), reason, database.clock.now()) for scope in scopes]
     with database.write(ledger.LOCK) as connection:
         earlier = pauses.add(connection, new)

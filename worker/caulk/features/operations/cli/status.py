@@ -15,7 +15,7 @@ from caulk.terminal import invocation, options, printing
 @options.store
 @options.server
 def status() -> None:
-    """Show caulk's health on one screen. Exits with 1 if something needs mending.
+    """Show caulk's health on one screen. Exits with 1 if something needs attention.
 
     It finds the Redis of a `caulk run` on this machine by itself.
 
