@@ -3,10 +3,9 @@
 from caulk.config.rights import RESULTS, Need, to_post_events
 from caulk.config.rules import Rule, When
 from caulk.domain.components import WORK
-from caulk.domain.starts import RULE
 from caulk.engine.feature import Feature, Webhook
 
-_ENABLED, _ACTS = When(enabled=RULE), When(acts=RULE)
+_ENABLED, _ACTS = When(enabled="resubmit"), When(acts="resubmit")
 _SEEKS_STUCK = _ENABLED.having("resubmit_stuck_seconds")
 # Kubernetes 1.28 has no optional types in these expressions, hence `has`.
 _NO_MAIN = """!has(object.status.containerStatuses) || !object.status.containerStatuses.exists(c,
@@ -27,7 +26,7 @@ _FAILED_START = {
 FEATURE = Feature(
     __name__,
     Rule(
-        RULE,
+        "resubmit",
         {
             "delete": ("resubmit", "resubmitted"),
             "complete-result": ("complete the task result of", "completed the task result of"),
