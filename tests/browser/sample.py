@@ -5,7 +5,7 @@ import time
 
 from caulk.domain import times
 from caulk.features.cache import store as cache
-from caulk.store import dead_letters, jobs, ledger, pauses
+from caulk.store import dead_letters, jobs, ledger, ledger_writes, pauses
 from tools.lab import recordings
 from tools.lab.builders import NVML_ERROR, Pod, Result, Workflow
 
@@ -96,7 +96,7 @@ def fill(store):
     run, now = objects[-1][0], time.time()
     with store.database.write(ledger.LOCK) as connection:
         for row in (each for group in actions for each in group):
-            ledger.record(connection, row)
+            ledger_writes.insert(connection, row)
         entry = cache.Entry("pod", "team-a", "5e1f" * 16, "print", run.uid, run.name, "prepare", "{}", "1", -1, now)
         cache.add(connection, entry)
         for key in ("1-0", "2-0"):

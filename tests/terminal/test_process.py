@@ -15,6 +15,7 @@ def test_offline_commands_load_no_client(caulk, args):
     assert done.returncode == 0
     assert "click" in loaded
     assert loaded.isdisjoint({"celery", "kubernetes", "redis", "sqlalchemy"})
+    assert args != ["--help"] or loaded.isdisjoint({"msgspec", "pydantic", "yaml"})
     assert not caulk.state_home.exists()
 
 

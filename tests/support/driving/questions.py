@@ -2,12 +2,11 @@
 
 import random
 import time
-import warnings
 
 from caulk.engine.manager import Manager
 from caulk.engine.reader import Reader
 from caulk.features.cache.listings import cache_stats
-from caulk.features.operations import overview, status
+from caulk.features.operations import ledger, overview, status
 from caulk.features.operations.gauges import SharedGauges
 from caulk.features.outputs import listings
 from tests.support.driving.wired import wired
@@ -68,7 +67,7 @@ def questions(database, runs):
         "runs, part of a common name": lambda: page(search="line-1"),
         RARE_TEXT: lambda: page(search=past.FORGOTTEN),
         "the overview's counts": counts,
-        "status": lambda: (status.of_store(database, wiring.settings, time.time()), warnings(Reader(wiring))),
+        "status": lambda: (status.of_store(database, wiring.settings, time.time()), ledger.warnings(Reader(wiring))),
         "gauges": lambda: list(SharedGauges(wiring).collect()),
         "the sweep": swept,
     }

@@ -4,8 +4,7 @@ import re
 from typing import Literal, get_args, get_origin
 from urllib.parse import quote
 
-from caulk.features.logs import kfp
-from caulk.features.outputs import pages as console
+from caulk.app import APP
 from caulk.web import api
 
 
@@ -14,11 +13,16 @@ def _parameters(dependant):
     return own | {name: kind for inner in dependant.dependencies for name, kind in _parameters(inner).items()}
 
 
+def _routes(router):
+    for route in router.routes:
+        yield from _routes(route.original_router) if hasattr(route, "original_router") else [route]
+
+
 #: For each path, the types of its query parameters.
 ROUTES = {
     route.path: _parameters(route.dependant)
-    for module in (api, console, kfp)
-    for route in module.router.routes
+    for router in (api.router(APP), *(router for _, router in APP.parts(lambda feature: feature.pages)))
+    for route in _routes(router)
     if "GET" in route.methods
 }
 

@@ -7,11 +7,10 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from caulk.errors import BadCursorError
-from caulk_events.models import Obj
 
 
 class Listing(NamedTuple):
-    rows: list[Obj]
+    rows: list[dict[str, Any]]
     #: What the reader should know about the rows, such as what they lack.
     notes: list[str]
     #: Where to go on, if there are more rows.
