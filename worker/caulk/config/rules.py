@@ -2,10 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from caulk.config.settings import Settings
+
+
+class OneOf(NamedTuple):
+    """Settings of which a rule needs one. It is data, so that the chart can refuse the same."""
+
+    settings: tuple[str, ...]
+    #: With a `{}` for the name of each.
+    refusal: str
+
+    def is_set(self, settings: "Settings") -> bool:
+        return any(getattr(settings, name) for name in self.settings)
 
 
 @dataclass(frozen=True)
@@ -16,8 +27,9 @@ class Rule:
     #: Whether `all` means it, in `rules` and in `act`. No new rule may say so: an upgrade does nothing new.
     enabled_by_all: bool = False
     acts_by_all: bool = False
-    #: It is enabled only with one of these settings, each given with its purpose.
-    needs: Mapping[str, str] = field(default_factory=dict)
+    #: Without `needs` it is not enabled, and without `needs_to_act`, `act` may not name it.
+    needs: OneOf | None = None
+    needs_to_act: OneOf | None = None
     #: More kinds to watch while it acts.
     watches: tuple[str, ...] = ()
     #: Whether a replay may let it act.

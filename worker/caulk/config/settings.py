@@ -131,19 +131,16 @@ class Settings(
     @model_validator(mode="after")
     def _acts_on_enabled_rules(self) -> Self:
         for rule in self.RULES.values():
-            if rule.name in (*self.rules, *self.act) and not self._has_what_it_needs(rule):
-                needs = ", or ".join(f"{name} {purpose}" for name, purpose in rule.needs.items())
-                raise ValueError(f"the {rule.name} rule needs {needs}")
+            for needs, naming in ((rule.needs, (*self.rules, *self.act)), (rule.needs_to_act, self.act)):
+                if needs and rule.name in naming and not needs.is_set(self):
+                    raise ValueError(needs.refusal.format(*needs.settings))
         if idle := [rule for rule in self.act if rule != "all" and not self.enables(rule)]:
             raise ValueError(f"`act` names {idle[0]}, which `rules` does not enable")
         return self
 
-    def _has_what_it_needs(self, rule: Rule) -> bool:
-        return not rule.needs or any(getattr(self, name) for name in rule.needs)
-
     def enables(self, name: str) -> bool:
         rule = self.RULES.get(name)
-        if rule is None or not self._has_what_it_needs(rule):
+        if rule is None or (rule.needs and not rule.needs.is_set(self)):
             return False
         return name in self.rules or ("all" in self.rules and (rule.enabled_by_all or name in self.act))
 

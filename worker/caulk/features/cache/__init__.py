@@ -1,7 +1,7 @@
 """KFP's v1 cache: repair it beside KFP's cache server, or serve it in that server's place."""
 
 from caulk.config.rights import RESULTS, Need, to_post_events, to_tell_where
-from caulk.config.rules import Rule, When
+from caulk.config.rules import OneOf, Rule, When
 from caulk.domain.components import WEBHOOK, WORK
 from caulk.engine.feature import Feature, Tab, Webhook
 from caulk.features.cache import cli, queries
@@ -27,7 +27,9 @@ FEATURE = Feature(
         },
         enabled_by_all=True,
         acts_by_all=True,
-        needs={"kfp_cache_url": "to repair KFP's cache", "cache_serve": "to replace it"},
+        needs=OneOf(
+            ("kfp_cache_url", "cache_serve"), "the cache rule needs {} to repair KFP's cache, or {} to replace it"
+        ),
     ),
     settings="settings:CacheSettings",
     controllers=("controller:Follower",),

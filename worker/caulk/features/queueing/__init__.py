@@ -10,7 +10,10 @@ from caulk_events.kueue import GROUP, WORKLOAD
 _ACTS = When(acts="queueing")
 _WORKLOADS, _LOCAL_QUEUES = f"workloads.{GROUP}", f"localqueues.{GROUP}"
 _CLASSES = f"resourceflavors.{GROUP} workloadpriorityclasses.{GROUP} priorityclasses.scheduling.k8s.io"
+_CONFIGURATIONS = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
 _ASKS = "caulk/queue"
+#: The chart's hook that runs `caulk queue release`.
+_RELEASE = "release"
 
 FEATURE = Feature(
     __name__,
@@ -51,6 +54,10 @@ FEATURE = Feature(
         to_post_events(_ACTS),
         Need(WEBHOOK, _ACTS, "get", f"namespaces {_LOCAL_QUEUES}", "queue"),
         to_tell_where(WEBHOOK, _ACTS),
+        Need(_RELEASE, When(), "list patch delete", "pods", "release"),
+        Need(_RELEASE, When(), "get list patch", WORKFLOWS, "release"),
+        Need(_RELEASE, When(), "list delete", _WORKLOADS, "release"),
+        Need(_RELEASE, When(), "get delete", _CONFIGURATIONS, "release", CLUSTER),
     ),
     commands=(cli.queue,),
     checks="checks:QueueChecks",

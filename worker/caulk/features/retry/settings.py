@@ -1,8 +1,8 @@
 """The retry rule's settings."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from caulk.config.fields import Limit, Seconds
 from caulk.config.starts import StartSettings
@@ -16,12 +16,6 @@ class RetrySettings(StartSettings, frozen=True):
     """A workflow that ended longer ago is never retried."""
     retry_pod_gc_seconds: Annotated[int, Field(ge=0)] = 5
     """The `podGCDeleteDelayDuration` of Argo's controller, which a retry must outwait."""
-
-    @model_validator(mode="after")
-    def _has_a_server(self) -> Self:
-        if "retry" in self.act and not (self.argo_server_url or self.kfp_url):
-            raise ValueError("retrying needs argo_server_url, or kfp_url for KFP's runs")
-        return self
 
     @property
     def retry(self) -> retry.Config:
