@@ -1,58 +1,48 @@
 {{/*
-One webhook, as `caulk webhook --print-registration` gives it. Takes a dict of root, name, secret and ca, and for
-queueing byNamespace.
+One webhook of files/features.yaml, as `caulk webhook --print-registration` gives it. Takes a dict of root, webhook,
+secret and ca, and for one that has `optIn`, byNamespace.
 */}}
 {{- define "caulk.registration" -}}
 {{- $ := .root -}}
 {{- $settings := $.Values.settings -}}
-{{- $queues := hasPrefix "queue-" .name -}}
-{{- $ofWorkflows := eq .name "queue-workflow" -}}
-- name: {{ .name }}{{ if .byNamespace }}-by-namespace{{ end }}.webhook.caulk
+{{- $webhook := .webhook -}}
+- name: {{ $webhook.name }}{{ if .byNamespace }}-by-namespace{{ end }}.webhook.caulk
   admissionReviewVersions: [v1]
   clientConfig:
     service:
       namespace: {{ quote $.Release.Namespace }}
       name: {{ include "caulk.name" $ }}-webhook
       {{- /* The API server shows the path of a webhook that fails closed to whoever it refuses. */}}
-      path: /{{ .name }}/{{ $queues | ternary (print "queueing/" .secret | sha256sum) .secret }}
+      path: /{{ $webhook.name }}/{{ empty $webhook.optIn | ternary .secret (print $webhook.rule "/" .secret | sha256sum) }}
       port: 443
     {{- with .ca }}
     caBundle: {{ . }}
     {{- end }}
-  rules:
-    {{- if $ofWorkflows }}
-    - {apiGroups: [argoproj.io], apiVersions: [v1alpha1], operations: [CREATE], resources: [workflows]}
-    {{- else if eq .name "hold" }}
-    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
-    {{- else }}
-    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-    {{- end }}
+  rules: {{ toJson $webhook.rules }}
   objectSelector:
-    {{- if eq .name "cache" }}
-    matchLabels: {pipelines.kubeflow.org/cache_enabled: "true"}
-    {{- else if eq .name "metadata" }}
-    matchLabels: {pipelines.kubeflow.org/v2_component: "true"}
+    {{- with $webhook.matchLabels }}
+    matchLabels: {{ toJson . }}
     {{- end }}
     matchExpressions:
-      {{- if not $ofWorkflows }}
+      {{- if $webhook.ofPods }}
       - {key: workflows.argoproj.io/workflow, operator: Exists}
       - {key: workflows.argoproj.io/component, operator: DoesNotExist}
       {{- end }}
       {{- with $settings.instance_id }}
       - {key: workflows.argoproj.io/controller-instanceid, operator: In, values: [{{ quote . }}]}
       {{- end }}
-      {{- if $queues }}
-      - {key: caulk/queue, operator: {{ if .byNamespace }}DoesNotExist{{ else }}Exists{{ end }}}
+      {{- if $webhook.optIn }}
+      - {key: {{ $webhook.optIn }}, operator: {{ if .byNamespace }}DoesNotExist{{ else }}Exists{{ end }}}
       {{- end }}
   {{- $namespaces := list }}
   {{- with $settings.namespaces }}
     {{- $namespaces = list (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" (uniq .)) }}
   {{- end }}
-  {{- if $queues }}
+  {{- if $webhook.optIn }}
     {{- $namespaces = include "caulk.expressions" ($settings.act_namespace_selector | default "") | fromJsonArray | concat $namespaces }}
   {{- end }}
   {{- if .byNamespace }}
-    {{- $namespaces = append $namespaces (dict "key" "caulk/queue" "operator" "Exists") }}
+    {{- $namespaces = append $namespaces (dict "key" $webhook.optIn "operator" "Exists") }}
   {{- end }}
   {{- if $namespaces }}
   namespaceSelector:
@@ -61,31 +51,16 @@ queueing byNamespace.
   {{- else }}
   namespaceSelector: {}
   {{- end }}
-  {{- if $queues }}
+  {{- if $webhook.optIn }}
   failurePolicy: Fail
   sideEffects: None
-  timeoutSeconds: 10
   {{- else }}
   failurePolicy: Ignore
   sideEffects: NoneOnDryRun
-  timeoutSeconds: 3
   {{- end }}
-  {{- if eq .name "hold" }}
+  timeoutSeconds: {{ $webhook.timeoutSeconds }}
+  {{- with $webhook.matchConditions }}
   matchConditions:
-    - name: was-pending
-      expression: oldObject.status.phase == 'Pending'
-    - name: main-has-not-started
-      expression: |-
-        !has(object.status.containerStatuses) || !object.status.containerStatuses.exists(c,
-          c.name != 'wait' && has(c.state) && (has(c.state.running) || has(c.state.terminated) &&
-            !(has(c.state.terminated.reason) &&
-              c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown'])))
-    - name: reports-a-failure
-      expression: |-
-        object.status.phase == 'Failed' ||
-        has(object.status.initContainerStatuses) && object.status.initContainerStatuses.exists(c,
-          has(c.state) && has(c.state.terminated) && has(c.state.terminated.exitCode) && c.state.terminated.exitCode != 0) ||
-        has(object.status.containerStatuses) && object.status.containerStatuses.exists(c,
-          c.name != 'wait' && has(c.state) && has(c.state.terminated))
+    {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}

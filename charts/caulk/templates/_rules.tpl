@@ -1,39 +1,70 @@
-{{/* What follows from the settings. Each list is given as JSON. */}}
+{{/* What follows from the settings and from files/features.yaml. Each result is given as JSON. */}}
 
-{{/* The rules that judge, and those that act, as in Settings.enables and Settings.acts. Takes the values. */}}
-{{- define "caulk.rules" -}}
-{{- $rules := dig "rules" (list "all") .settings | toJson | lower | fromJsonArray -}}
-{{- $act := dig "act" list .settings | toJson | lower | fromJsonArray -}}
-{{- $hasCache := or .settings.cache_serve (dig "kfpCache" "urlSecret" "name" "" (merge dict .)) -}}
-{{- $allEnables := list "resubmit" "cache" "metadata" -}}
-{{- $allActs := append $allEnables "queueing" -}}
+{{- define "caulk.features" -}}
+{{ .Files.Get "files/features.yaml" | fromYaml | toJson }}
+{{- end }}
+
+{{/*
+The rules that are `enabled` and those that are `acting`, as in Settings.enables and Settings.acts, and which of the
+settings that a feature tests are `set`. Takes (list $ SETTINGS).
+*/}}
+{{- define "caulk.stateUnder" -}}
+{{- $ := first . -}}
+{{- $features := include "caulk.features" $ | fromJson -}}
+{{- $rules := dig "rules" (list "all") (last .) | toJson | lower | fromJsonArray -}}
+{{- $act := dig "act" list (last .) | toJson | lower | fromJsonArray -}}
+{{- $settings := merge (dict "needs_login" true "kfp_cache_url" $.Values.kfpCache.urlSecret.name) (last .) -}}
+{{- $set := list -}}
+{{- range $name, $default := $features.setByDefault -}}
+  {{- if dig $name $default $settings }}{{ $set = append $set $name }}{{ end -}}
+{{- end -}}
 {{- $enabled := list -}}
 {{- $acting := list -}}
-{{- range $rule := list "resubmit" "retry" "cache" "metadata" "queueing" -}}
-  {{- $byAll := and (has "all" $rules) (or (has $rule $act) (has $rule $allEnables)) -}}
-  {{- if and (or (has $rule $rules) $byAll) (or (ne $rule "cache") $hasCache) -}}
-    {{- $enabled = append $enabled $rule -}}
-    {{- if or (has $rule $act) (and (has "all" $act) (has $rule $allActs)) -}}
-      {{- $acting = append $acting $rule -}}
+{{- range $features.rules -}}
+  {{- $byAll := and (has "all" $rules) (or (has .name $act) .enabledByAll) -}}
+  {{- if and (or (has .name $rules) $byAll) (not (include "caulk.lacks" (list $set .needs))) -}}
+    {{- $enabled = append $enabled .name -}}
+    {{- if or (has .name $act) (and (has "all" $act) .actsByAll) -}}
+      {{- $acting = append $acting .name -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{ dict "enabled" $enabled "acting" $acting | toJson }}
+{{ dict "enabled" $enabled "acting" $acting "set" $set | toJson }}
+{{- end }}
+
+{{- define "caulk.state" -}}
+{{ include "caulk.stateUnder" (list . .Values.settings) }}
+{{- end }}
+
+{{/* The refusal, if none of the settings that a rule needs is set. Takes (list SET NEEDS). */}}
+{{- define "caulk.lacks" -}}
+{{- $set := first . -}}
+{{- with last . -}}
+  {{- $refusal := .refusal -}}
+  {{- range .oneOf }}{{ if has . $set }}{{ $refusal = "" }}{{ end }}{{ end -}}
+  {{- $refusal -}}
+{{- end -}}
+{{- end }}
+
+{{/* Empty unless the condition holds, as in When.holds. Takes (list STATE WHEN). */}}
+{{- define "caulk.holds" -}}
+{{- $state := first . -}}
+{{- $when := last . -}}
+{{- $holds := and (or (not $when.enabled) (has $when.enabled $state.enabled)) (or (not $when.acts) (has $when.acts $state.acting)) -}}
+{{- range $when.settings }}{{ $holds = and $holds (has . $state.set) }}{{ end -}}
+{{- if $holds }}true{{ end -}}
 {{- end }}
 
 {{/* The webhooks to register, in their order. A rule that only observes gets none. */}}
 {{- define "caulk.webhooks" -}}
-{{- $acting := (include "caulk.rules" .Values | fromJson).acting -}}
-{{- $settings := .Values.settings -}}
-{{- $names := list -}}
-{{- if .Values.webhook.enabled -}}
-  {{- if has "resubmit" $acting }}{{ $names = append $names "hold" }}{{ end -}}
-  {{- if has "metadata" $acting }}{{ $names = append $names "metadata" }}{{ end -}}
-  {{- if and (has "cache" $acting) $settings.cache_serve }}{{ $names = append $names "cache" }}{{ end -}}
-  {{- if and (has "resubmit" $acting) $settings.avoid_bad_hosts }}{{ $names = append $names "place" }}{{ end -}}
-  {{- if has "queueing" $acting }}{{ $names = concat $names (list "queue-workflow" "queue-pod") }}{{ end -}}
+{{- $state := include "caulk.state" . | fromJson -}}
+{{- $found := list -}}
+{{- range (include "caulk.features" . | fromJson).webhooks -}}
+  {{- if and $.Values.webhook.enabled (include "caulk.holds" (list $state .registeredWhen)) -}}
+    {{- $found = append $found . -}}
+  {{- end -}}
 {{- end -}}
-{{ toJson $names }}
+{{ toJson $found }}
 {{- end }}
 
 {{- define "caulk.processes" -}}
@@ -48,14 +79,6 @@
   {{- if not (get $.Values .).urlSecret.name }}{{ $names = append $names . }}{{ end -}}
 {{- end -}}
 {{ toJson $names }}
-{{- end }}
-
-{{/* The settings of the release as it runs now, if it queues. Without `lookup` there are none. */}}
-{{- define "caulk.queuedUnder" -}}
-{{- $live := lookup "v1" "ConfigMap" .Release.Namespace (include "caulk.name" .) -}}
-{{- $settings := dig "data" "settings.yaml" "{}" $live | fromYaml -}}
-{{- $queues := has "queueing" (include "caulk.rules" (dict "settings" $settings) | fromJson).acting -}}
-{{ ternary $settings dict $queues | toJson }}
 {{- end }}
 
 {{/* A label selector as kubectl takes it, as matchExpressions. */}}

@@ -1,10 +1,10 @@
 {{- /* What the schema cannot say. This file renders nothing. */ -}}
 {{- $settings := .Values.settings -}}
-{{- $rules := include "caulk.rules" .Values | fromJson -}}
+{{- $features := include "caulk.features" . | fromJson -}}
+{{- $state := include "caulk.state" . | fromJson -}}
 {{- $act := dig "act" list $settings | toJson | lower | fromJsonArray -}}
 {{- $named := dig "rules" list $settings | toJson | lower | fromJsonArray | concat $act -}}
 {{- $webhooks := include "caulk.webhooks" . | fromJsonArray -}}
-{{- $queues := has "queueing" $rules.acting -}}
 
 {{- if not .Values.image.repository -}}
   {{- fail "image.repository is required. No image is published: docs/install.md shows how to build one." -}}
@@ -13,43 +13,32 @@
   {{- fail "the release's name may have 35 characters at most, and no dot." -}}
 {{- end -}}
 
-{{- if and (has "cache" $named) (not $settings.cache_serve) (not .Values.kfpCache.urlSecret.name) -}}
-  {{- fail "the cache rule needs kfpCache.urlSecret to repair KFP's cache, or settings.cache_serve to replace it." -}}
-{{- end -}}
-{{- if and (has "retry" $act) (not $settings.argo_server_url) (not $settings.kfp_url) -}}
-  {{- fail "retrying needs settings.argo_server_url, or settings.kfp_url for KFP's runs." -}}
+{{- range $features.rules -}}
+  {{- with and (has .name $named) (include "caulk.lacks" (list $state.set .needs)) }}{{ fail . }}{{ end -}}
+  {{- with and (has .name $act) (include "caulk.lacks" (list $state.set .needsToAct)) }}{{ fail . }}{{ end -}}
 {{- end -}}
 {{- range without $act "all" -}}
-  {{- if not (has . $rules.enabled) -}}
+  {{- if not (has . $state.enabled) -}}
     {{- fail (printf "settings.act names %s, which settings.rules does not enable." .) -}}
   {{- end -}}
 {{- end -}}
 {{- $_ := include "caulk.expressions" ($settings.act_namespace_selector | default "") -}}
 
-{{- range $feature, $wanted := dict "queueing" $queues "cache_serve" $settings.cache_serve "avoid_bad_hosts" $settings.avoid_bad_hosts -}}
-  {{- if and $wanted (not $.Values.webhook.enabled) -}}
-    {{- fail (printf "%s needs the webhook, and webhook.enabled is false." $feature) -}}
+{{- $doWithout := list -}}
+{{- range $features.webhooks -}}
+  {{- if .optional -}}
+    {{- $doWithout = append $doWithout .rule -}}
+  {{- else if and (include "caulk.holds" (list $state .when)) (not $.Values.webhook.enabled) -}}
+    {{- fail (printf "%s needs the webhook, and webhook.enabled is false." (.when.settings | default (list .rule) | first)) -}}
   {{- end -}}
 {{- end -}}
 {{- if and $webhooks (semverCompare "<1.28.0-0" .Capabilities.KubeVersion.Version) -}}
-  {{- fail (printf "the webhooks (%s) need Kubernetes 1.28, and this is %s. With webhook.enabled=false, resubmit and metadata work without them." (join ", " $webhooks) .Capabilities.KubeVersion.Version) -}}
+  {{- $names := list -}}
+  {{- range $webhooks }}{{ $names = append $names .name }}{{ end -}}
+  {{- fail (printf "the webhooks (%s) need Kubernetes 1.28, and this is %s. With webhook.enabled=false, %s work without them." (join ", " $names) .Capabilities.KubeVersion.Version (uniq $doWithout | join " and ")) -}}
 {{- end -}}
 {{- if and $webhooks .Values.webhook.certManager.enabled (not .Values.webhook.pathSecret) (not (lookup "v1" "Namespace" "" "default")) -}}
   {{- fail "set webhook.pathSecret, to `openssl rand -hex 24` say. This rendering cannot read the cluster, as under Argo CD or `helm template`, so it cannot keep a secret that it makes." -}}
-{{- end -}}
-
-{{- if and $queues (not (.Capabilities.APIVersions.Has "kueue.x-k8s.io/v1beta2")) -}}
-  {{- fail "queueing needs a Kueue that serves kueue.x-k8s.io/v1beta2. To render without a cluster, add --api-versions kueue.x-k8s.io/v1beta2." -}}
-{{- end -}}
-{{- if and $queues .Values.releaseQueued -}}
-  {{- fail "releaseQueued is for turning queueing off, and queueing still acts." -}}
-{{- end -}}
-{{- with $before := include "caulk.queuedUnder" . | fromJson -}}
-  {{- $fewer := and $settings.namespaces (not $before.namespaces) -}}
-  {{- $other := and $settings.instance_id (ne $settings.instance_id ($before.instance_id | default "")) -}}
-  {{- if and $queues (or $fewer $other) -}}
-    {{- fail "this change of settings.namespaces or settings.instance_id would strand queued work. Turn queueing off in one upgrade, and make the change in the next." -}}
-  {{- end -}}
 {{- end -}}
 
 {{- $fenced := and .Values.networkPolicy.enabled .Values.networkPolicy.serverFrom -}}

@@ -45,20 +45,14 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https}
 
-{{- $configurations := list
-  (dict "kind" "Validating" "name" $name "holds" (list "hold"))
-  (dict "kind" "Mutating" "name" $name "holds" (list "metadata" "cache" "place"))
-  (dict "kind" "Mutating" "name" (printf "%s-queueing" $name) "holds" (list "queue-workflow" "queue-pod"))
-}}
-{{- range $configuration := $configurations }}
-{{- $held := list }}
-{{- range $webhooks }}{{ if has . $configuration.holds }}{{ $held = append $held . }}{{ end }}{{ end }}
-{{- if $held }}
+{{- $configurations := list }}
+{{- range $webhooks }}{{ $configurations = append $configurations (pick . "kind" "suffix") }}{{ end }}
+{{- range $configuration := uniq $configurations }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: {{ .kind }}WebhookConfiguration
+kind: {{ .kind }}
 metadata:
-  name: {{ .name }}
+  name: {{ $name }}{{ .suffix }}
   labels:
     {{- include "caulk.labels" (list $ "webhook") | nindent 4 }}
   {{- if $managed }}
@@ -66,13 +60,14 @@ metadata:
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $service }}
   {{- end }}
 webhooks:
-  {{- range $held }}
-  {{- $args := dict "root" $ "name" . "secret" $secret "ca" $ca }}
+  {{- range $webhooks }}
+  {{- if deepEqual (pick . "kind" "suffix") $configuration }}
+  {{- $args := dict "root" $ "webhook" . "secret" $secret "ca" $ca }}
   {{- include "caulk.registration" $args | nindent 2 }}
-  {{- if hasPrefix "queue-" . }}
+  {{- if .optIn }}
   {{- include "caulk.registration" (set $args "byNamespace" true) | nindent 2 }}
   {{- end }}
   {{- end }}
-{{- end }}
+  {{- end }}
 {{- end }}
 {{- end }}
