@@ -33,11 +33,10 @@ def note(text: str) -> None:
 
 
 def show(listing: Listing, columns: Columns, *, wide: Columns | None = None, empty: str = "") -> None:
-    form = invocation.flags().get("output", "table")
     if not invocation.is_table():
         data(listing.rows)
     elif listing.rows:
-        _table(listing.rows, {**columns, **(wide or {})} if form == "wide" else columns, cut=form != "wide")
+        _table(listing.rows, columns, wide)
     notes(listing, empty)
 
 
@@ -50,7 +49,7 @@ def stream(rows: Iterable[Row], columns: Columns, *, wide: Columns | None = None
         elif form == "yaml":
             data(page)
         else:
-            _table(page, {**columns, **(wide or {})} if form == "wide" else columns, cut=form != "wide")
+            _table(page, columns, wide)
         first = False
     if not invocation.is_table():
         click.echo("[]\n" if first else "\n]\n" if form == "json" else "", nl=False)
@@ -85,9 +84,11 @@ def _yaml(value: object) -> str:
     return yaml.dump(value, Dumper=Dumper, sort_keys=False)
 
 
-def _table(rows: Sequence[Row], columns: Columns, *, cut: bool) -> None:
+def _table(rows: Sequence[Row], columns: Columns, wide: Columns | None) -> None:
     from rich.cells import cell_len
 
+    cut = invocation.flags().get("output") != "wide"
+    columns = columns if cut else {**columns, **(wide or {})}
     cells = [list(columns)]
     shortened = False
     for row in rows:

@@ -51,9 +51,8 @@ class _Paging:
 
     def cut(self, listing: Listing) -> Obj:
         end = self.number + self.size
-        return self.page(
-            listing._replace(rows=listing.rows[self.number : end], next=str(end) if end < len(listing.rows) else None)
-        )
+        more = str(end) if end < len(listing.rows) else None
+        return self.page(Listing(listing.rows[self.number : end], listing.notes, more))
 
     def page(self, listing: Listing) -> Obj:
         notes = [*ignored.notes(self.request.scope), *listing.notes]

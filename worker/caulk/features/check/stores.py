@@ -1,4 +1,4 @@
-"""Redis, SQL and KFP's cache table."""
+"""Redis and SQL."""
 
 import os
 from collections.abc import Iterator
