@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from caulk.admission import registration
+from caulk.app import APP
 from caulk.domain import components
 from caulk_events import kueue
 from tests.support.driving.checking import checked, rules_of
@@ -84,7 +85,9 @@ def deploy(make, namespace):
 def registered(tmp_path):
     ca = certificates.self_signed(tmp_path)[0].read_bytes()
     url = f"https://127.0.0.1:{free_port()}"
-    return lambda where=url, **settings: registration.objects(Settings(**settings), registration.Endpoint(where, ca))
+    return lambda where=url, **settings: registration.objects(
+        APP, Settings(**settings), registration.Endpoint(where, ca)
+    )
 
 
 def foreign_webhook(configuration, name):

@@ -1,11 +1,15 @@
 """Finding workflows and tasks."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from tools.lab import recordings
 from tools.lab.builders import ARGO, Pod, Result, Workflow, outputs
 
+#: Argo's own fixtures stay out of the repository. They are tried too where they lie beside it.
+ARGOS_OWN = Path(__file__).resolve().parents[4] / "shared/cases/argo-workflows"
 PODS = ("fit(0)", "fit(1)", "fit.onExit", "next", "shard(0:a.b)", "shard(1:c)(0)", "inner.one", "inner.two", "set")
 
 
@@ -120,9 +124,20 @@ def test_an_artifact_is_its_location(store, artifact, value):
     assert [row["value"] for row in store.json("outputs", "run")] == [value]
 
 
-def test_every_node_of_argos_own_fixtures_can_be_selected(store, shared):
-    files = sorted((shared / "cases/argo-workflows").glob("*.json"))
-    assert files
+def with_nodes(folder, run):
+    """Files of the last state of each recorded Workflow, of `run`, and of one that has no name yet."""
+    events = (event for name in recordings.NAMES for event in recordings.load(name))
+    recorded = {e["object"]["metadata"]["uid"]: e["object"] for e in events if e["object"]["kind"] == "Workflow"}
+    unnamed = run.obj | {"metadata": {"generateName": "run-"}}
+    for name, workflow in (recorded | {"run": run.obj, "unnamed": unnamed}).items():
+        if workflow.get("status", {}).get("nodes"):
+            (file := folder / f"{name}.json").write_text(json.dumps(workflow))
+            yield file
+
+
+def test_every_node_that_argo_writes_can_be_selected(store, run, tmp_path):
+    files = [*with_nodes(tmp_path, run), *sorted(ARGOS_OWN.glob("*.json"))]
+    assert len(files) > 15
     for file in files:
         workflow = json.loads(file.read_text())
         store.clear()
