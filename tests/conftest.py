@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from hypothesis import HealthCheck, settings
 from structlog.testing import capture_logs
@@ -99,14 +97,6 @@ def world(cluster, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_metadata_service(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-
-
-@pytest.fixture(scope="session")
-def shared():
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not folder.is_dir():
-        pytest.skip("there is no ../shared beside the repository")
-    return folder
 
 
 @pytest.fixture
