@@ -21,6 +21,7 @@ def status_of(data, algorithm="zstd"):
 
 
 @pytest.mark.parametrize("algorithm", ["gzip", "zstd", "brotli"])
+@pytest.mark.slow
 def test_more_real_nodes_than_argo_can_pack_are_kept(algorithm):
     last = [event["object"] for event in recordings.load("kfp-2.2-metadata") if event["object"]["kind"] == "Workflow"][
         -1

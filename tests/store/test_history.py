@@ -52,6 +52,7 @@ def test_every_recorded_version_is_rebuilt(store, name):
         random.Random(1).shuffle(events)
 
 
+@pytest.mark.slow
 def test_history_grows_with_nodes_and_not_with_their_square(store):
     events, sizes = list(wide_loop(270)), []
     for third in (events[:90], events[90:180], events[180:]):

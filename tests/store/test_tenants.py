@@ -74,6 +74,7 @@ def of_b(store):
     seed=st.integers(0, 10**6),
 )
 @settings(suppress_health_check=list(HealthCheck))
+@pytest.mark.slow
 def test_nothing_that_one_namespace_does_shows_in_another(each_store, claims, namesake, seed):
     store, dice, honest = each_store, random.Random(seed), [each.event() for each in OF_B]
     store.clear()

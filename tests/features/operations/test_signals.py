@@ -103,6 +103,7 @@ fail()
 """
 
 
+@pytest.mark.slow
 def test_logs_are_json_and_hold_no_password_even_in_a_crash():
     texts = [
         'postgresql://me@corp:a"hunter2@db/caulk',

@@ -89,6 +89,7 @@ def test_a_namespace_has_a_share_of_the_clusters_rate(database_url):
     assert simulation.fail(LOST, namespace="c") == "deleted"
 
 
+@pytest.mark.slow
 def test_a_host_that_refuses_5000_pods_causes_bounded_deletions_and_starves_nobody(sqlite):
     simulation, outcomes = Simulation(sqlite), Counter()
     tasks = range(5000)
@@ -101,6 +102,7 @@ def test_a_host_that_refuses_5000_pods_causes_bounded_deletions_and_starves_nobo
     assert outcomes == {"deleted": 110 * 40, "LimitReached": 110, "Throttled": 5000 - 110}
 
 
+@pytest.mark.slow
 def test_every_task_survives_50_new_hosts_whose_drivers_take_three_minutes(sqlite):
     """Each host has eight GPUs, and the scheduler puts each replacement wherever it likes."""
     simulation, outcomes, chance = Simulation(sqlite), Counter(), random.Random(1)
