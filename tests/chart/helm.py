@@ -6,6 +6,7 @@ import subprocess
 
 import yaml
 
+from caulk.config import rights
 from caulk.domain import components
 from caulk_events import kueue
 from tools.generate.chart_schema import CHART
@@ -54,3 +55,20 @@ def named(objects, kind, name):
 
 def pod_templates(objects):
     return [obj["spec"]["template"] for obj in of_kind(objects, "Deployment", "StatefulSet", "Job")]
+
+
+def granted(objects, account):
+    found = set()
+    for binding in of_kind(objects, "RoleBinding"):
+        if [subject["name"] for subject in binding["subjects"]] == [account]:
+            namespace = binding["metadata"].get("namespace")
+            (role,) = (
+                role
+                for role in of_kind(objects, "Role")
+                if (role["metadata"].get("namespace"), role["metadata"]["name"])
+                == (namespace, binding["roleRef"]["name"])
+            )
+            for rule in role["rules"]:
+                (group,), (resource,) = rule["apiGroups"], rule["resources"]
+                found |= {rights.Right(verb, group, resource, namespace or "") for verb in rule["verbs"]}
+    return found

@@ -9,7 +9,18 @@ import pytest
 import yaml
 
 from caulk.config import rights
-from tests.chart.helm import COMMANDS, EXAMPLES, SECRET, RefusedError, helm, named, of_kind, pod_templates, render
+from tests.chart.helm import (
+    COMMANDS,
+    EXAMPLES,
+    SECRET,
+    RefusedError,
+    granted,
+    helm,
+    named,
+    of_kind,
+    pod_templates,
+    render,
+)
 from tests.support.driving.wired import Settings, rights_of
 from tools.generate.chart_schema import CHART
 from tools.generate.reference import DOCS
@@ -41,23 +52,6 @@ def case(request):
     passed = dict(request.param)
     cache = {"kfpCache": {"urlSecret": {"name": "kfp"}}} if passed.pop("kfp_cache_url", None) else {}
     return request.param, render({"settings": passed} | cache | PINNED)
-
-
-def granted(objects, account):
-    found = set()
-    for binding in of_kind(objects, "RoleBinding"):
-        if [subject["name"] for subject in binding["subjects"]] == [account]:
-            namespace = binding["metadata"].get("namespace")
-            (role,) = (
-                role
-                for role in of_kind(objects, "Role")
-                if (role["metadata"].get("namespace"), role["metadata"]["name"])
-                == (namespace, binding["roleRef"]["name"])
-            )
-            for rule in role["rules"]:
-                (group,), (resource,) = rule["apiGroups"], rule["resources"]
-                found |= {rights.Right(verb, group, resource, namespace or "") for verb in rule["verbs"]}
-    return found
 
 
 def test_each_process_has_exactly_the_rights_that_it_needs(case):

@@ -11,7 +11,7 @@ from caulk.domain import components
 from caulk_events import argo
 
 #: What the chart calls each process.
-COMPONENTS = {components.WATCH: "watcher", components.WORK: "worker", components.SERVE: "server"}
+_COMPONENTS = {components.WATCH: "watcher", components.WORK: "worker", components.SERVE: "server"}
 #: Settings that the chart takes as values of its own.
 _VALUES = {"kfp_cache_url": "kfpCache.urlSecret"}
 _HEADER = """\
@@ -20,16 +20,16 @@ _HEADER = """\
 """
 
 
-def text(app=APP):
-    conditions = [*(need.when for need in app.rights), *(webhook.when for _, webhook in app.webhooks)]
-    needed = [one_of for rule in app.rules.values() for one_of in (rule.needs, rule.needs_to_act) if one_of]
+def text():
+    conditions = [*(need.when for need in APP.rights), *(webhook.when for _, webhook in APP.webhooks)]
+    needed = [one_of for rule in APP.rules.values() for one_of in (rule.needs, rule.needs_to_act) if one_of]
     tested = sorted({name for each in (*conditions, *needed) for name in each.settings})
-    unset = app.settings()
+    unset = APP.settings()
     data = {
         "setByDefault": {name: bool(getattr(unset, name)) for name in tested},
-        "rules": [_rule(rule) for rule in app.rules.values()],
-        "rights": [_right(need) for need in app.rights],
-        "webhooks": [_webhook(webhook, feature.rule_name) for feature, webhook in app.webhooks],
+        "rules": [_rule(rule) for rule in APP.rules.values()],
+        "rights": [_right(need) for need in APP.rights],
+        "webhooks": [_webhook(webhook, feature.rule_name) for feature, webhook in APP.webhooks],
     }
     return _HEADER + yaml.dump(data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=116)
 
@@ -45,7 +45,7 @@ def _rule(rule):
 
 def _right(need):
     return {
-        "component": COMPONENTS.get(need.process, need.process),
+        "component": _COMPONENTS.get(need.process, need.process),
         "when": _when(need.when),
         "resources": need.resources.split(),
         "verbs": need.verbs.split(),

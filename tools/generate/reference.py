@@ -34,10 +34,7 @@ A rule acts only if it is enabled. `rules` is `all` unless it is set. No later r
 
 | Rule | `all` in `rules` enables it | `all` in `act` lets it act, once enabled |
 |---|---|---|
-| `resubmit`, `metadata` | Yes | Yes |
-| `cache` | With `kfp_cache_url` or `cache_serve` | Yes |
-| `queueing` | Only if `act` names it | Yes |
-| `retry` | Only if `act` names it | No |
+{rules}
 
 So `--act all` neither queues nor retries. `--rules all,queueing --act all` queues, and `--rules all,retry --act all`
 only observes with `retry`.
@@ -80,9 +77,16 @@ def settings():
         f"| `{name}` | {_default(field.default)} | {field.description} |"
         for name, field in APP.settings.model_fields.items()
     )
+    preface = _SETTINGS.format(rules="\n".join(map(_meaning_of_all, APP.rules.values())))
     return "\n".join(
-        ("# Settings", "", _GENERATED, "", _SETTINGS, "| Setting | Default | Meaning |", "|---|---|---|", *rows, "")
+        ("# Settings", "", _GENERATED, "", preface, "| Setting | Default | Meaning |", "|---|---|---|", *rows, "")
     )
+
+
+def _meaning_of_all(rule):
+    given = "With " + " or ".join(f"`{name}`" for name in rule.needs.settings) if rule.needs else "Yes"
+    enables = given if rule.enabled_by_all else "Only if `act` names it"
+    return f"| `{rule.name}` | {enables} | {'Yes' if rule.acts_by_all else 'No'} |"
 
 
 def _default(value):
