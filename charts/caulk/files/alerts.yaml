@@ -65,7 +65,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: An event or a pass keeps failing in caulk's {{ $labels.lane }} lane.
+          summary: An event or a reconcile keeps failing in caulk's {{ $labels.lane }} lane.
 
       - alert: CaulkDeadLetterFlood
         expr: max by (namespace) (caulk_dead_letter_flood) == 1
