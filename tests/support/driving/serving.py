@@ -10,7 +10,7 @@ import urllib3
 
 from caulk.domain import cache_labels, starts, times
 from caulk.features.cache import store as cache
-from caulk.store import dead_letters, jobs, ledger, pauses
+from caulk.store import dead_letters, jobs, ledger, ledger_writes, pauses
 from tools.lab import builders
 from tools.lab.builders import Pod, Workflow
 from tools.lab.servers.daemon import free_port
@@ -107,7 +107,7 @@ def save_evidence(store, workflow, pod, log):
         updated_at=_lately(),
     )
     with store.database.write() as connection:
-        assert ledger.record(connection, row)
+        ledger_writes.insert(connection, row)
 
 
 class World:

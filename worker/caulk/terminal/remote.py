@@ -9,8 +9,7 @@ import msgspec
 import urllib3
 
 from caulk.clients import downloads
-from caulk.domain.cache_labels import SOURCE
-from caulk.engine.query import ABOUT, MAX_PAGE, Listing, Log, Query, Shape
+from caulk.engine.query import ABOUT, MAX_PAGE, SOURCE, Listing, Log, Query, Shape
 from caulk.errors import CaulkError, InputError
 from caulk_events.models import Obj
 

@@ -12,8 +12,7 @@ from fastapi import HTTPException
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from caulk.domain.cache_labels import SOURCE
-from caulk.engine.query import ABOUT, Log
+from caulk.engine.query import ABOUT, SOURCE, Log
 from caulk.errors import CaulkError
 
 logger = structlog.get_logger()
