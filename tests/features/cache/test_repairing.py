@@ -7,10 +7,12 @@ from unittest import mock
 import pytest
 
 from caulk.domain import cache_labels
-from caulk.domain.keys import Key
+from caulk.domain.keys import Key, Lane
+from caulk.engine.controller import Change
+from caulk.engine.manager import Manager
 from caulk.features.cache import kfp_table as rows
-from caulk.features.cache import sweep as upkeep
 from caulk.features.cache.mysql import CacheUnavailableError, KfpCache
+from caulk.features.cache.sweep import TableSweeper
 from tests.support.driving import live
 from tests.support.driving.cached import KEY, Scene, passed_by_kfp, produced, task_pod
 from tools.lab.servers.cachedb import OUTPUTS, stored
@@ -44,12 +46,18 @@ def kfp_stores(scene, table, pod):
 
 
 def sweep(scene):
-    upkeep.sweep_table(scene.wiring.cache_table, scene.store.database, scene.wiring.settings)
+    TableSweeper(scene.wiring, "cache").sweep(scene.table)
 
 
 def unfinished(scene):
     with scene.store.database.read() as connection:
-        return {key.name for key in upkeep.unfinished(connection)}
+        return {key.name for key in scene.follower.resync(connection)}
+
+
+def woken_by(scene, pod):
+    """By the pod alone, with no node touched."""
+    with scene.store.database.read() as connection:
+        return {key.uid for key in scene.follower.on_stored(Change(connection, [scene.live(pod).event()], ()))}
 
 
 def test_a_pod_is_claimed_and_its_row_stored_before_argo_notices_its_end(cluster, namespace, store, each_table):
@@ -100,11 +108,11 @@ def test_a_poisoned_row_that_comes_after_caulks_is_removed(scene, table):
     workflow, pod = start(scene)
     scene.end(workflow, pod)
     scene.follow(workflow)
-    assert upkeep.stored_by_kfp([scene.live(pod).event()]) == set()
+    assert woken_by(scene, pod) == set()
 
     kfp_stores(scene, table, pod)
     scene.see(scene.live(pod))
-    assert upkeep.stored_by_kfp([scene.live(pod).event()]) == {workflow.uid}
+    assert woken_by(scene, pod) == {workflow.uid}
     scene.follow(workflow)
 
     assert table.outputs(KEY) == [produced()]
@@ -204,7 +212,7 @@ def test_a_crash_while_claiming_or_storing_is_made_good(scene, table, acted):
 
     for client, call, action in (
         (scene.wiring.cluster.client, "swap_label", "claim"),
-        (scene.wiring.cache_table.client, "insert", "store-row"),
+        (scene.table.client, "insert", "store-row"),
     ):
         with crashing(client, call, acted), pytest.raises(Crash):
             scene.follow(workflow)
@@ -218,7 +226,7 @@ def test_a_crash_while_claiming_or_storing_is_made_good(scene, table, acted):
 @pytest.mark.parametrize("acted", [False, True])
 def test_a_crash_while_repairing_loses_no_row(scene, table, monkeypatch, acted):
     before = table.load_dump().bytes()
-    with crashing(scene.wiring.cache_table.client, "delete", acted), pytest.raises(Crash):
+    with crashing(scene.table.client, "delete", acted), pytest.raises(Crash):
         sweep(scene)
     assert scene.ledger("delete-row") == ["intended"] * 2
 
@@ -233,9 +241,9 @@ def test_a_crash_while_repairing_loses_no_row(scene, table, monkeypatch, acted):
 
 def test_a_change_that_two_workers_race_for_can_be_undone(scene, table):
     before = table.load_dump().bytes()
-    ours = scene.wiring.cache_table
+    ours = scene.table
     changes, delete = list(ours.repairs(ours.client.rows()))[:1], ours.client.delete
-    rival = rows.Table(KfpCache(table.url), scene.store.database, None)
+    rival = rows.Table(KfpCache(table.url), scene.wiring)
 
     def overtaken(row):
         with mock.patch.object(rival.client, "delete", return_value=False):
@@ -251,7 +259,7 @@ def test_a_change_that_two_workers_race_for_can_be_undone(scene, table):
 
 
 def test_a_row_that_changed_since_it_was_read_is_left(scene, table):
-    ours = scene.wiring.cache_table
+    ours = scene.table
     table.add(KEY, stored(None))
     changes = list(ours.repairs(ours.client.rows()))
     table.run("UPDATE execution_caches SET ExecutionOutput = %s", [stored({})])
@@ -264,10 +272,10 @@ def test_while_mysql_is_unusable_pods_are_claimed_and_other_rules_run(scene, tab
     workflow, pod = start(scene)
     scene.end(workflow, pod)
     table.run("RENAME TABLE execution_caches TO away")
-    other_rule = mock.Mock(return_value=None)
+    manager, other_rule = Manager(scene.wiring), mock.Mock(return_value=None)
+    manager.controllers = [scene.follower, mock.Mock(lane=Lane.RECONCILE, rule="retry", run=other_rule)]
 
-    reconcile = Reconcile({"cache": scene.follower, "retry": other_rule})
-    assert reconcile(str(Key(workflow.namespace, workflow.name, workflow.uid)))["cache"] > 0
+    assert manager.reconcile(Lane.RECONCILE, str(Key.of(workflow.obj)))["cache"] > 0
     assert (other_rule.call_count, scene.ledger("claim")) == (1, ["done"])
 
     table.run("RENAME TABLE away TO execution_caches")

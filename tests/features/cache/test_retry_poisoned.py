@@ -2,11 +2,10 @@
 
 import pytest
 
-from caulk.app import APP
 from caulk.domain.keys import Key
 from caulk.features.cache.controller import Follower
 from tests.support.driving.unattended import Unattended, recording
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import wired
 from tools.lab.player import play
 from tools.lab.servers.kfp_server import KfpServer
 
@@ -30,8 +29,7 @@ def test_it_is_retried_after_the_repair(cluster, namespace, redis_server, table,
         run.settings |= {"kfp_url": kfp.url, "kfp_cache_url": table.url, "act": "retry,cache"}
         assert run.run_pass()
         assert (run.outcomes(), kfp.retries) == ([("deferred", "NotSettled")], [])
-        wiring = APP.wire(Settings(**run.settings))
-        Follower(wiring.cluster, wiring.database, wiring.cache_table)(run.key)
+        Follower(wired(run.database, **run.settings), "cache").run(run.key)
         assert run.run_pass() is None
         assert run.outcomes() == [("done", "OnlyFailedStarts")]
         assert "poisoned cache hit" in run.rows()[0].message

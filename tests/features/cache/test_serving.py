@@ -11,6 +11,7 @@ import uvicorn
 
 from caulk.admission import app, registration
 from caulk.admission.review import Answer
+from caulk.app import APP
 from caulk.domain import cache_labels
 from caulk.errors import StoreUnavailableError
 from caulk.features.cache.logic import keys
@@ -37,14 +38,14 @@ def webhook(cluster, tmp_path_factory):
     """Calls `.rule`, for namespaces labelled SERVED. Its time limits are long, for a busy machine."""
     certificate, key = self_signed(tmp_path_factory.mktemp("webhook"))
     hook = SimpleNamespace(rule=mock.Mock(return_value=Answer()), kubeconfig=str(cluster.user(RIGHTS)))
-    built = app.build({"cache": app.Webhook(lambda review: hook.rule(review), 25)}, SECRET)
+    built = app.build({"cache": app.Served(lambda review: hook.rule(review), 25, SECRET)})
     server = uvicorn.Server(uvicorn.Config(built, ssl_certfile=certificate, ssl_keyfile=key, log_config=None))
     listening = listen("127.0.0.1:0", "--webhook-address")
     thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
     thread.start()
     endpoint = registration.Endpoint(f"https://127.0.0.1:{listening.getsockname()[1]}", certificate.read_bytes())
     settings = Settings(rules=("cache",), cache_serve=True, webhook_secret=SECRET)
-    (configuration,) = registration.objects(settings, endpoint)
+    (configuration,) = registration.objects(APP, settings, endpoint)
     configuration["metadata"]["name"] = "test-serving"
     configuration["webhooks"][0] |= {"namespaceSelector": {"matchLabels": SERVED}, "timeoutSeconds": 30}
     cluster.create(configuration)
@@ -60,9 +61,7 @@ def webhook(cluster, tmp_path_factory):
 def scene(cluster, store, webhook):
     namespace = cluster.new_namespace(SERVED | {"pod-security.kubernetes.io/enforce": "restricted"})
     scene = Scene(cluster, namespace, store, cache_serve=True, kubeconfig=webhook.kubeconfig)
-    webhook.rule = lambda review: Serve(scene.wiring.settings, lambda: store.database, lambda: scene.wiring.cluster)(
-        review
-    )
+    webhook.rule = lambda review: Serve(scene.wiring, "cache")(review)
     return scene
 
 

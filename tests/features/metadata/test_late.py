@@ -7,7 +7,7 @@ import pytest
 
 from caulk.domain.keys import Key, Lane
 from caulk.engine.intake import Intake
-from caulk.features.cache import sweep
+from caulk.engine.manager import Manager
 from caulk.features.metadata.controller import LatePatcher
 from caulk.features.metadata.logic import rule as metadata
 from caulk.store import ledger, pauses
@@ -43,10 +43,14 @@ class Late(Lanes):
             kind = each.obj["kind"]
             trimmed = self.wiring.cluster.trim(kind, json.dumps(self.cluster.get(kind, each.namespace, each.name)))
             self.wiring.stream.append([Entry(Event(kind=kind, type="ADDED", object=trimmed).encode())])
-        return self._wakes(lambda wake: Intake(self.database, self.wiring.stream, self.settings, wake)())
+        return self._wakes(self._intake)
+
+    def _intake(self, wake):
+        self.wiring.wake = wake
+        Intake(self.wiring).step()
 
     def swept(self):
-        return self._wakes(lambda wake: sweep(self.database, self.settings, wake))
+        return self._wakes(Manager(self.wiring).resync)
 
     def _wakes(self, run):
         woken = []
@@ -54,7 +58,7 @@ class Late(Lanes):
         return (Lane.RECONCILE, str(self.key)) in woken
 
     def step(self):
-        return LatePatcher(self.wiring.cluster, self.database)(self.key)
+        return LatePatcher(self.wiring, "metadata").run(self.key)
 
     def verdict(self, pod):
         with self.database.read() as connection:

@@ -15,8 +15,11 @@ TRIO = ("go[0].a", "go[0].b", "go[0].c")
 class Line:
     def __init__(self, cluster, namespace, database):
         self.cluster, self.namespace, self.database = cluster, namespace, database
-        given = {"kubeconfig": str(cluster.kubeconfig), "act": ("queueing",), "queue_quiet_seconds": 0}
-        self.wiring = wired(database, clock=Later(), **given)
+        self.configure()
+
+    def configure(self, **settings):
+        given = {"kubeconfig": str(self.cluster.kubeconfig), "act": ("queueing",), "queue_quiet_seconds": 0}
+        self.wiring = wired(self.database, clock=Later(), **given | settings)
         self.settings = self.wiring.settings
         self.client = self.wiring.cluster.client
 
@@ -38,7 +41,7 @@ class Line:
                 gates = [*pod.obj["spec"].get("schedulingGates", ()), {"name": "kueue.x-k8s.io/admission"}]
                 pod = pod.labelled({"kueue.x-k8s.io/managed": "true"}).spec(schedulingGates=gates)
             self.pods[task] = pod.create(self.cluster)
-        return self.add("Pending", *tasks) if node else self
+        return self.mark("Pending", *tasks) if node else self
 
     def mark(self, phase, *tasks, **fields):
         built = Workflow(self.workflow.name)

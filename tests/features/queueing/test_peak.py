@@ -70,7 +70,7 @@ def test_a_pod_above_the_peak_is_reported_until_the_peak_is_raised(line):
 
 
 def test_ignored_resources_need_no_place_in_the_peak(line):
-    line.settings = line.settings.model_copy(update={"queue_ignore_resources": ("ephemeral",)})
+    line.configure(queue_ignore_resources=("ephemeral",))
     line.submit("workflow").kueue("admitted").add(A, change=lambda pod: pod.asking({"ephemeral-storage": "1Gi"}))
     assert line.settle().started() == [A]
 

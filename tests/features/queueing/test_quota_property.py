@@ -4,15 +4,12 @@ import contextlib
 import random
 from collections import Counter
 
-from caulk.clients.kubernetes import Kubernetes
 from caulk.domain.keys import Key
-from caulk.engine.cluster import Cluster
 from caulk.features.queueing.controller import Queuer
-from caulk.features.queueing.logic.observed import Config
 from caulk.store import ledger
 from caulk_events.api import Api
 from tests.features.queueing.world import OVER, QUOTA, Run, World
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import wired
 from tools.lab.servers import kueue
 from tools.lab.servers.memory_cluster import MemoryApi, MemoryCluster
 
@@ -53,8 +50,10 @@ def play(cluster, api, store, seed, steps):
     for number in range(2):
         by = chance.choice(["stage", "stage", "workflow"])
         world.runs.append(Run(world, f"run{number}", by, stages(chance), gang=chance.random() < 0.5))
-    client = Kubernetes(Unlucky(api, world))
-    caulk = Queuer(Cluster(client, Settings(act=("queueing",))), store.database, Config(0, 3600, 3600))
+    patient = {"queue_quiet_seconds": 0, "queue_gather_seconds": 3600, "queue_stop_seconds": 3600}
+    wiring = wired(store.database, act=("queueing",), **patient)
+    wiring.api = Unlucky(api, world)
+    caulk = Queuer(wiring, "queueing").run
     keys = [Key.of(run.workflow.obj) for run in world.runs]
     for _ in range(steps):
         world.step()
@@ -73,7 +72,7 @@ def play(cluster, api, store, seed, steps):
     assert world.open_workloads() == []
     assert not any(pod["spec"].get("schedulingGates") for pod in world.pods())
     with store.database.read() as connection:
-        assert ledger.unfinished(connection) == []
+        assert ledger.still_open(connection, "queueing") == []
     return world.seen
 
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from caulk.domain.keys import Key
-from caulk.features.queueing import holdings as upkeep
+from caulk.features.queueing import holdings
 from caulk.features.queueing.observer import Observer
 from caulk_events.faults import ApiError
 from tests.features.queueing.line import TRIO
@@ -116,12 +116,13 @@ def test_the_live_sweep_finds_all_that_is_held(line):
     ]
     line.submit(name="done").add(A).kueue("admitted").report(Pod.main_ended, A).settle()
     settings = line.settings.model_copy(update={"namespaces": (line.namespace,)})
-    assert upkeep.keys(upkeep.holdings(line.wiring.cluster, settings)) == sorted(Key.of(each.obj) for each in held)
+    assert holdings.keys(holdings.holdings(line.wiring.cluster, settings)) == sorted(Key.of(each.obj) for each in held)
 
 
 def test_observing_records_what_would_be_queued_and_writes_nothing(line, cluster):
     line.workflow = Workflow(namespace=(namespace := cluster.new_namespace({"caulk/queue": "gpus"}))).create(cluster)
-    Observer(line.wiring.cluster, line.database)(Key.of(line.workflow.obj))
+    line.configure(act=(), rules=("queueing",))
+    Observer(line.wiring, "queueing").run(Key.of(line.workflow.obj))
     assert line.ledger() == [("hold", "would")]
     assert {write["user"] for write in cluster.writes(namespace)} == {"admin"}
     assert cluster.list("Workload", namespace) == []

@@ -5,13 +5,13 @@ import time
 
 import pytest
 
-from caulk.features.cache import sweep
+from caulk.engine.manager import Manager
 from caulk.features.replay import controller as job
 from caulk.features.replay import following as replaying
 from caulk.features.replay import rebuilding
 from caulk.store import history, jobs, pruning, schema
 from tests.support.driving.offline import DERIVED, recorded
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import wired
 from tests.support.objects.histories import life, uid_of
 from tools.lab import recordings
 from tools.lab.builders import Pod, Result, Workflow
@@ -32,7 +32,7 @@ def wipe(store):
 
 def submit(store, rate=10**6):
     found, _ = job.submit(store.database, job.Request(history.Selection(), (), (), rate), "me", "why")
-    return lambda: job.Replayer(store.database, None)(f"{job.PREFIX}{found.id}")
+    return lambda: job.Replayer(wired(store.database), "").run(job.key_of(found))
 
 
 def only_job(store):
@@ -117,7 +117,7 @@ def test_a_job_outlives_a_wiped_redis_and_a_service_that_dies(store, redis_serve
     command, woken = ("replay", "--redis-url", redis_server.url), []
 
     assert store.json(*command, "--all", *APPLY, "--detach")["state"] == "running"
-    sweep(store.database, Settings(), lambda _lane, keys: woken.extend(keys))
+    Manager(wired(store.database)).resync(lambda _lane, keys: woken.extend(keys))
 
     assert (redis.zrange("caulk:due:reconcile", 0, -1), woken) == ([b"replay:1"], ["replay:1"])
     assert store.json(*command, "--resume", 1)["state"] == "done"

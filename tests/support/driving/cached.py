@@ -9,6 +9,7 @@ from caulk.domain.keys import Key
 from caulk.engine.controller import Change
 from caulk.engine.manager import Manager
 from caulk.features.cache.controller import Follower
+from caulk.features.cache.kfp_table import table_of
 from caulk.store import derived
 from tests.support.driving import tables
 from tests.support.driving.wired import wired
@@ -67,6 +68,7 @@ class Scene:
     def configure(self, **settings):
         self.wiring = wired(self.store.database, **self._settings | settings)
         self.follower = self.wiring.once(Follower, "cache")
+        self.table = self.wiring.once(table_of)
 
     def workflow(self, namespace=None):
         workflow = Workflow(f"run-{next(_runs)}", namespace or self.namespace).spec(templates=[TEMPLATE])
