@@ -1,6 +1,7 @@
 """`caulk replay` with no service: previews, and rebuilding rows."""
 
 import getpass
+import json
 import time
 
 import pytest
@@ -77,6 +78,25 @@ def test_a_preview_shows_wrong_and_surplus_rows_and_writes_nothing_and_applying_
     assert "Garbled" in text
     assert each_store.json("replay", "--workflow", "run", *APPLY)["changed"] == 4
     assert each_store.rows(*DERIVED) == right
+
+
+def test_a_replay_of_one_namespace_leaves_anothers_results_that_have_no_workflow(each_store):
+    for namespace in "ab":
+        run = Workflow(namespace=namespace).node()
+        each_store.ingest([Result(run, pod=Pod(run), loss=f"of-{namespace}").event()])
+    right = each_store.rows("reports")["reports"]
+    assert [row.workflow_uid for row in right] == ["", ""]
+    execute(each_store, schema.reports.update().values(outputs="{}"))
+
+    shown = each_store.run("replay", "-n", "a", "-o", "json").stdout
+    done = each_store.json("replay", "-n", "a", *APPLY)
+
+    assert ("of-a" in shown, "of-b" in shown, len(json.loads(shown))) == (True, False, 1)
+    assert (done["events"], done["changed"]) == (1, 1)
+    rows = each_store.rows("reports")["reports"]
+    assert {row.namespace: row.outputs == "{}" for row in rows} == {"a": False, "b": True}
+    assert each_store.json("replay", "--all", *APPLY)["changed"] == 1
+    assert each_store.rows("reports")["reports"] == right
 
 
 def test_a_job_that_is_killed_halfway_is_resumed(each_store, database_url, caulk, monkeypatch):

@@ -59,8 +59,8 @@ class Replayer(Controller[Settings]):
             return ahead
         request, reader = request_of(job), history.Events(self.database)
         for uid in history.workflows(self.database, request.selection, job.position):
-            before = job.events
-            if not self._workflow(job, request, Rebuilding(uid, reader, {*request.masks})):
+            before, work = job.events, Rebuilding(uid, request.selection.namespaces, reader, {*request.masks})
+            if not self._workflow(job, request, work):
                 return 0
             if (job := self._running(job.id)) is None:
                 return None
@@ -101,7 +101,7 @@ class Replayer(Controller[Settings]):
                 return False
             # Rows that no event speaks for are not this job's to remove.
             whole = whole and work.count > 0
-            found = list(differences.differences(connection, work.uid, work.fold)) if whole else []
+            found = list(differences.differences(connection, work)) if whole else []
             work.changed += len(found)
             moved = job is None or jobs.change(
                 connection,

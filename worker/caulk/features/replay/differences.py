@@ -12,6 +12,7 @@ from caulk.domain.derive import outputs
 from caulk.domain.derive.fold import Fold
 from caulk.domain.derive.rows import Attempt, Node, Output, Report, Workflow
 from caulk.domain.encoding import load
+from caulk.features.replay.rebuilding import Rebuilding
 from caulk.store import schema
 from caulk.store.statements import fetch, fetch_in, upsert
 
@@ -38,10 +39,12 @@ class Difference(NamedTuple):
     rebuilt: msgspec.Struct | None
 
 
-def differences(connection: Connection, uid: str, fold: Fold) -> Iterator[Difference]:
-    for table, rebuilt in _rows(connection, uid, fold).items():
+def differences(connection: Connection, work: Rebuilding) -> Iterator[Difference]:
+    uid, namespaces = work.uid, work.selection.namespaces
+    for table, rebuilt in _rows(connection, uid, work.fold).items():
         owner = table.c.uid if table is schema.workflows else table.c.workflow_uid
-        before = _by_key(table, fetch(connection, _TABLES[table], table, owner == uid))
+        within = [table.c.namespace.in_(namespaces)] if namespaces else []
+        before = _by_key(table, fetch(connection, _TABLES[table], table, owner == uid, *within))
         after = _by_key(table, rebuilt)
         for key in sorted(before.keys() | after.keys()):
             if before.get(key) != after.get(key):

@@ -37,7 +37,7 @@ class Preview:
                 if pruning.is_pruned(connection, uid):
                     continue
             try:
-                work, rehearsals, found = self._compare(uid, events)
+                work, rehearsals, found = self._compare(uid, selection.namespaces, events)
             except history.BrokenHistoryError:
                 self.counts["skipped"] += 1
                 continue
@@ -57,16 +57,17 @@ class Preview:
             return ledger.newest(connection, (), (workflow.namespace, workflow.uid), rule=rule)
 
     def _compare(
-        self, uid: str, events: history.Events
+        self, uid: str, namespaces: tuple[str, ...], events: history.Events
     ) -> tuple[Rebuilding, dict[str, Rehearsal[Any]], list[differences.Difference]]:
         """No lock is held, so what intake stores meanwhile would otherwise show as a difference."""
         for _ in range(_TRIES):
             kinds = self.wiring.app.parts(lambda feature: feature.rehearsal)
             rehearsals = {rule: kind(self.baseline, self.wiring.settings) for rule, kind in kinds}
-            work = Rebuilding(uid, events, self.wiring.settings.masks, [each.note for each in rehearsals.values()])
+            seen = [each.note for each in rehearsals.values()]
+            work = Rebuilding(uid, namespaces, events, self.wiring.settings.masks, seen)
             work.add(history.records(self.wiring.database, work.selection))
             with self.wiring.database.read() as connection:
-                found = list(differences.differences(connection, uid, work.fold))
+                found = list(differences.differences(connection, work))
                 if not found or work.is_current(connection):
                     break
         return work, rehearsals, found

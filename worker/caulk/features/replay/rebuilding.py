@@ -16,9 +16,16 @@ from caulk_events.trim import DEFAULT_MASKS, Trimmer
 
 class Rebuilding:
     def __init__(
-        self, uid: str, events: Events, masks: set[str], seen: Sequence[Callable[[Event, Fold], None]] = ()
+        self,
+        uid: str,
+        namespaces: tuple[str, ...],
+        events: Events,
+        masks: set[str],
+        seen: Sequence[Callable[[Event, Fold], None]] = (),
     ) -> None:
-        self.uid, self.fold, self.selection = uid, Fold(filed_under=uid), Selection(workflow_uid=uid)
+        self.uid, self.fold = uid, Fold(filed_under=uid)
+        # A workflow lies in one namespace, but all of them share the empty UID for what has no workflow.
+        self.selection = Selection(workflow_uid=uid, namespaces=() if uid else namespaces)
         self.count = self.last_id = self.changed = 0
         self._events, self._seen = events, seen
         self._trim = None if masks <= {*DEFAULT_MASKS} else Trimmer(masks)
