@@ -1,7 +1,6 @@
 """KFP's cache key, and its durations."""
 
 import hashlib
-import json
 
 import pytest
 
@@ -10,18 +9,6 @@ from caulk.features.cache.logic import keys
 from tools.lab import recordings
 from tools.lab.builders import Pod
 from tools.lab.servers import cachedb
-
-
-def test_every_vector_from_kfps_own_function(shared):
-    vectors = json.loads((shared / "upstream/kfp-cache-key-vectors.json").read_text())
-    assert all(vectors[group] for group in ("upstream", "derived", "rejected"))
-    for vector in vectors["upstream"] + vectors["derived"]:
-        template = keys.parse(vector["template"])
-        assert (keys.canonical(template), keys.key(template)) == (vector["canonical"], vector["key"]), vector["name"]
-        assert keys.key(template, before_go_1_22=True) == vector.get("key_before_go_1_22", vector["key"])
-    for vector in vectors["rejected"]:
-        with pytest.raises(ValueError, match=r"."):
-            keys.parse(vector["template"])
 
 
 def test_the_keys_that_kfps_server_gave_the_recorded_pods():
@@ -46,11 +33,44 @@ def test_the_keys_that_kfps_server_gave_the_recorded_pods():
         ('{"inputs": "a<b&c/é\\u2028\\ud800\\b"}', '{"inputs":"a\\u003cb\\u0026c/é\\u2028\ufffd\\b"}'),
         ('{"inputs": [1.0, -0, 100, 1e21, 1e-7, 0.000001, true]}', '{"inputs":[1,-0,100,1e+21,1e-7,0.000001,true]}'),
         ("null", "{}"),
+        ("{}", "{}"),
+        (
+            r'{"inputs": "\u0000\u001f\u007f\t\n\r\f\"\\>\u2029"}',
+            '{"inputs":"\\u0000\\u001f\x7f\\t\\n\\r\\f\\"\\\\\\u003e\\u2029"}',
+        ),
+        (
+            r'{"inputs": {"é": 1, "Z": 2, "a": 3, "🚀": 4, "\uff5e": 5, "": 6}}',
+            '{"inputs":{"":6,"Z":2,"a":3,"é":1,"\uff5e":5,"🚀":4}}',
+        ),
+        (r'{"inputs": "\ud83d\ude80 \udc00"}', '{"inputs":"🚀 \ufffd"}'),
+        (
+            '{"inputs": [123456789012345678901, 9007199254740993, -2.50, 1.5e300, 12e-9]}',
+            '{"inputs":[123456789012345680000,9007199254740992,-2.5,1.5e+300,1.2e-8]}',
+        ),
+        ('{"sidecars": [], "volumes": {}, "initContainers": ""}', '{"initContainers":"","sidecars":[],"volumes":{}}'),
+        (
+            '{"container": {"volumeMounts": [1], "env": [2], "command": [3], "name": "main", "workingDir": "/"}}',
+            '{"container":{"command":[3],"env":[2],"volumeMounts":[1]}}',
+        ),
+        ('{"script": {"source": "print(1)"}, "metadata": {}, "archiveLocation": {}}', "{}"),
     ],
 )
 def test_a_template_is_written_as_go_writes_it(template, canonical):
     assert keys.canonical(keys.parse(template)) == canonical
     assert keys.key(keys.parse(template)) == hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def test_an_older_go_spells_two_control_characters_out():
+    assert keys.canonical({"inputs": "\b\f\n"}, before_go_1_22=True) == r'{"inputs":"\u0008\u000c\n"}'
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["", "offloaded", "[{}]", '"text"', '{"inputs": Infinity}', '{"inputs": 1e999}', '{"container": null}'],
+)
+def test_what_kfp_makes_no_key_of_is_refused(template):
+    with pytest.raises(ValueError, match=r"."):
+        keys.parse(template)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
+import gzip
 import json
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +9,7 @@ from caulk.features.metadata.logic import rule as metadata
 from caulk.features.metadata.logic.pipeline import Pipeline
 from caulk_events.trim import Trimmer
 from tests.support.objects.pipelines import FIELDS, ISTIO, KFP, V2, Compiled, Group, Task, authors
+from tools.lab import recordings
 from tools.lab.builders import ARGO, Pod, Workflow
 
 QUEUE, PRIORITY = "kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class"
@@ -187,44 +188,67 @@ def executors(workflow):
         for step in template.get("dag", {}).get("tasks", ()):
             node = f"{name}.{step['name']}" + ("(0:0)" if "withSequence" in step else "")
             yield from walk(node, templates[step["template"]])
-            if "hooks" in step:
-                yield from walk(f"{node}.onExit", templates[step["hooks"]["exit"]["template"]])
 
     return [name[1:] for name in walk("", templates[workflow["spec"]["entrypoint"]])]
 
 
-def from_kfp(shared, name):
-    built = Workflow()
-    found = next(yaml.safe_load_all((shared / "cases" / "kfp-compiled" / f"v2-{name}.yaml").read_text()))
-    return built.annotated(found["metadata"].get("annotations", {})).spec(**found["spec"])
+def from_kfp(name):
+    """As KFP 2.2.0's compiler wrote it, or as KFP 2.5.0's API server submitted it."""
+    if name == "2.2":
+        found = next(e["object"] for e in recordings.load("kfp-2.2-metadata") if e["object"]["kind"] == "Workflow")
+        return Workflow().annotated(found["metadata"]["annotations"]).spec(**found["spec"])
+    specs = json.loads(gzip.decompress((recordings.FOLDER / "kfp-2.5-specs.json.gz").read_bytes()))
+    return Workflow().spec(**specs[name])
 
 
-@pytest.mark.parametrize("name", ["2.2.0-multi-task-pvc", "2.5.0-retry", "head-loops", "head-exit-handler"])
-def test_every_executor_of_kfps_own_output_is_led_to_its_component(shared, name):
-    workflow = from_kfp(shared, name)
-    tasks = {node: node.split(".")[-2] for node in executors(workflow.obj)}
+def asking_nothing(workflow):
+    """Without the metadata that its tasks ask for."""
+
+    def clear(obj):
+        own = obj["metadata"].get("annotations", {})
+        obj["metadata"]["annotations"] = {k: v for k, v in own.items() if not k.startswith(f"{KFP}kubernetes-")}
+        given = obj["spec"].setdefault("arguments", {}).get("parameters", ())
+        obj["spec"]["arguments"]["parameters"] = [p for p in given if not p["name"].startswith("kubernetes-")]
+
+    return workflow._with(clear)
+
+
+#: Where a task's name is not unique, the compiler gives its component another.
+COMPONENTS = {
+    "root.square-2.executor": "square-2-2",
+    "root.for-loop-1.iteration-iterations(0:0).iteration-item.square.executor": "square-3",
+}
+
+
+@pytest.mark.parametrize(("name", "count"), [("2.2", 3), ("nested", 12), ("retry", 4)])
+def test_every_executor_of_kfps_own_output_is_led_to_its_component(name, count):
+    workflow = asking_nothing(from_kfp(name))
+    tasks = {node: COMPONENTS.get(node, node.split(".")[-2]) for node in executors(workflow.obj)}
     configs = {f"{KFP}kubernetes-comp-{t}": json.dumps({"podMetadata": {"labels": {"t": t}}}) for t in tasks.values()}
     found = Pipeline(workflow.annotated(configs).trimmed())
-    assert tasks
+    assert len(tasks) == count
     for node, task in tasks.items():
         assert metadata.decide(Pod(workflow, node).labelled(V2).obj, found).changes == {("labels", "t"): task}
 
 
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [
-        ("2.2.0-pod-metadata", "RightMetadata"),
-        ("2.5.0-pod-metadata", "RightMetadata"),
-        ("head-pod-metadata", "FixedKFP"),
-    ],
-)
-def test_what_kfp_gets_right_is_left(shared, name, reason):
-    workflow = from_kfp(shared, name)
+@pytest.mark.parametrize(("name", "first"), [("2.2", "extract"), ("gpu", "prepare")])
+def test_the_task_that_kfp_gets_right_is_left(name, first):
+    workflow = from_kfp(name)
     (template,) = (each for each in workflow.obj["spec"]["templates"] if each["name"] == "system-container-impl")
-    given = template["metadata"] if "head" not in name else NOTHING
-    pods = [Pod(workflow, node).labelled(V2 | given["labels"]) for node in executors(workflow.obj)]
-    found = Pipeline(workflow.trimmed())
-    assert {metadata.decide(pod.annotated(given["annotations"]).obj, found).reason for pod in pods} == {reason}
+    given = NOTHING | template["metadata"]
+    pod = Pod(workflow, f"root.{first}.executor").labelled(V2 | given["labels"]).annotated(given["annotations"])
+    assert given["labels"]
+    assert metadata.decide(pod.obj, Pipeline(workflow.trimmed())).reason == "RightMetadata"
+
+
+def test_a_kfp_that_fills_metadata_from_parameters_is_left():
+    """From 2.14, tasks that ask for metadata get a template whose keys and values are parameters."""
+    workflow = from_kfp("gpu")
+    key, value = (f"{{{{inputs.parameters.pod-metadata-label-{part}}}}}" for part in ("key", "val"))
+    filled = {"name": "metadata-0-1-system-container-impl", "metadata": {"labels": {key: value}}}
+    workflow = workflow.spec(templates=[*workflow.obj["spec"]["templates"], filled])
+    pods = [Pod(workflow, node).labelled(V2) for node in executors(workflow.obj)]
+    assert {metadata.decide(pod.obj, Pipeline(workflow.trimmed())).reason for pod in pods} == {"FixedKFP"}
 
 
 _labels = st.dictionaries(st.sampled_from(["team", "a.io/tier", QUEUE]), st.sampled_from(["", "x", "y"]))

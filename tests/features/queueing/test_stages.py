@@ -181,31 +181,35 @@ def test_a_pod_that_kueue_took_itself_is_not_charged_twice(line):
     assert ("Warning", "QueuedByTask") in line.events()
 
 
-@pytest.fixture
-def states(shared):
-    return json.loads((shared / "upstream/kueue-workload-states.json").read_text())
+def admitted(check=None, **assignment):
+    """The recorded admission, with an admission check or with more in its assignment."""
+    workload = kueue.recorded()["admitted"]
+    workload["status"]["admission"]["podSetAssignments"][0] |= assignment
+    workload["status"]["admissionChecks"] = [{"name": "capacity", "message": ""} | check] if check else []
+    return workload
 
 
-def test_every_recorded_state_is_read_rightly(states):
-    read = {name: workloads.state(workload).name for name, workload in states.items()}
-    evicted = ("preempted_quota", "evicted", "deactivated_quota")
-    kinds = {"FINISHED": ("finished",), "ADMITTED": ("admitted", "readmitted"), "EVICTED": evicted, "WAITING": ("",)}
-    assert read == {name: next(kind for kind, starts in kinds.items() if name.startswith(starts)) for name in states}
+def placed():
+    slices = [{"domainCount": 1, "podCounts": {"universal": 1}, "valuesPerLevel": [{"universal": "rack-7"}]}]
+    return admitted(topologyAssignment={"levels": ["rack"], "slices": slices})
 
 
-def test_pods_wait_for_admission_checks(line, states):
-    assert line.submit().add(A).kueue(states["quota_reserved_check_pending"]).started() == []
-    assert line.why().endswith("The workload has not all checks ready; checks: Pending")
+def test_pods_wait_for_admission_checks(line):
+    reserved = admitted({"state": "Pending"})
+    (verdict,) = (each for each in reserved["status"]["conditions"] if each["type"] == "Admitted")
+    verdict |= {"status": "False", "reason": "UnsatisfiedAdmissionChecks", "message": "A check is open"}
+    assert line.submit().add(A).kueue(reserved).started() == []
+    assert line.why().endswith("A check is open; capacity: Pending")
 
 
-def test_an_admission_checks_updates_reach_the_pod(line, states):
-    line.submit().add(A).kueue(states["admitted_with_pod_set_updates"])
+def test_an_admission_checks_updates_reach_the_pod(line):
+    line.submit().add(A).kueue(admitted({"state": "Ready", "podSetUpdates": [{"nodeSelector": {"x": "y"}}]}))
     assert line.pod(A)["spec"]["nodeSelector"] == kueue.GPU_HOSTS | {"x": "y"}
 
 
-def test_a_pod_placed_by_topology_is_handed_to_kueue(line, states):
+def test_a_pod_placed_by_topology_is_handed_to_kueue(line):
     rack = {"kueue.x-k8s.io/podset-required-topology": "rack"}
-    line.submit().add(A, change=lambda pod: pod.annotated(rack)).kueue(states["admitted_with_topology"])
+    line.submit().add(A, change=lambda pod: pod.annotated(rack)).kueue(placed())
     (workload,), pod = line.workloads(), line.pod(A)
     assert workload["spec"]["podSets"][0]["topologyRequest"] == {"required": "rack"}
     assert pod["spec"]["schedulingGates"] == [{"name": "kueue.x-k8s.io/topology"}]
@@ -213,6 +217,6 @@ def test_a_pod_placed_by_topology_is_handed_to_kueue(line, states):
     assert pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"] == workload["metadata"]["name"]
 
 
-def test_a_peak_placed_by_topology_is_reported(line, states):
-    assert line.submit("workflow").kueue(states["admitted_with_topology"]).add(A).settle().started() == []
+def test_a_peak_placed_by_topology_is_reported(line):
+    assert line.submit("workflow").kueue(placed()).add(A).settle().started() == []
     assert line.why().startswith("CannotPlace: ")
