@@ -75,8 +75,8 @@ def test_a_workflow_waits_runs_and_ends_and_only_queued_ones_need_caulk(service,
     pod.main_ended().report(cluster)
     cluster.patch("Workflow", plain, "run", {"status": {"phase": "Succeeded"}})
     eventually(lambda: kueue.holds(workload(plain), "Finished"), 60)
-    deeds = {"hold", "reserve", "report", "resume", "start", "finish"}
-    eventually(lambda: {row["action"] for row in caulk.json("actions", "run")} == deeds, 60)
+    actions = {"hold", "reserve", "report", "resume", "start", "finish"}
+    eventually(lambda: {row["action"] for row in caulk.json("actions", "run")} == actions, 60)
 
     # A namespace's default reaches a pod that has no label of its own. A pause stops new gating.
     staged = Workflow("staged", queued).node().create(cluster)

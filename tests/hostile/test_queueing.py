@@ -16,7 +16,7 @@ from tools.lab.builders import Pod
 ENDED = ("cycles", "many-templates")
 
 
-def scene_of(case, by):
+def observed(case, by):
     workflow, *pods = hostile.build(case)
     chosen, trim = choice.Choice("gpus", by), Trimmer()
     admitted = msgspec.json.decode(hostile.text(workflow.annotated({"caulk/peak": "nvidia.com/gpu=2"})))
@@ -33,8 +33,8 @@ def scene_of(case, by):
 def test_each_is_refused_or_asks_for_quota_and_none_starts_without_it(case, by):
     if case in hostile.UNREADABLE:
         with pytest.raises((UnreadableError, RecursionError)):
-            scene_of(case, by)
+            observed(case, by)
         return
-    acts = {step.act for step in rule.decide(scene_of(case, by), Config(quiet_seconds=0)).steps}
+    acts = {step.act for step in rule.decide(observed(case, by), Config(quiet_seconds=0)).steps}
     assert ("discard" if case in ENDED else "reserve") in acts
     assert "start" not in acts

@@ -60,10 +60,6 @@ def test_a_template_is_written_as_go_writes_it(template, canonical):
     assert keys.key(keys.parse(template)) == hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def test_an_older_go_spells_two_control_characters_out():
-    assert keys.canonical({"inputs": "\b\f\n"}, before_go_1_22=True) == r'{"inputs":"\u0008\u000c\n"}'
-
-
 @pytest.mark.parametrize(
     "template",
     ["", "offloaded", "[{}]", '"text"', '{"inputs": Infinity}', '{"inputs": 1e999}', '{"container": null}'],

@@ -18,7 +18,7 @@ from caulk.features.cache.logic import keys
 from caulk.features.cache.webhooks import Serve
 from caulk.runtime.sockets import listen
 from tests.support.driving import live
-from tests.support.driving.cached import TEMPLATE, Scene, produced, task_pod
+from tests.support.driving.cached import TEMPLATE, Caching, produced, task_pod
 from tests.support.driving.wired import Settings
 from tools.lab.builders import ARGO, Result, Workflow
 from tools.lab.servers.certificates import self_signed
@@ -58,27 +58,27 @@ def webhook(cluster, tmp_path_factory):
 
 
 @pytest.fixture
-def scene(cluster, store, webhook):
+def caching(cluster, store, webhook):
     namespace = cluster.new_namespace(SERVED | {"pod-security.kubernetes.io/enforce": "restricted"})
-    scene = Scene(cluster, namespace, store, cache_serve=True, kubeconfig=webhook.kubeconfig)
-    webhook.rule = lambda review: Serve(scene.wiring, "cache")(review)
-    return scene
+    caching = Caching(cluster, namespace, store, cache_serve=True, kubeconfig=webhook.kubeconfig)
+    webhook.rule = lambda review: Serve(caching.wiring, "cache")(review)
+    return caching
 
 
 def dry_run(cluster, pod):
     return cluster.request("POST", resource_path("Pod", pod.namespace) + "?dryRun=All", pod.obj)
 
 
-def ask(scene, change=lambda pod: pod, namespace=None, **options):
-    workflow = scene.workflow(namespace)
-    return workflow, scene.start(workflow, change(task_pod(workflow, **options)).erased())
+def ask(caching, change=lambda pod: pod, namespace=None, **options):
+    workflow = caching.workflow(namespace)
+    return workflow, caching.start(workflow, change(task_pod(workflow, **options)).erased())
 
 
-def run(scene, change=lambda pod: pod, ending=None, **options):
-    workflow, pod = ask(scene, change, **options)
+def run(caching, change=lambda pod: pod, ending=None, **options):
+    workflow, pod = ask(caching, change, **options)
     assert not is_hit(pod)
-    scene.end(workflow, pod, **ending or {})
-    scene.follow(workflow)
+    caching.end(workflow, pod, **ending or {})
+    caching.follow(workflow)
     return pod
 
 
@@ -89,12 +89,12 @@ def is_hit(pod):
     return hit
 
 
-def hits(scene, *args, **options):
-    return is_hit(ask(scene, *args, **options)[1])
+def hits(caching, *args, **options):
+    return is_hit(ask(caching, *args, **options)[1])
 
 
-def result_of(scene, pod):
-    return scene.cluster.get("WorkflowTaskResult", pod.namespace, pod.node_id)
+def result_of(caching, pod):
+    return caching.cluster.get("WorkflowTaskResult", pod.namespace, pod.node_id)
 
 
 def main_with(**fields):
@@ -109,14 +109,14 @@ def stale_after(duration):
     ("argo", "by_annotation", "by_result"),
     [("3.3.8", True, False), ("3.5.1", True, False), ("3.5.14", True, True), ("4.1.2", False, True)],
 )
-def test_a_hit_delivers_the_outputs_as_its_argo_needs(scene, argo, by_annotation, by_result):
-    maker = run(scene, argo=argo)
+def test_a_hit_delivers_the_outputs_as_its_argo_needs(caching, argo, by_annotation, by_result):
+    maker = run(caching, argo=argo)
 
-    workflow, pod = ask(scene, argo=argo)
+    workflow, pod = ask(caching, argo=argo)
 
     assert is_hit(pod)
     assert cache_labels.key(maker.obj) == cache_labels.key(pod.obj) == keys.key(TEMPLATE)
-    annotations, result = pod.obj["metadata"]["annotations"], result_of(scene, pod)
+    annotations, result = pod.obj["metadata"]["annotations"], result_of(caching, pod)
     assert json.loads(annotations.get(ARGO + "outputs", "null")) == (produced() if by_annotation else None)
     assert (annotations.get(ARGO + "report-outputs-completed") == "true") == by_annotation
     assert (result and result["outputs"]) == (produced() if by_result else None)
@@ -126,22 +126,22 @@ def test_a_hit_delivers_the_outputs_as_its_argo_needs(scene, argo, by_annotation
         assert [owner["uid"] for owner in result["metadata"]["ownerReferences"]] == [workflow.uid]
 
 
-def test_a_hit_records_its_source_and_makes_no_entry(scene):
-    maker = run(scene)
-    workflow, pod = ask(scene)
-    scene.see(pod)
-    scene.follow(workflow)
+def test_a_hit_records_its_source_and_makes_no_entry(caching):
+    maker = run(caching)
+    workflow, pod = ask(caching)
+    caching.see(pod)
+    caching.follow(workflow)
 
-    (task,) = scene.store.json("tasks", workflow.name)
-    (action,) = scene.store.json("actions", workflow.name)
+    (task,) = caching.store.json("tasks", workflow.name)
+    (action,) = caching.store.json("actions", workflow.name)
     assert (task["cache"], task["cached_from"]) == ("hit", maker.uid)
     assert (action["action"], action["state"], maker.name in action["message"]) == ("serve", "done", True)
-    assert [row["id"] for row in scene.store.json("cache", "list")] == [maker.uid]
-    assert scene.store.json("cache", "show", maker.uid)[0]["outputs"] == produced()
-    assert scene.store.json("cache", "stats")["gpu_seconds_saved"] == pytest.approx(1800, abs=1)
+    assert [row["id"] for row in caching.store.json("cache", "list")] == [maker.uid]
+    assert caching.store.json("cache", "show", maker.uid)[0]["outputs"] == produced()
+    assert caching.store.json("cache", "stats")["gpu_seconds_saved"] == pytest.approx(1800, abs=1)
 
 
-def test_a_hit_asks_for_no_gpu_and_is_valid_wherever_its_task_is(scene, cluster):
+def test_a_hit_asks_for_no_gpu_and_is_valid_wherever_its_task_is(caching, cluster):
     def demanding(pod):
         profiles = {
             f"container.apparmor.security.beta.kubernetes.io/{name}": "runtime/default" for name in ("init", "wait")
@@ -157,37 +157,39 @@ def test_a_hit_asks_for_no_gpu_and_is_valid_wherever_its_task_is(scene, cluster)
         )
 
     limits = {"limits": [{"type": "Container", "min": {"cpu": "100m", "memory": "64Mi"}}]}
-    cluster.create({"kind": "LimitRange", "metadata": {"name": "least", "namespace": scene.namespace}, "spec": limits})
-    run(scene, demanding)
+    cluster.create(
+        {"kind": "LimitRange", "metadata": {"name": "least", "namespace": caching.namespace}, "spec": limits}
+    )
+    run(caching, demanding)
 
-    _, pod = ask(scene, demanding)
+    _, pod = ask(caching, demanding)
 
     assert is_hit(pod)
     assert pod.obj["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux"}
     assert "gpu" not in json.dumps(pod.obj["spec"] | {"nodeName": ""})
     assert "initContainers" not in pod.obj["spec"]
     with pytest.raises(ApiError, match="violates PodSecurity"):
-        ask(scene, main_with(securityContext={}))
+        ask(caching, main_with(securityContext={}))
 
 
-def test_another_namespace_misses(scene, cluster):
-    run(scene)
+def test_another_namespace_misses(caching, cluster):
+    run(caching)
 
-    assert (hits(scene, namespace=cluster.new_namespace(SERVED)), hits(scene)) == (False, True)
-
-
-def test_the_limits_of_the_new_task_and_the_operator_both_count(scene):
-    run(scene, ending={"ago": 7200})
-
-    assert [hits(scene, stale_after(limit)) for limit in ("PT1H", "P1D", "nonsense")] == [False, True, True]
-    scene.configure(cache_max_age_seconds=3600)
-    assert not hits(scene, stale_after("P1D"))
+    assert (hits(caching, namespace=cluster.new_namespace(SERVED)), hits(caching)) == (False, True)
 
 
-def test_an_entry_expires_by_its_own_tasks_limit(scene):
-    run(scene, stale_after("PT1H"), {"ago": 7200})
+def test_the_limits_of_the_new_task_and_the_operator_both_count(caching):
+    run(caching, ending={"ago": 7200})
 
-    assert not hits(scene)
+    assert [hits(caching, stale_after(limit)) for limit in ("PT1H", "P1D", "nonsense")] == [False, True, True]
+    caching.configure(cache_max_age_seconds=3600)
+    assert not hits(caching, stale_after("P1D"))
+
+
+def test_an_entry_expires_by_its_own_tasks_limit(caching):
+    run(caching, stale_after("PT1H"), {"ago": 7200})
+
+    assert not hits(caching)
 
 
 @pytest.mark.parametrize(
@@ -201,14 +203,14 @@ def test_an_entry_expires_by_its_own_tasks_limit(scene):
     ],
     ids=["P0D", "enable_caching", "cache_enabled", "v2", "tfx"],
 )
-def test_a_task_that_is_not_to_be_cached_neither_gives_nor_takes(scene, off):
-    run(scene, off)
-    run(scene)
+def test_a_task_that_is_not_to_be_cached_neither_gives_nor_takes(caching, off):
+    run(caching, off)
+    run(caching)
 
-    assert not hits(scene, off)
+    assert not hits(caching, off)
 
 
-def test_tasks_with_one_kfp_key_that_differ_get_no_entry_in_common(scene):
+def test_tasks_with_one_kfp_key_that_differ_get_no_entry_in_common(caching):
     def reading(value):
         variable = {"name": "MODE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['mode']"}}}
         return lambda pod: main_with(env=[variable])(pod).labelled({"mode": value})
@@ -218,8 +220,8 @@ def test_tasks_with_one_kfp_key_that_differ_get_no_entry_in_common(scene):
         return lambda pod: mount(pod).spec(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": claim}}])
 
     for change in (lambda pod: pod, reading("a"), mounting("a")):
-        maker = run(scene, change)
-        assert hits(scene, change)
+        maker = run(caching, change)
+        assert hits(caching, change)
 
     for change in (
         main_with(workingDir="/other"),
@@ -231,15 +233,15 @@ def test_tasks_with_one_kfp_key_that_differ_get_no_entry_in_common(scene):
         reading("b"),
         mounting("b"),
     ):
-        _, pod = ask(scene, change)
+        _, pod = ask(caching, change)
         assert (is_hit(pod), cache_labels.key(pod.obj)) == (False, cache_labels.key(maker.obj))
-    assert not hits(scene, template=TEMPLATE | {"archiveLocation": {"s3": {"bucket": "other"}}})
+    assert not hits(caching, template=TEMPLATE | {"archiveLocation": {"s3": {"bucket": "other"}}})
 
 
 @pytest.mark.parametrize("template", [{"script": {"source": "1"}}, TEMPLATE | {"daemon": True}, "offloaded"])
-def test_a_task_that_the_key_does_not_describe_is_skipped(scene, template):
-    assert cache_labels.key(run(scene, template=template).obj) is None
-    assert not hits(scene, template=template)
+def test_a_task_that_the_key_does_not_describe_is_skipped(caching, template):
+    assert cache_labels.key(run(caching, template=template).obj) is None
+    assert not hits(caching, template=template)
 
 
 @pytest.mark.parametrize(
@@ -254,96 +256,96 @@ def test_a_task_that_the_key_does_not_describe_is_skipped(scene, template):
     ],
     ids=["failed", "unfinished", "no artifact", "no parameter", "own store", "masked"],
 )
-def test_only_a_success_with_complete_outputs_makes_an_entry(scene, ending):
-    run(scene, ending=ending)
+def test_only_a_success_with_complete_outputs_makes_an_entry(caching, ending):
+    run(caching, ending=ending)
 
-    assert (scene.store.json("cache", "list"), hits(scene)) == ([], False)
+    assert (caching.store.json("cache", "list"), hits(caching)) == ([], False)
 
 
-def test_a_resubmitted_task_is_cached_from_its_last_pod_only(scene, cluster):
-    workflow = scene.workflow().spec(templates=[{"name": "step", "container": {}}])
-    first = scene.start(workflow, task_pod(workflow))
+def test_a_resubmitted_task_is_cached_from_its_last_pod_only(caching, cluster):
+    workflow = caching.workflow().spec(templates=[{"name": "step", "container": {}}])
+    first = caching.start(workflow, task_pod(workflow))
     cluster.delete("Pod", first.namespace, first.name)
-    last = scene.start(workflow, task_pod(workflow))
-    scene.end(workflow, last)
-    scene.see(workflow.node(phase="Succeeded", outputs=produced()))
+    last = caching.start(workflow, task_pod(workflow))
+    caching.end(workflow, last)
+    caching.see(workflow.node(phase="Succeeded", outputs=produced()))
 
-    scene.follow(workflow)
+    caching.follow(workflow)
 
-    assert [row["id"] for row in scene.store.json("cache", "list")] == [last.uid]
-
-
-def test_outputs_too_large_for_an_annotation_are_a_miss(scene):
-    run(scene, ending={"outputs": produced("x" * (260 << 10))}, argo="3.4.17")
-
-    assert not hits(scene, argo="3.4.17")
+    assert [row["id"] for row in caching.store.json("cache", "list")] == [last.uid]
 
 
-def test_a_dry_run_makes_no_task_result(scene, cluster):
-    run(scene)
-    pod = task_pod(scene.workflow())
+def test_outputs_too_large_for_an_annotation_are_a_miss(caching):
+    run(caching, ending={"outputs": produced("x" * (260 << 10))}, argo="3.4.17")
+
+    assert not hits(caching, argo="3.4.17")
+
+
+def test_a_dry_run_makes_no_task_result(caching, cluster):
+    run(caching)
+    pod = task_pod(caching.workflow())
 
     assert cache_labels.key(dry_run(cluster, pod))
-    assert result_of(scene, pod) is None
+    assert result_of(caching, pod) is None
 
 
 @pytest.mark.parametrize("invalidated", [False, True])
-def test_the_result_of_a_hit_whose_pod_was_rejected_does_not_linger(scene, invalidated):
-    run(scene)
-    workflow = scene.workflow()
+def test_the_result_of_a_hit_whose_pod_was_rejected_does_not_linger(caching, invalidated):
+    run(caching)
+    workflow = caching.workflow()
     with pytest.raises(ApiError, match="restartPolicy"):
-        scene.start(workflow, task_pod(workflow).spec(restartPolicy="Invalid"))
-    assert result_of(scene, task_pod(workflow))
+        caching.start(workflow, task_pod(workflow).spec(restartPolicy="Invalid"))
+    assert result_of(caching, task_pod(workflow))
     if invalidated:
-        scene.store.run("cache", "invalidate", "--task", "train", "--yes")
+        caching.store.run("cache", "invalidate", "--task", "train", "--yes")
 
-    pod = scene.start(workflow, task_pod(workflow).erased())
+    pod = caching.start(workflow, task_pod(workflow).erased())
 
-    assert is_hit(pod) == bool(result_of(scene, pod)) == (not invalidated)
+    assert is_hit(pod) == bool(result_of(caching, pod)) == (not invalidated)
 
 
-def test_the_miss_of_a_new_task_asks_the_api_server_nothing(scene):
-    workflow = scene.workflow()
+def test_the_miss_of_a_new_task_asks_the_api_server_nothing(caching):
+    workflow = caching.workflow()
     with mock.patch("caulk.engine.cluster.Cluster.read") as read:
-        assert cache_labels.key(scene.start(workflow, task_pod(workflow)).obj)
+        assert cache_labels.key(caching.start(workflow, task_pod(workflow)).obj)
     read.assert_not_called()
 
 
-def test_a_result_that_a_pod_wrote_or_needs_is_left(scene):
-    run(scene)
-    workflow, pod = ask(scene)
-    served = result_of(scene, pod)
+def test_a_result_that_a_pod_wrote_or_needs_is_left(caching):
+    run(caching)
+    workflow, pod = ask(caching)
+    served = result_of(caching, pod)
     with pytest.raises(ApiError, match="already exists"):
-        scene.start(workflow, task_pod(workflow))
-    assert result_of(scene, pod) == served
+        caching.start(workflow, task_pod(workflow))
+    assert result_of(caching, pod) == served
 
-    workflow = scene.workflow()
-    written = Result(workflow, rows="1").create(scene.cluster)
-    pod = scene.start(workflow, task_pod(workflow))
-    assert (is_hit(pod), result_of(scene, pod)["metadata"]["uid"]) == (False, written.uid)
+    workflow = caching.workflow()
+    written = Result(workflow, rows="1").create(caching.cluster)
+    pod = caching.start(workflow, task_pod(workflow))
+    assert (is_hit(pod), result_of(caching, pod)["metadata"]["uid"]) == (False, written.uid)
 
 
-def test_faults_a_pause_and_observing_are_misses(scene, cluster):
-    run(scene)
+def test_faults_a_pause_and_observing_are_misses(caching, cluster):
+    run(caching)
 
     with mock.patch("caulk.features.cache.store.matching", side_effect=StoreUnavailableError("down")):
-        assert not hits(scene)
+        assert not hits(caching)
     for settings in ({"kubeconfig": str(cluster.user(live.READ))}, {"act": ()}, {"namespaces": ("other",)}):
-        scene.configure(**settings)
-        assert not hits(scene)
-    scene.configure()
-    scene.store.run("pause", "-n", scene.namespace)
-    assert not hits(scene)
-    assert cluster.list("WorkflowTaskResult", scene.namespace) == []
-    scene.store.run("resume", "--all")
-    assert hits(scene)
+        caching.configure(**settings)
+        assert not hits(caching)
+    caching.configure()
+    caching.store.run("pause", "-n", caching.namespace)
+    assert not hits(caching)
+    assert cluster.list("WorkflowTaskResult", caching.namespace) == []
+    caching.store.run("resume", "--all")
+    assert hits(caching)
 
 
-def run_twice_at_once(scene):
+def run_twice_at_once(caching):
     """Gives one task two entries."""
-    for ago, (workflow, pod) in zip((60, 0), [ask(scene), ask(scene)], strict=True):
-        scene.end(workflow, pod, produced(key=f"made/{ago}"), ago=ago)
-        scene.follow(workflow)
+    for ago, (workflow, pod) in zip((60, 0), [ask(caching), ask(caching)], strict=True):
+        caching.end(workflow, pod, produced(key=f"made/{ago}"), ago=ago)
+        caching.follow(workflow)
 
 
 @pytest.mark.parametrize(
@@ -355,25 +357,25 @@ def run_twice_at_once(scene):
         (["made/0", "artifact data failed to load: connection refused"], False),
     ],
 )
-def test_a_tasks_entries_are_dropped_when_a_consumer_finds_their_artifact_gone(scene, loss, dropped):
-    run_twice_at_once(scene)
-    workflow, _ = ask(scene)
+def test_a_tasks_entries_are_dropped_when_a_consumer_finds_their_artifact_gone(caching, loss, dropped):
+    run_twice_at_once(caching)
+    workflow, _ = ask(caching)
 
-    scene.lose_artifact(workflow, *loss)
+    caching.lose_artifact(workflow, *loss)
 
-    assert hits(scene) == (not dropped)
+    assert hits(caching) == (not dropped)
 
 
 @pytest.mark.parametrize("selector", ["--key", "--workflow", "--task", "--older-than"])
-def test_invalidate_makes_the_task_run_again_until_it_is_undone(scene, selector):
-    run_twice_at_once(scene)
-    workflow, pod = ask(scene)
+def test_invalidate_makes_the_task_run_again_until_it_is_undone(caching, selector):
+    run_twice_at_once(caching)
+    workflow, pod = ask(caching)
     values = {"--key": cache_labels.key(pod.obj), "--workflow": workflow.name, "--task": "train", "--older-than": "0s"}
 
-    scene.store.run("cache", "invalidate", selector, values[selector])
-    scene.store.run("cache", "invalidate", selector, values[selector], "-n", "another", "--yes")
-    assert hits(scene)
-    scene.store.run("cache", "invalidate", selector, values[selector], "--yes")
-    assert not hits(scene)
-    scene.store.run("cache", "undo", "--yes")
-    assert hits(scene)
+    caching.store.run("cache", "invalidate", selector, values[selector])
+    caching.store.run("cache", "invalidate", selector, values[selector], "-n", "another", "--yes")
+    assert hits(caching)
+    caching.store.run("cache", "invalidate", selector, values[selector], "--yes")
+    assert not hits(caching)
+    caching.store.run("cache", "undo", "--yes")
+    assert hits(caching)

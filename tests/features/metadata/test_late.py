@@ -166,7 +166,7 @@ def test_a_namesake_is_not_patched_in_a_deleted_pods_place(start, cluster):
     assert (lanes.verdict(pod), lanes.patches()) == (("left", "PodGone"), [])
 
 
-def test_a_wide_loop_takes_several_passes(start, cluster, monkeypatch):
+def test_a_wide_loop_takes_several_reconciles(start, cluster, monkeypatch):
     monkeypatch.setattr("caulk.features.metadata.controller.BATCH", 2)
     lanes = start()
     pod = lanes.compile().pod("b")

@@ -112,8 +112,8 @@ def test_a_control_key_is_neither_set_nor_removed(key):
 def test_a_task_chooses_its_queue_unless_the_pod_is_queued_already():
     compiled = Compiled({"a": Task({QUEUE: "cpu"}), "b": Task({QUEUE: "gpu", PRIORITY: "high", "team": "b"})})
     assert decide(compiled, "b").merge_patch["labels"] == {QUEUE: "gpu", PRIORITY: "high", "team": "b"}
-    for mark in ("kueue.x-k8s.io/managed", "caulk/queued"):
-        found = decide(compiled, compiled.pod("b").labelled({mark: "true"}))
+    for label in ("kueue.x-k8s.io/managed", "caulk/queued"):
+        found = decide(compiled, compiled.pod("b").labelled({label: "true"}))
         assert found.merge_patch["labels"] == {"team": "b"}
         assert "too late for Kueue" in found.message
 

@@ -1,4 +1,4 @@
-"""One queued workflow on a real API server. The test says when caulk takes a pass."""
+"""One queued workflow on a real API server. The test says when caulk reconciles."""
 
 from caulk.domain.keys import Key
 from caulk.features.queueing.controller import Queuer
@@ -41,9 +41,9 @@ class Line:
                 gates = [*pod.obj["spec"].get("schedulingGates", ()), {"name": "kueue.x-k8s.io/admission"}]
                 pod = pod.labelled({"kueue.x-k8s.io/managed": "true"}).spec(schedulingGates=gates)
             self.pods[task] = pod.create(self.cluster)
-        return self.mark("Pending", *tasks) if node else self
+        return self.nodes("Pending", *tasks) if node else self
 
-    def mark(self, phase, *tasks, **fields):
+    def nodes(self, phase, *tasks, **fields):
         built = Workflow(self.workflow.name)
         for task in tasks:
             built = built.node(task, phase, **fields)
@@ -71,7 +71,7 @@ class Line:
         return Queuer(self.wiring, "queueing").run(Key.of(self.workflow.obj))
 
     def settle(self, later=0):
-        """Take passes until one changes nothing."""
+        """Reconcile until nothing changes."""
         for _ in range(5):
             before = self._versions()
             self.again = self.once(later)

@@ -54,7 +54,7 @@ def test_drivers_are_never_queued_and_no_large_pod_passes_for_one(task, limits, 
     assert pod["metadata"]["labels"].get(KUEUE) == ("team" if queued else None)
 
 
-def test_a_pod_cannot_bring_caulks_marks_or_be_charged_twice():
+def test_a_pod_cannot_bring_caulks_labels_or_be_charged_twice():
     pod = (
         Pod(host=None)
         .labelled({KUEUE: "own", "kueue.x-k8s.io/managed": "true"})
@@ -80,10 +80,10 @@ def test_a_namespaces_default_needs_no_pod_metadata():
     assert obj["metadata"]["annotations"]["caulk/peak"] == "cpu=2"
 
 
-def test_a_resubmitted_copy_loses_the_marks_of_the_original():
-    marks = {"caulk/suspended": "true", "caulk/released": "ada", "caulk/waiting": "Queued: no"}
-    obj = held(Workflow().labelled(OWN).annotated(marks).spec(suspend=True))
-    assert ("suspend" in obj["spec"], marks.keys() & obj["metadata"]["annotations"].keys()) == (False, set())
+def test_a_resubmitted_copy_loses_the_annotations_of_the_original():
+    noted = {"caulk/suspended": "true", "caulk/released": "ada", "caulk/waiting": "Queued: no"}
+    obj = held(Workflow().labelled(OWN).annotated(noted).spec(suspend=True))
+    assert ("suspend" in obj["spec"], noted.keys() & obj["metadata"]["annotations"].keys()) == (False, set())
 
 
 GANG = {"name": "rank", "metadata": {"annotations": {"caulk/min-size": "4"}}}

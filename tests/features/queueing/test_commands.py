@@ -32,7 +32,7 @@ def test_release_frees_everything_with_nothing_but_the_api_server(line, cluster,
     line.submit("workflow", lambda workflow: workflow.spec(suspend=True), name="mine").settle()
     line.submit("workflow", name="suspended").kueue("pending")
     line.submit().add("early").kueue("admitted").report(Pod.main_running, "early").add(*TRIO).kueue("pending")
-    line.mark("Failed", C)
+    line.nodes("Failed", C)
     cluster.create({"kind": "MutatingWebhookConfiguration", "metadata": {"name": line.namespace}})
     caulk.env |= {"CAULK_DATABASE_URL": "postgresql:///none?host=/nowhere", "CAULK_REDIS_URL": "unix:///nowhere"}
     command = ("queue", "release", "-n", line.namespace, "--unregister", line.namespace)

@@ -40,8 +40,8 @@ def test_a_waiting_workload_that_is_deleted_is_made_again(line, cluster, by):
 
 
 def vanished(line, by):
-    line.submit(by).add(A).kueue("admitted").report(Pod.main_running, A).mark("Running", A).settle()
-    return line.delete(A).mark("Error", A, taskResultSynced=False).settle().add(A, node=False)
+    line.submit(by).add(A).kueue("admitted").report(Pod.main_running, A).nodes("Running", A).settle()
+    return line.delete(A).nodes("Error", A, taskResultSynced=False).settle().add(A, node=False)
 
 
 @pytest.mark.parametrize("by", ["stage", "workflow"])
@@ -52,7 +52,7 @@ def test_a_pod_that_argo_makes_again_for_a_node_without_its_result_is_queued(lin
 @pytest.mark.parametrize(
     "end",
     [
-        lambda line: line.mark("Error", A, taskResultSynced=True),
+        lambda line: line.nodes("Error", A, taskResultSynced=True),
         lambda line: line.change({"spec": {"shutdown": "Stop"}}),
     ],
     ids=["Argo gives the result up", "the workflow is stopped"],

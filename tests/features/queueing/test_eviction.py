@@ -49,7 +49,7 @@ def test_an_evicted_gang_gathers_anew(line):
     add(f"{A}(0)", f"{B}(0)").kueue("admitted").report(Pod.main_running, f"{A}(0)").kueue("preempted")
     line.report(killed, f"{A}(0)").settle()
     assert add(f"{B}(0)").sizes() == []
-    line.mark("Failed", f"{A}(0)")
+    line.nodes("Failed", f"{A}(0)")
     assert add(f"{A}(1)").sizes() == [2]
 
 
@@ -63,8 +63,8 @@ def test_a_preempted_workflow_waits_again_under_the_same_workload(line):
 @pytest.mark.parametrize("by", ["stage", "workflow"])
 def test_a_deactivated_workload_stops_its_pods_and_their_retries(line, by):
     first = (f"{A}(0)", f"{B}(0)")
-    line.submit(by).mark("Running", A, B, type="Retry").add(*first).kueue("admitted").report(Pod.main_running, *first)
-    line.kueue("deactivated").report(killed, *first).mark("Failed", *first).add(f"{A}(1)").settle()
+    line.submit(by).nodes("Running", A, B, type="Retry").add(*first).kueue("admitted").report(Pod.main_running, *first)
+    line.kueue("deactivated").report(killed, *first).nodes("Failed", *first).add(f"{A}(1)").settle()
     (workload,) = line.workloads()
     assert [kueue.holds(workload, kind) for kind in ("QuotaReserved", "Requeued", "Finished")] == [False] * 3
     assert line.started() == line.stopped() == [*first]
@@ -74,7 +74,7 @@ def test_a_deactivated_workload_stops_its_pods_and_their_retries(line, by):
 def test_a_deactivated_batch_holds_no_other_task_back(line):
     line.submit().add("a").kueue("admitted").report(Pod.main_running, "a").kueue("deactivated").report(killed, "a")
     assert line.add("onExit").settle().sizes() == [1, 1]
-    assert line.mark("Failed", "a").settle().sizes() == [1]
+    assert line.nodes("Failed", "a").settle().sizes() == [1]
 
 
 def test_a_workload_that_vanished_is_an_eviction(line, cluster):

@@ -15,7 +15,7 @@ def test_a_workflow_starts_once_its_peak_is_reserved_and_stays_within_it(line):
     }
     assert line.live()["spec"]["suspend"] is True
 
-    line.mark("Running", "approve", type="Suspend").kueue("admitted")
+    line.nodes("Running", "approve", type="Suspend").kueue("admitted")
     assert "suspend" not in line.live()["spec"]
     assert line.live()["status"]["nodes"][line.workflow.node_id("approve")]["phase"] == "Running"
     assert kueue.holds(line.workloads()[0], "PodsReady")

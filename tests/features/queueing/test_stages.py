@@ -59,13 +59,13 @@ def test_each_step_group_loop_and_dag_is_a_batch_of_its_own(line):
 
 def test_a_batch_waits_for_the_pods_and_nodes_that_are_to_come(line):
     assert line.submit().add(A, node=False).settle().sizes() == []
-    assert line.mark("Pending", A, B).settle().sizes() == []
+    assert line.nodes("Pending", A, B).settle().sizes() == []
     assert 0 < line.again <= 60
-    assert line.add(B).mark("Pending", C, synchronizationStatus={"waiting": "a/Mutex/m"}).settle().sizes() == [2]
+    assert line.add(B).nodes("Pending", C, synchronizationStatus={"waiting": "a/Mutex/m"}).settle().sizes() == [2]
 
 
 def test_a_batch_that_never_becomes_whole_is_sealed_anyway(line):
-    assert line.submit().add(A).mark("Pending", B).settle(later=61).sizes() == [1]
+    assert line.submit().add(A).nodes("Pending", B).settle(later=61).sizes() == [1]
 
 
 def test_offloaded_nodes_leave_the_pods_to_tell(line):
@@ -90,9 +90,9 @@ def test_other_pods_neither_count_for_a_gang_nor_wait_for_it(line):
 
 
 def test_an_earlier_gang_of_a_dag_does_not_count_for_a_later_one(line):
-    line.submit().mark("Running", "dag", type="DAG").add("dag.a", "dag.b", "dag.c", change=gang).kueue("admitted")
-    line.report(Pod.main_ended, *line.pods).mark("Succeeded", *line.pods, finishedAt=ENDED).add("dag.d", change=gang)
-    assert line.mark("Pending", "dag.d", startedAt=ENDED).settle().sizes() == []
+    line.submit().nodes("Running", "dag", type="DAG").add("dag.a", "dag.b", "dag.c", change=gang).kueue("admitted")
+    line.report(Pod.main_ended, *line.pods).nodes("Succeeded", *line.pods, finishedAt=ENDED).add("dag.d", change=gang)
+    assert line.nodes("Pending", "dag.d", startedAt=ENDED).settle().sizes() == []
 
 
 def test_with_offloaded_nodes_a_stopped_workflow_starts_only_its_exit_handler(line):
@@ -102,15 +102,15 @@ def test_with_offloaded_nodes_a_stopped_workflow_starts_only_its_exit_handler(li
 
 
 def test_an_author_cannot_release_a_workflow(line):
-    mark = {"annotations": {"caulk/released": "me"}}
-    line.submit(change=lambda workflow: workflow.spec(workflowMetadata=mark)).change({"metadata": mark})
+    forged = {"annotations": {"caulk/released": "me"}}
+    line.submit(change=lambda workflow: workflow.spec(workflowMetadata=forged)).change({"metadata": forged})
     assert (line.add(A).settle().started(), line.sizes()) == ([], [1])
 
 
 def test_the_retry_of_one_member_does_not_wait_for_a_second_gang(line):
     line.submit().add(*(f"{task}(0)" for task in TRIO), change=gang).kueue("admitted")
-    line.report(Pod.main_running, f"{A}(0)").delete(f"{B}(0)").mark("Succeeded", B, type="Retry")
-    line.report(lambda pod: pod.main_ended(1), f"{C}(0)").mark("Failed", f"{C}(0)").mark("Succeeded", f"{B}(0)")
+    line.report(Pod.main_running, f"{A}(0)").delete(f"{B}(0)").nodes("Succeeded", B, type="Retry")
+    line.report(lambda pod: pod.main_ended(1), f"{C}(0)").nodes("Failed", f"{C}(0)").nodes("Succeeded", f"{B}(0)")
     assert line.add(f"{C}(1)", change=gang).settle().sizes() == [3, 1]
 
 
@@ -137,7 +137,7 @@ def test_a_replacement_that_asks_for_more_queues_anew(line):
 
 
 def test_a_pod_whose_task_has_ended_is_never_started(line):
-    line.submit().add(A, B).settle().mark("Failed", A).kueue("admitted")
+    line.submit().add(A, B).settle().nodes("Failed", A).kueue("admitted")
     assert (line.pod(A), line.started()) == (None, [B])
 
 
@@ -155,7 +155,7 @@ def test_a_pod_that_outlives_its_workflow_keeps_the_quota_only_for_a_while(line)
 
 
 def test_old_finished_workloads_go_and_numbers_are_not_used_again(line):
-    line.submit().add(*(f"go[{index}].a" for index in range(12))).settle().mark("Failed", *line.pods).settle()
+    line.submit().add(*(f"go[{index}].a" for index in range(12))).settle().nodes("Failed", *line.pods).settle()
     assert [workloads.number(each) for each in line.add("last").settle().workloads()] == [*range(3, 14)]
 
 

@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 
 from caulk.domain.keys import Key
-from caulk.features.queueing import holdings
-from caulk.features.queueing.observer import Observer
+from caulk.features.queueing import gather
+from caulk.features.queueing.controller import Observer
 from caulk_events.faults import ApiError
 from tests.features.queueing.line import TRIO
 from tools.lab.builders import Pod, Workflow
@@ -79,7 +79,7 @@ def test_a_batch_does_not_start_around_a_pod_that_is_refused(line, cluster):
     assert (patch.call_count, line.why().partition(":")[0]) == (1, "WriteRefused")
 
 
-def test_the_next_pass_completes_a_start_that_was_cut_short(line, cluster):
+def test_the_next_reconcile_completes_a_start_that_was_cut_short(line, cluster):
     kueue.play(cluster, line.submit().add(*TRIO).settle().workloads()[0], "admitted")
     patch = line.client.patch_unchanged
 
@@ -116,7 +116,7 @@ def test_the_live_sweep_finds_all_that_is_held(line):
     ]
     line.submit(name="done").add(A).kueue("admitted").report(Pod.main_ended, A).settle()
     settings = line.settings.model_copy(update={"namespaces": (line.namespace,)})
-    assert holdings.keys(holdings.holdings(line.wiring.cluster, settings)) == sorted(Key.of(each.obj) for each in held)
+    assert gather.keys(gather.holdings(line.wiring.cluster, settings)) == sorted(Key.of(each.obj) for each in held)
 
 
 def test_observing_records_what_would_be_queued_and_writes_nothing(line, cluster):

@@ -2,11 +2,10 @@
 
 import json
 import time
-from types import SimpleNamespace
 
 import pytest
 
-from caulk.features.replay.cli import events as command
+from caulk.clock import Clock
 from caulk.store import history, schema
 from caulk_events.models import Event
 from tests.support.driving.offline import DERIVED, opened, recorded
@@ -69,12 +68,12 @@ def test_follow_prints_each_new_event_once(store, monkeypatch):
     store.ingest(events[:3])
     arriving = [events[3:5], [], events[5:]]
 
-    def wait(_seconds):
+    def wait(_clock, _seconds):
         if not arriving:
             raise KeyboardInterrupt
         store.ingest(arriving.pop(0))
 
-    monkeypatch.setattr(command, "time", SimpleNamespace(sleep=wait))
+    monkeypatch.setattr(Clock, "sleep", wait)
     done = store.run("events", "--follow", "--kind", "pod", "-o", "json")
 
     assert (done.exit_code, [json.loads(line)["id"] for line in done.stdout.splitlines()]) == (0, [3, 4, 6])
@@ -83,10 +82,10 @@ def test_follow_prints_each_new_event_once(store, monkeypatch):
 def test_following_keeps_each_phase_under_its_heading(store, monkeypatch):
     store.ingest(life(tasks=1))
 
-    def interrupt(_seconds):
+    def interrupt(_clock, _seconds):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(command, "time", SimpleNamespace(sleep=interrupt))
+    monkeypatch.setattr(Clock, "sleep", interrupt)
     heading, *lines = store.run("events", "--follow").stdout.splitlines()
 
     assert {line.rindex(" ") + 1 for line in lines} == {heading.index("PHASE")}

@@ -57,7 +57,7 @@ def passed_by_kfp(pod, row_id=""):
     return pod.labelled({cache_labels.ROW_ID: row_id}).annotated({cache_labels.KEY: KEY})
 
 
-class Scene:
+class Caching:
     """The test plays Argo and the kubelet, and hands to intake what the watcher would have seen."""
 
     def __init__(self, cluster, namespace, store, **settings):

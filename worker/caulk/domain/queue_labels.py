@@ -25,9 +25,6 @@ SUSPENDED, WAITING, RELEASED = "caulk/suspended", "caulk/waiting", "caulk/releas
 #: Written on a Workload.
 MEMBERS, ITS_STAGE, SHAPE = "caulk/members", "caulk/stage", "caulk/shape"
 
-#: The webhook configuration that fails closed.
-REGISTRATION = "caulk-queueing"
-
 
 class Reason(StrEnum):
     """Why the queueing rule acted, or why a workflow waits."""
@@ -56,7 +53,7 @@ class Reason(StrEnum):
 
 
 def why_waiting(workflow: Obj | None) -> tuple[Reason, str] | None:
-    """As the last pass left it on the Workflow."""
+    """As the last reconcile left it on the Workflow."""
     if not workflow or workflow.get("status", {}).get("phase") in argo.FINISHED_PHASES:
         return None
     reason, _, message = annotations(workflow).get(WAITING, "").partition(": ")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from caulk.clock import Clock
 from caulk.domain import faults
 from caulk.domain.faults import Fault
 from caulk.engine.checks import Checks, Named
@@ -30,7 +31,7 @@ class CacheChecks(Checks[CacheSettings]):
         return {"idle": partial(self.idle, "cache_serve"), "two-caches": partial(self._two_caches, installed)}
 
     def _table(self, url: str) -> Iterator[Finding]:
-        rows = KfpCache(url).newest(_NEWEST_ROWS)
+        rows = KfpCache(url, Clock()).newest(_NEWEST_ROWS)
         poisoned = sum(row.outputs is None for row in rows)
         message = f"KFP's cache table answers. Poisoned rows among its newest {len(rows)}: {poisoned}."
         if poisoned:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _flags = options.combined(options.kfp_cache, options.reading)
 _argo_version = options.setting("--argo-version", metavar="VERSION", help="Argo's version, if no stored pod shows it.")
 _KEY: Columns = {"STORE": "store", "ID": "id", "KEY": lambda row: row["key"][:12]}
+_ORIGIN: Columns = {"NAMESPACE": "namespace", "WORKFLOW": "workflow", "TASK": "task"}
 _CHANGE: Columns = {**_KEY, "ACTION": "action", "REASON": "reason", "MESSAGE": "message"}
 
 
@@ -48,14 +50,7 @@ def list_(limit: int | None) -> None:
     Example:
       caulk cache list -n team-a
     """
-    columns = {
-        **_KEY,
-        "STATUS": "status",
-        "STORED": "stored_at",
-        "NAMESPACE": "namespace",
-        "WORKFLOW": "workflow",
-        "TASK": "task",
-    }
+    columns = {**_KEY, "STATUS": "status", "STORED": "stored_at", **_ORIGIN}
     remote, most = invocation.remote(), invocation.row_limit(limit)
     if remote:
         rows = remote.ask(queries.LIST, limit=most).rows
@@ -112,8 +107,7 @@ def repair(yes: bool) -> None:
     Example:
       caulk cache repair --kfp-cache-url mysql://root@127.0.0.1:3306/cachedb --yes
     """
-    found = _cache()
-    _change(lambda apply: found.repair(apply=apply), yes)
+    _change(_cache().repair, yes)
 
 
 @cache.command()
@@ -139,8 +133,7 @@ def invalidate(key: str, workflow: str | None, task: str | None, before: float |
         raise click.UsageError("select with --key, --workflow, --task or --older-than.")
     if key and not re.fullmatch("[0-9a-f]{8,64}", key):
         raise click.BadParameter("give 8 to 64 hexadecimal digits", param_hint="--key")
-    found, selection = _cache(), Selection(key, workflow, task, before)
-    _change(lambda apply: found.invalidate(selection, invocation.whoami(), apply=apply), yes)
+    _change(partial(_cache().invalidate, Selection(key, workflow, task, before), invocation.whoami()), yes)
 
 
 @cache.command()
@@ -156,8 +149,7 @@ def undo(ids: tuple[int, ...], yes: bool) -> None:
     Example:
       caulk cache undo --kfp-cache-url mysql://root@127.0.0.1:3306/cachedb --yes
     """
-    found = _cache()
-    _change(lambda apply: found.undo(ids, invocation.whoami(), apply=apply), yes)
+    _change(partial(_cache().undo, ids, invocation.whoami()), yes)
 
 
 @cache.command()
@@ -187,16 +179,16 @@ def _counted(rows: Iterator[Row], counts: Counter[str], field: str) -> Iterator[
         yield row
 
 
-def _change(rows: Callable[[bool], Iterator[Row]], yes: bool) -> None:
+def _change(rows: Callable[..., Iterator[Row]], yes: bool) -> None:
     """A table shows the changes before they are made. JSON gives each with its outcome."""
     states: Counter[str] = Counter()
     if yes and invocation.is_table():
-        printing.stream(rows(False), _CHANGE)
+        printing.stream(rows(apply=False), _CHANGE)
         with printing.progress("Changing") as advance:
-            for _ in _counted(rows(True), states, "state"):
+            for _ in _counted(rows(apply=True), states, "state"):
                 advance(1)
     else:
-        printing.stream(_counted(rows(yes), states, "state"), _CHANGE)
+        printing.stream(_counted(rows(apply=yes), states, "state"), _CHANGE)
     if not states:
         printing.note("There is nothing to change.")
     elif not yes:

@@ -67,9 +67,8 @@ class Cache:
         for batch in chunks(changes, BATCH):
             states = self.table().apply(batch, at) if apply else [State.WOULD] * len(batch)
             for change, state in zip(batch, states, strict=True):
-                yield _change_row(
-                    "kfp", change.row.id, change.row.key, change.action, change.reason, change.message, state
-                )
+                row = change.row
+                yield _change_row("kfp", row.id, row.key, change.action, change.reason, change.message, state)
 
     def invalidate(self, selection: Selection, who: str, *, apply: bool) -> Iterator[Obj]:
         at, why = self.clock.now(), f"{who} invalidated it."
@@ -120,9 +119,7 @@ class Cache:
         if self.kfp:
             self.kfp.settle_abandoned()
         for row in self._undoable(ids):
-            inputs, state = load(row.inputs), State.WOULD
-            if apply:
-                state = self._undo(row, who)
+            inputs, state = load(row.inputs), self._undo(row, who) if apply else State.WOULD
             message = "It has changed since, and stays as it is." if state == State.LEFT else f"Undoes: {row.message}"
             store, target = ("caulk", inputs["entry"]) if "entry" in inputs else ("kfp", inputs["id"])
             yield _change_row(store, target, inputs["key"], f"{UNDO} {row.action}", row.reason, message, state)
@@ -151,12 +148,5 @@ class Cache:
 
 
 def _change_row(store: str, target: object, key: str, action: str, reason: str, message: str, state: State) -> Obj:
-    return {
-        "store": store,
-        "id": target,
-        "key": key,
-        "action": action,
-        "reason": str(reason),
-        "message": message,
-        "state": state.value,
-    }
+    where = {"store": store, "id": target, "key": key}
+    return where | {"action": action, "reason": str(reason), "message": message, "state": state.value}

@@ -1,4 +1,4 @@
-"""The cache rule's part of a workflow's pass."""
+"""Store what a workflow's tasks produce, mend what they hit, and sweep all of KFP's table at intervals."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -19,15 +19,16 @@ from caulk.engine.cluster import optional
 from caulk.engine.controller import Change, Controller, Job, Result
 from caulk.engine.wiring import Wiring
 from caulk.features.cache import entries, store
-from caulk.features.cache.kfp_table import STORE_ROW, Table, table_of
-from caulk.features.cache.logic import products, table
+from caulk.features.cache.kfp_table import BATCH, STORE_ROW, Table, table_of
+from caulk.features.cache.logic import products
 from caulk.features.cache.logic.products import NoProduct, Product
 from caulk.features.cache.logic.reasons import Reason
 from caulk.features.cache.logic.rule import POISONED_HIT
+from caulk.features.cache.logic.table import Change as RowChange
 from caulk.features.cache.mysql import REST_SECONDS, CacheUnavailableError
 from caulk.features.cache.settings import CacheSettings
-from caulk.features.cache.sweep import TableSweeper
 from caulk.store import ledger, runs
+from caulk.store.statements import chunks
 from caulk_events import argo
 from caulk_events.models import Obj
 
@@ -36,7 +37,7 @@ log = structlog.get_logger()
 CLAIM, CHECK_ROW, LOST_ARTIFACT = "claim", "check-row", "lost-artifact"
 _RECENT_SECONDS = 3600
 _PAUSED_SECONDS = 10
-#: So many passes may be in MySQL at once, which leaves most of a worker's slots to other rules if it hangs.
+#: So many reconciles may be in MySQL at once, which leaves most of a worker's slots to other rules if it hangs.
 _MYSQL_SLOTS = 3
 _BUSY_SECONDS = 0.2
 _ONLY_SERVING_WORKS = "Argo 3.5.11 to 3.5.15 ignore a hit's outputs, so the table stays empty. Use cache_serve."
@@ -45,7 +46,7 @@ _ONLY_SERVING_WORKS = "Argo 3.5.11 to 3.5.15 ignore a hit's outputs, so the tabl
 class Follower(Controller[CacheSettings]):
     def __init__(self, wiring: Wiring, rule: str) -> None:
         super().__init__(wiring, rule)
-        self._slots, self._complaint = threading.Semaphore(_MYSQL_SLOTS), ""
+        self._slots, self._complaint, self._owes_a_sweep = threading.Semaphore(_MYSQL_SLOTS), "", True
 
     @property
     def _table(self) -> Table | None:
@@ -72,17 +73,33 @@ class Follower(Controller[CacheSettings]):
 
     def jobs(self) -> Iterable[Job]:
         if table := self._table:
-            yield Job("cache", partial(TableSweeper(self.wiring, self.rule).sweep_in_turn, table), 5, in_turn=False)
+            yield Job("cache", partial(self._sweep_in_turn, table), 5, in_turn=False)
+
+    def _sweep_in_turn(self, table: Table) -> None:
+        """A turn that MySQL cuts short is owed until it is back."""
+        self._owes_a_sweep |= self.wiring.queue.take_turn(self.rule, self.settings.cache_sweep_seconds)
+        if self._owes_a_sweep:
+            self._owes_a_sweep = not self._got_through([partial(self.sweep, table)])
+
+    def sweep(self, table: Table) -> None:
+        table.settle_abandoned()
+        at, changed = self.clock.now(), 0
+        if table.is_harmful():
+            log.warning(
+                "this Argo ignores the outputs of KFP's cache hits, so the table is kept empty; use cache_serve"
+            )
+        for changes in chunks(table.repairs(table.client.rows()), BATCH):
+            changed += table.apply(changes, at, acting=self.actions.mode("").is_free).count(State.DONE)
+        log.info("swept KFP's cache", changed=changed)
 
     def reconcile(self, key: Key) -> Result:
         with self.database.read() as connection:
             attempts = store.of_workflow(connection, key.namespace, key.uid)
             if not attempts:
                 return None
-            paused = self.actions.pause(key.namespace, connection)
             states = ledger.states_in(connection, self.rule, key.namespace, key.uid)
             failed = runs.attempts_that_failed(connection, key.uid)
-        acting = self.actions.may_act(key.namespace)
+        acting = (mode := self.actions.mode(key.namespace)).acting
         undecided = (None, State.WOULD, *OPEN) if acting else (None,)
 
         def due(attempt: Attempt, action: str) -> bool:
@@ -94,22 +111,19 @@ class Follower(Controller[CacheSettings]):
             c for c in failed if hits and due(c, LOST_ARTIFACT) and cache_labels.lost_artifact(c.as_it_failed())
         ]
         ran = [each for each in attempts if not each.cache_hit]
-        late = [
-            each
-            for each in ran
-            if self._table and cache_labels.is_stored_by_kfp(load(each.body)) and due(each, CHECK_ROW)
-        ]
+        table = self._table
+        unchecked = (each for each in ran if table and due(each, CHECK_ROW))
+        late = [each for each in unchecked if cache_labels.is_stored_by_kfp(load(each.body))]
         ran = [each for each in ran if due(each, self._store_action(each))]
-        if acting and paused:
+        if mode.is_paused:
             return _PAUSED_SECONDS if poisoned or consumers or late or ran else None
         for attempt in ran:
-            if self._table and acting and due(attempt, CLAIM):
+            if table and acting and due(attempt, CLAIM):
                 self._claim(attempt, resumed=(CLAIM, attempt.uid) in states)
         with self.database.read() as connection:
             made = list(store.products_of(connection, ran))
         jobs: list[Callable[[], None]] = [partial(self._mend_hit, each, acting) for each in poisoned]
-        if table := self._table:
-            jobs += [partial(self._check_row, table, each, acting) for each in late]
+        jobs += [partial(self._check_row, table, each, acting) for each in late if table]
         for attempt, product in zip(ran, made, strict=True):
             if isinstance(product, NoProduct) and product.wait:
                 continue
@@ -130,17 +144,22 @@ class Follower(Controller[CacheSettings]):
         if not self._slots.acquire(blocking=False):
             return _BUSY_SECONDS
         try:
+            return None if self._got_through(jobs) else REST_SECONDS
+        finally:
+            self._slots.release()
+
+    def _got_through(self, jobs: Sequence[Callable[[], None]]) -> bool:
+        """False if MySQL is unusable. Each cause is logged once."""
+        try:
             for job in jobs:
                 job()
         except CacheUnavailableError as error:
             if str(error) != self._complaint:
-                self._complaint = str(error)
-                log.warning("the cache rule is waiting", cause=self._complaint)
-            return REST_SECONDS
-        finally:
-            self._slots.release()
+                log.warning("the cache rule is waiting", cause=str(error))
+            self._complaint = str(error)
+            return False
         self._complaint = ""
-        return None
+        return True
 
     def _claim(self, attempt: Attempt, *, resumed: bool) -> None:
         """KFP's cache server ignores a pod whose row ID is not empty, and so never stores its empty outputs."""
@@ -202,10 +221,9 @@ class Follower(Controller[CacheSettings]):
         if isinstance(product, NoProduct):
             self._refuse(attempt, STORE_ROW, product)
             return
-        made = product
 
         def insert() -> Obj:
-            identifier, checksum = table.store(made, key, cache_labels.staleness(pod))
+            identifier, checksum = table.store(product, key, cache_labels.staleness(pod))
             return {"inputs": dump({"id": identifier, "key": key, "checksum": checksum})}
 
         self.actions.perform(_wish(attempt, STORE_ROW, Reason.STORED, "Later runs can reuse the outputs."), insert)
@@ -243,12 +261,10 @@ class Follower(Controller[CacheSettings]):
         entries.drop(self.actions, gone, Reason.ARTIFACT_GONE, why, at, acting=acting)
         if self._table:
             for cache_key in {hit.cache_key for hit in hits if hit.cache_key and not hit.cached_from}:
-                rows = self._table.client.with_key(cache_key)
+                rows = list(self._table.client.rows(cache_key))
                 times = [row.started for row in rows if products.holds_artifact(row.outputs or {}, lost)]
-                changes = [
-                    table.Change(row, Reason.ARTIFACT_GONE, why) for row in rows if times and row.started <= max(times)
-                ]
-                self._table.apply(changes, at, acting=acting)
+                stale = (row for row in rows if times and row.started <= max(times))
+                self._table.apply([RowChange(row, Reason.ARTIFACT_GONE, why) for row in stale], at, acting=acting)
         message = f"{why} Any cache entry that points at it is dropped, so that the next run makes it again."
         self.actions.settle(_wish(consumer, LOST_ARTIFACT, Reason.ARTIFACT_GONE, message), acting=acting)
 

@@ -20,7 +20,5 @@ class Caching(Explainer[CacheSettings]):
         return said(*told) if told else None
 
     def recorded(self, row: "Action") -> Obj | None:
-        words = {"reason": row.reason, "message": row.message}
-        return (
-            None if row.reason == Reason.CLAIMED else words | ({"verdict": "leave"} if row.state == State.LEFT else {})
-        )
+        verdict = {"verdict": "leave"} if row.state == State.LEFT else {}
+        return None if row.reason == Reason.CLAIMED else {"reason": row.reason, "message": row.message} | verdict

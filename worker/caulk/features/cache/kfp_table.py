@@ -64,16 +64,15 @@ class Table:
         outcomes: list[State] = []
         try:
             for change in changes:
-                outcomes.append(State.DONE if change.row.id in copies and self._change(change) else State.LEFT)
+                done = change.row.id in copies and self._change(change.row, change.output)
+                outcomes.append(State.DONE if done else State.LEFT)
         finally:
             columns = {State.LEFT: {}, State.DONE: {"at": at, "acted_at": self._clock.now()}}
             self._actions.conclude_all((row, state, columns[state]) for row, state in zip(rows, outcomes, strict=False))
         return outcomes
 
-    def _change(self, change: Change) -> bool:
-        return (
-            self.client.delete(change.row) if change.output is None else self.client.update(change.row, change.output)
-        )
+    def _change(self, row: Row, output: str | None) -> bool:
+        return self.client.delete(row) if output is None else self.client.update(row, output)
 
     def store(self, product: Product, key: str, staleness: int) -> tuple[int, str]:
         """Insert the task's row, unless a try whose answer was lost has. Returns its ID and checksum."""
@@ -93,9 +92,8 @@ class Table:
             if row.action in (table.MEND, table.DELETE) and self._clock.now() - row.updated_at > _ABANDONED_SECONDS:
                 inputs = load(row.inputs)
                 now = self.client.row(inputs["id"])
-                done = (now and now.checksum) == inputs["checksum"]
-                acted = {"acted_at": row.updated_at} if done else {}
-                self._actions.conclude(row, State.DONE if done else State.LEFT, None, **acted)
+                acted_at = row.updated_at if (now and now.checksum) == inputs["checksum"] else None
+                self._actions.conclude(row, State.DONE if acted_at else State.LEFT, acted_at=acted_at)
 
     def undo(self, row: Action) -> bool:
         """False if the table's row is no longer as the change left it."""
@@ -126,10 +124,8 @@ def _wish(change: Change, copy: dict[str, object] | None) -> Wish:
     if copy and change.output is not None:
         copy = {"ExecutionOutput": copy["ExecutionOutput"]}
     row, after = change.row, change.output and checksum(change.output)
-    target, verdict = (
-        Target(f"row/{row.id}/{row.checksum}", f"row {row.id}"),
-        Verdict(True, change.reason, change.message),
-    )
+    target = Target(f"row/{row.id}/{row.checksum}", f"row {row.id}")
+    verdict = Verdict(True, change.reason, change.message)
     return Wish(change.action, target, verdict, {"id": row.id, "key": row.key, "before": copy, "checksum": after})
 
 

@@ -1,13 +1,13 @@
 """KFP's `execution_caches` table in MySQL. Each write is one short statement, conditional on what was read."""
 
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import CursorResult, create_engine, exc, make_url, text
 
+from caulk.clock import Clock
 from caulk.engine.wiring import Wiring
 from caulk.errors import CaulkError, InputError
 from caulk.features.cache.logic.table import Row
@@ -23,7 +23,6 @@ _SELECT = (
     f"SELECT ID, ExecutionCacheKey, ExecutionOutput, {_CHECKSUM}, MaxCacheStaleness, StartedAtInSec"
     " FROM execution_caches"
 )
-_AS_READ = f"ID = :id AND {_CHECKSUM} = :checksum"
 _TEXTS = ("ExecutionCacheKey", "ExecutionTemplate", "ExecutionOutput")
 _NUMBERS = ("ID", "MaxCacheStaleness", "StartedAtInSec", "EndedAtInSec")
 
@@ -35,7 +34,7 @@ class CacheUnavailableError(CaulkError):
 class KfpCache:
     """After a failure every call fails at once, until a probe on the side gets through: no worker waits twice."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, clock: Clock) -> None:
         try:
             parsed = make_url(url)
             # The rest of a password with a bare @ would pass for the host, and be shown.
@@ -55,7 +54,7 @@ class KfpCache:
             raise InputError(_MALFORMED) from error
         self._where = parsed.set(drivername="mysql", query={})
         self._failure: str | None = None
-        self._probing = threading.Lock()
+        self._probing, self._clock = threading.Lock(), clock
 
     def _run(self, statement: str, values: Mapping[str, Any]) -> CursorResult[*tuple[Any, ...]]:
         if failure := self._failure:
@@ -82,7 +81,7 @@ class KfpCache:
                 self._execute("SELECT ID FROM execution_caches LIMIT 1", {})
                 self._failure = None
                 return
-            time.sleep(REST_SECONDS)
+            self._clock.sleep(REST_SECONDS)
         finally:
             self._probing.release()
 
@@ -97,9 +96,6 @@ class KfpCache:
             if len(page) < PAGE:
                 return
             values |= {"key": page[-1][1], "id": page[-1][0]}
-
-    def with_key(self, key: str) -> list[Row]:
-        return list(self.rows(key))
 
     def newest(self, limit: int) -> list[Row]:
         return [Row(*values) for values in self._run(f"{_SELECT} ORDER BY ID DESC LIMIT :limit", {"limit": limit})]
@@ -120,16 +116,17 @@ class KfpCache:
         return self._run(statement, values).lastrowid
 
     def update(self, row: Row, output: str) -> bool:
-        statement = f"UPDATE execution_caches SET ExecutionOutput = :output WHERE {_AS_READ}"
-        return self._run(statement, {"id": row.id, "checksum": row.checksum, "output": output}).rowcount == 1
+        return self._if_as_read("UPDATE execution_caches SET ExecutionOutput = :output", row, output=output)
 
     def delete(self, row: Row) -> bool:
-        values = {"id": row.id, "checksum": row.checksum}
-        return self._run(f"DELETE FROM execution_caches WHERE {_AS_READ}", values).rowcount == 1
+        return self._if_as_read("DELETE FROM execution_caches", row)
 
     def restore_output(self, row: Row, hexadecimal: str | None) -> bool:
-        statement = f"UPDATE execution_caches SET ExecutionOutput = UNHEX(:output) WHERE {_AS_READ}"
-        return self._run(statement, {"id": row.id, "checksum": row.checksum, "output": hexadecimal}).rowcount == 1
+        return self._if_as_read("UPDATE execution_caches SET ExecutionOutput = UNHEX(:output)", row, output=hexadecimal)
+
+    def _if_as_read(self, change: str, row: Row, **values: str | None) -> bool:
+        statement = f"{change} WHERE ID = :id AND {_CHECKSUM} = :checksum"
+        return self._run(statement, {"id": row.id, "checksum": row.checksum, **values}).rowcount == 1
 
     def restore(self, copy: Mapping[str, Any]) -> bool:
         """False if another row has its ID."""
@@ -143,4 +140,4 @@ class KfpCache:
 
 def connect(wiring: Wiring) -> KfpCache | None:
     url = wiring.settings.kfp_cache_url
-    return KfpCache(url) if url else None
+    return KfpCache(url, wiring.clock) if url else None

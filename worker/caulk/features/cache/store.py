@@ -18,6 +18,7 @@ from caulk.store import derived, schema
 from caulk.store.statements import chunks, fetch, upsert
 
 _entries, _attempts = schema.cache_entries, schema.attempts
+_CONCERNED = _attempts.c.cache_key.is_not(None) | _attempts.c.cache_hit.is_not(None)
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -43,10 +44,15 @@ def add(connection: Connection, entry: Entry) -> None:
     upsert(connection, _entries, [entry], keep=True)
 
 
-def entries(connection: Connection, *conditions: Any, limit: int | None = None) -> list[Entry]:
-    """Newest first."""
-    query = select(*(_entries.c[name] for name in Entry.__struct_fields__)).where(*conditions)
-    return [Entry(*values) for values in connection.execute(query.order_by(_entries.c.at.desc()).limit(limit))]
+_SERVED = (
+    select(*(_entries.c[name] for name in Entry.__struct_fields__))
+    .where(_entries.c.dropped.is_(None))
+    .order_by(_entries.c.at.desc())
+)
+
+
+def _within(column: Any, namespaces: Sequence[str]) -> list[Any]:
+    return [column.in_(namespaces)] if namespaces else []
 
 
 def served(
@@ -58,24 +64,16 @@ def served(
     before: float | None = None,
     limit: int | None = None,
 ) -> list[Entry]:
-    """`key` may be the start of one."""
-    conditions: list[Any] = [_entries.c.dropped.is_(None), _entries.c.key.startswith(key, autoescape=True)]
-    conditions += [_entries.c.namespace.in_(namespaces)] if namespaces else []
-    conditions += [_entries.c.at < before] if before is not None else []
-    if pod_uids is None:
-        return entries(connection, *conditions, limit=limit)
-    return [
-        each for chunk in chunks(pod_uids) for each in entries(connection, _entries.c.pod_uid.in_(chunk), *conditions)
-    ]
+    """Newest first. `key` may be the start of one."""
+    c = _entries.c
+    query = _SERVED.where(c.key.startswith(key, autoescape=True), *_within(c.namespace, namespaces))
+    query = query if before is None else query.where(c.at < before)
+    parts = [query.limit(limit)] if pod_uids is None else (query.where(c.pod_uid.in_(u)) for u in chunks(pod_uids))
+    return [Entry(*values) for part in parts for values in connection.execute(part)]
 
 
 _OF_TASK = [_entries.c[name] == bindparam(name) for name in ("namespace", "fingerprint")]
-_MATCHING = (
-    select(*(_entries.c[name] for name in Entry.__struct_fields__))
-    .where(*_OF_TASK, _entries.c.dropped.is_(None))
-    .order_by(_entries.c.at.desc())
-    .limit(10)
-)
+_MATCHING = _SERVED.where(*_OF_TASK).limit(10)
 
 
 def matching(connection: Connection, namespace: str, fingerprint: str) -> list[Entry]:
@@ -100,12 +98,11 @@ def knows_of_a_hit(connection: Connection, namespace: str, fingerprint: str, nod
 def alike(connection: Connection, chosen: Sequence[Entry], *, older_only: bool = False) -> list[Entry]:
     """These entries, and the others of their tasks, which would be served in their place."""
     newest = {(entry.namespace, entry.fingerprint): entry.at for entry in sorted(chosen, key=lambda each: each.at)}
-    c = _entries.c
     return [
-        entry
+        Entry(*values)
         for (namespace, fingerprint), at in newest.items()
-        for entry in entries(connection, c.namespace == namespace, c.fingerprint == fingerprint, c.dropped.is_(None))
-        if not older_only or entry.at <= at
+        for values in connection.execute(_MATCHING.limit(None), {"namespace": namespace, "fingerprint": fingerprint})
+        if not older_only or values.at <= at
     ]
 
 
@@ -117,9 +114,8 @@ def drop(connection: Connection, pod_uid: str, why: str | None) -> bool:
 
 
 def of_workflow(connection: Connection, namespace: str, workflow_uid: str) -> list[Attempt]:
-    concerned = _attempts.c.cache_key.is_not(None) | _attempts.c.cache_hit.is_not(None)
     own = (_attempts.c.workflow_uid == workflow_uid, schema.unindexed(_attempts.c.namespace) == namespace)
-    return fetch(connection, Attempt, _attempts, *own, concerned)
+    return fetch(connection, Attempt, _attempts, *own, _CONCERNED)
 
 
 def workflows_among(connection: Connection, uids: Collection[str]) -> list[Key]:
@@ -166,7 +162,7 @@ def keys_used(connection: Connection, namespaces: Sequence[str], task: str | Non
         c.workflow_uid == workflows.c.uid,
         c.cache_key.is_not(None),
         c.node_name.contains(task or "", autoescape=True),
-        *([c.namespace.in_(namespaces)] if namespaces else []),
+        *_within(c.namespace, namespaces),
     )
     found = connection.execute(query)
     return {key for key, workflow, node in found if task in (None, names.task_name(workflow, node))}
@@ -182,16 +178,15 @@ def argo_version(connection: Connection) -> str | None:
 def statistics(connection: Connection, namespaces: Sequence[str], since: str) -> dict[str, Any]:
     """A hit saves the GPU time of the pod that it came from, or else of the last one that ran its task."""
     hit, maker = _attempts, _attempts.alias("maker")
-    within = [hit.c.created_at >= since, *([hit.c.namespace.in_(namespaces)] if namespaces else [])]
+    within = [hit.c.created_at >= since, *_within(hit.c.namespace, namespaces)]
     exact = select(maker.c.gpu_seconds).where(maker.c.uid == hit.c.cached_from, maker.c.namespace == hit.c.namespace)
     ran = (maker.c.cache_key == hit.c.cache_key, maker.c.cache_hit.is_(None), maker.c.phase == "Succeeded")
-    visible = [schema.unindexed(maker.c.namespace).in_(namespaces)] if namespaces else []
+    visible = _within(schema.unindexed(maker.c.namespace), namespaces)
     likely = select(maker.c.gpu_seconds).where(*ran, *visible, maker.c.created_at <= hit.c.created_at)
     saved = func.coalesce(
         exact.scalar_subquery(), likely.order_by(maker.c.created_at.desc()).limit(1).scalar_subquery()
     )
-    concerned = hit.c.cache_key.is_not(None) | hit.c.cache_hit.is_not(None)
-    by_kind = select(hit.c.cache_hit, func.count()).where(concerned, *within).group_by(hit.c.cache_hit)
+    by_kind = select(hit.c.cache_hit, func.count()).where(_CONCERNED, *within).group_by(hit.c.cache_hit)
     gpu_time = select(func.sum(saved)).select_from(hit).where(hit.c.cache_hit == cache_labels.HIT, *within)
     o = schema.outputs.c
     its_pod = select(hit.c.uid).where(hit.c.uid == o.pod_uid, *within)

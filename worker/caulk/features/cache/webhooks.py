@@ -19,7 +19,7 @@ class Serve(Reviewer[CacheSettings]):
     uses = ("cluster", "database")
 
     def __call__(self, review: Review) -> Answer:
-        if review.operation != "CREATE" or not (self.settings.cache_serve and self.settings.acts(self.rule)):
+        if review.operation != "CREATE" or not self.settings.cache_serve:
             return Answer()
         pod: Obj = msgspec.json.decode(review.object)
         pod["metadata"]["namespace"] = review.namespace
@@ -35,13 +35,11 @@ class Serve(Reviewer[CacheSettings]):
             if tends_result and not found:
                 tends_result = store.knows_of_a_hit(connection, review.namespace, task.fingerprint, node)
         limits = (cache_labels.staleness(pod), self.settings.cache_max_age_seconds or cache_labels.UNLIMITED)
-        entry = next(
-            (each for each in found if serving.is_fresh(self.clock.now() - each.at, each.staleness, *limits)), None
-        )
+        fresh = (each for each in found if serving.is_fresh(self.clock.now() - each.at, each.staleness, *limits))
+        entry = next(fresh, None)
         patch = entry and serving.hit(pod, task, entry.pod_uid, entry.outputs, entry.execution_id)
-        if tends_result:
-            if not self._prepare_result(pod, load(entry.outputs) if entry and patch else None, review):
-                patch = None
+        if tends_result and not self._prepare_result(pod, load(entry.outputs) if entry and patch else None, review):
+            patch = None
         return Answer("hit", patch) if patch else Answer("miss", () if paused else serving.miss(task))
 
     def _prepare_result(self, pod: Obj, outputs: Obj | None, review: Review) -> bool:
@@ -50,27 +48,13 @@ class Serve(Reviewer[CacheSettings]):
         namespace, node_id = meta["namespace"], meta["annotations"][argo.NODE_ID]
         old = cluster.read(argo.TASK_RESULT, namespace, node_id)
         ours = old is not None and cache_labels.label(old, serving.RESULT_LABEL) == "true"
-        if outputs is None and not ours:
+        if (not ours and (old or outputs is None)) or not pods.owner_uid(pod, argo.WORKFLOW):
             return False
         # Argo repeats the creation of a pod that exists, and that pod's result is not to be touched.
-        if (
-            (old and not ours)
-            or not pods.owner_uid(pod, argo.WORKFLOW)
-            or cluster.client.get(argo.POD, namespace, meta["name"])
-        ):
+        if cluster.client.get(argo.POD, namespace, meta["name"]):
             return False
         if old:
             cluster.client.delete(old)
         if outputs is None or review.seconds_left() < _MARGIN_SECONDS:
             return False
-        labels = {
-            name: value for name, value in meta["labels"].items() if name in (argo.WORKFLOW_LABEL, argo.INSTANCE_LABEL)
-        }
-        labels |= {argo.RESULT_COMPLETE_LABEL: "true", serving.RESULT_LABEL: "true"}
-        owner = next(each for each in meta["ownerReferences"] if each["kind"] == argo.WORKFLOW)
-        owners = [{name: owner[name] for name in ("apiVersion", "kind", "name", "uid")}]
-        result = {"apiVersion": argo.API_VERSION, "kind": argo.TASK_RESULT, "outputs": outputs}
-        return cluster.client.create(
-            result
-            | {"metadata": {"name": node_id, "namespace": namespace, "labels": labels, "ownerReferences": owners}}
-        )
+        return cluster.client.create(serving.result(pod, outputs))

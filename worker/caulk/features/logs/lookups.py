@@ -1,7 +1,6 @@
 """Find rows by something other than their workflow."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -11,14 +10,6 @@ from caulk.store.schema import attempts, nodes, outputs, workflows
 from caulk.store.statements import fetch
 
 _MOST = 200
-
-
-class LogClaim(NamedTuple):
-    """A task that names an archive as its log."""
-
-    output: Output
-    workflow: Workflow
-    reused: bool
 
 
 def workflows_with(connection: Connection, namespaces: Sequence[str], pod_or_node: str) -> list[Workflow]:
@@ -40,7 +31,8 @@ def log_output(connection: Connection, workflow_uid: str, node_id: str, containe
     return next(iter(fetch(connection, Output, outputs, *own, c.name == f"{container}-logs")), None)
 
 
-def claims_on(connection: Connection, log_key: str) -> list[LogClaim]:
+def claims_on(connection: Connection, log_key: str) -> list[tuple[Output, Workflow, bool]]:
+    """Each task that names this archive as its log, with its workflow and whether it was reused."""
     found = fetch(connection, Output, outputs, outputs.c.log_key == log_key, outputs.c.latest)
     owners = {row.uid: row for row in runs.workflows(connection, {output.workflow_uid for output in found})}
     hits = select(attempts.c.uid).where(attempts.c.uid == outputs.c.pod_uid, attempts.c.cache_hit.is_not(None))
@@ -54,7 +46,7 @@ def claims_on(connection: Connection, log_key: str) -> list[LogClaim]:
     )
     reused = {(uid, node_id) for uid, node_id in connection.execute(reuses)}
     return [
-        LogClaim(output, owners[output.workflow_uid], (output.workflow_uid, output.node_id) in reused)
+        (output, owners[output.workflow_uid], (output.workflow_uid, output.node_id) in reused)
         for output in found
         if output.workflow_uid in owners
     ]

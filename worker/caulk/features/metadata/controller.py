@@ -29,7 +29,7 @@ from caulk_events.trim import Trimmer, is_task_pod
 
 log = structlog.get_logger()
 
-#: Pods in one pass, so that a wide loop does not keep a worker from other workflows.
+#: Pods in one reconcile, so that a wide loop does not keep a worker from other workflows.
 BATCH = 50
 PAUSED_SECONDS = 10
 EVENT = "MetadataPatchedLate"
@@ -63,12 +63,12 @@ class LatePatcher(Controller[Settings]):
                 yield key
 
     def resync(self, connection: Connection) -> Iterable[Key]:
-        since, acting = times.to_text(self.clock.now() - _RECENT_SECONDS), self.settings.acts(self.rule)
+        since, acting = times.to_text(self.clock.now() - _RECENT_SECONDS), self.actions.may_act("")
         return self._with_wrong_pods(connection, store.workflows_to_judge(connection, since, acting=acting))
 
     def _with_wrong_pods(self, connection: Connection, uids: Sequence[str]) -> Iterator[Key]:
         for key, found in store.stored_pipelines(connection, uids):
-            if any(store.wrong_pods(connection, key, found, acting=self.settings.acts(self.rule))):
+            if any(store.wrong_pods(connection, key, found, acting=self.actions.may_act(""))):
                 yield key
 
     def reconcile(self, key: Key) -> Result:
@@ -85,7 +85,7 @@ class LatePatcher(Controller[Settings]):
                 self.actions.propose(_wish(Target.of_pod(pod), found.reason, found.message, found.changes), mode.acting)
             for row in () if mode.acting else unfinished:
                 self._give_up(row)
-            return PAUSED_SECONDS if mode.acting and (wrong or unfinished) else None
+            return PAUSED_SECONDS if mode.is_paused and (wrong or unfinished) else None
         due = [*((row.about, row) for row in unfinished), *((Target.of_pod(pod), None) for pod, _ in wrong)]
         live = live_pipeline(self.cluster, key) if due else None
         for target, earlier in due[:BATCH]:

@@ -17,13 +17,16 @@ from caulk.store.statements import chunks
 from caulk_events.models import Obj
 
 
-def specs_with_pod_metadata(connection: Connection, uids: Collection[str]) -> Iterator[tuple[str, str]]:
-    """JSON of the header and spec of each of these workflows in which a KFP component may ask for pod metadata."""
+def stored_pipelines(connection: Connection, uids: Collection[str]) -> Iterator[tuple[Key, Pipeline]]:
+    """Those of these workflows in which KFP mixes up the metadata."""
     # KFP's JSON is a string within ours, so its quotes are escaped.
     asks = (body.contains('podMetadata\\"', autoescape=True) for body in (workflows.c.header, specs.c.body))
     query = select(workflows.c.header, specs.c.body).where(specs.c.workflow_uid == workflows.c.uid, or_(*asks))
     for chunk in chunks(uids, 50):
-        yield from connection.execute(query.where(workflows.c.uid.in_(chunk))).all()
+        for header, spec in connection.execute(query.where(workflows.c.uid.in_(chunk))).all():
+            workflow = Parts(header, spec, {}).whole()
+            if (found := Pipeline(workflow)).is_affected:
+                yield Key.of(workflow), found
 
 
 def _unjudged_executors(*, acting: bool) -> tuple[Any, ...]:
@@ -33,33 +36,20 @@ def _unjudged_executors(*, acting: bool) -> tuple[Any, ...]:
     return text("NOT attempts.deleted"), attempts.c.node_name.contains(".executor"), ~judged.exists()
 
 
-def executors_to_judge(connection: Connection, namespace: str, workflow_uid: str, *, acting: bool) -> list[str]:
-    """JSON of a workflow's KFP task pods that still exist, and on which the metadata rule has no verdict."""
-    own = (attempts.c.workflow_uid == workflow_uid, attempts.c.namespace == namespace)
+def wrong_pods(connection: Connection, key: Key, found: Pipeline, *, acting: bool) -> Iterator[tuple[Obj, Correction]]:
+    """The stored pods that still exist and need a patch, and for which the ledger has no last word."""
+    own = (attempts.c.workflow_uid == key.uid, attempts.c.namespace == key.namespace)
     query = select(attempts.c.body).where(*own, *_unjudged_executors(acting=acting))
-    return list(connection.scalars(query.order_by(attempts.c.created_at.desc())))
+    for body in connection.scalars(query.order_by(attempts.c.created_at.desc())).all():
+        if (correction := metadata.decide(pod := load(body), found)).changes:
+            yield pod, correction
 
 
 def workflows_to_judge(connection: Connection, since: str, *, acting: bool) -> list[str]:
-    """The UIDs of the workflows that have such pods, and had not ended by `since`."""
+    """The UIDs of the workflows that have task pods without a verdict, and had not ended by `since`."""
     recent = select(workflows.c.uid).where(
         workflows.c.uid == attempts.c.workflow_uid,
         workflows.c.finished_at.is_(None) | (workflows.c.finished_at >= since),
     )
     query = select(attempts.c.workflow_uid).where(*_unjudged_executors(acting=acting), recent.exists())
     return list(set(connection.scalars(query)))  # for DISTINCT, SQLite would walk every attempt in order
-
-
-def stored_pipelines(connection: Connection, uids: Collection[str]) -> Iterator[tuple[Key, Pipeline]]:
-    """Those of these workflows in which KFP mixes up the metadata."""
-    for header, spec in specs_with_pod_metadata(connection, uids):
-        workflow = Parts(header, spec, {}).whole()
-        if (found := Pipeline(workflow)).is_affected:
-            yield Key.of(workflow), found
-
-
-def wrong_pods(connection: Connection, key: Key, found: Pipeline, *, acting: bool) -> Iterator[tuple[Obj, Correction]]:
-    """The stored pods that need a patch, and for which the ledger has no last word."""
-    for body in executors_to_judge(connection, key.namespace, key.uid, acting=acting):
-        if (correction := metadata.decide(pod := load(body), found)).changes:
-            yield pod, correction

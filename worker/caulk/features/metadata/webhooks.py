@@ -25,7 +25,7 @@ class Correct(Reviewer[Settings]):
         self._pipeline = lru_cache(_KEPT_WORKFLOWS)(self._read)
 
     def __call__(self, review: Review) -> Answer:
-        if review.operation != "CREATE" or not self.settings.acts(self.rule):
+        if review.operation != "CREATE":
             return Answer()
         pod = whole_metadata(review.object)
         meta = pod["metadata"]

@@ -31,10 +31,10 @@ FEATURE = Feature(
         },
         acts_by_all=True,
         watches=(WORKLOAD,),
-        replays=False,  # it has no past to act on, and two passes at once could overfill a reservation
+        replays=False,  # it has no past to act on, and two reconciles at once could overfill a reservation
     ),
     settings="settings:QueueSettings",
-    controllers=("controller:Queuer", "observer:Observer"),
+    controllers=("controller:Queuer", "controller:Observer"),
     webhooks=(
         Webhook("queue-workflow", "webhooks:AdmitWorkflow", 8, _ACTS, order=4, resource="workflows", opt_in=_ASKS),
         Webhook("queue-pod", "webhooks:AdmitPod", 8, _ACTS, order=5, opt_in=_ASKS, goes_first=True),

@@ -10,7 +10,7 @@ from caulk.domain.objects import labels
 from caulk.domain.queue_labels import Reason
 from caulk.engine.cluster import Cluster
 from caulk.errors import CaulkError, NotFoundError
-from caulk.features.queueing import gather, holdings
+from caulk.features.queueing import gather
 from caulk.features.queueing.logic import resources, waiting, workloads
 from caulk.features.queueing.logic import rule as queueing
 from caulk.features.queueing.logic.observed import Observed, created_at, is_gated
@@ -31,13 +31,8 @@ class Queue:
         self._cluster, self._settings, self._wanted = cluster, settings, wanted
 
     def _keys(self) -> list[Key]:
-        found = holdings.holdings(self._cluster, self._settings)
-        wanted = (
-            o
-            for o in found
-            if self._wanted in (None, labels(o).get(argo.KFP_RUN_LABEL), *(holdings.key_of(o) or ())[1:])
-        )
-        return holdings.keys(wanted)
+        found = gather.holdings(self._cluster, self._settings)
+        return gather.keys(each for each in found if self._wanted in (None, *_names(each)))
 
     def _required_keys(self) -> list[Key]:
         if not (found := self._keys()) and self._wanted:
@@ -80,9 +75,8 @@ class Queue:
             yield row(each, f"Workload {name}", by, each["spec"]["queueName"], count, created_at(each))
         for pod in (held := waiting.held_by_kueue(observed)):
             meta, queue = pod["metadata"], labels(pod).get(kueue.QUEUE_LABEL)
-            yield row(
-                observed.of_tasks.get(meta["uid"]), f"Pod {meta['name']}", queue_labels.TASK, queue, 1, created_at(pod)
-            )
+            its = observed.of_tasks.get(meta["uid"])
+            yield row(its, f"Pod {meta['name']}", queue_labels.TASK, queue, 1, created_at(pod))
         gated = [pod for pod in observed.pods if is_gated(pod)]
         why = queue_labels.why_waiting(observed.workflow)
         is_told = why and any(notice.reason == why[0] for notice in said.notices)
@@ -110,7 +104,7 @@ class Queue:
         return removed
 
     def release(self, who: str) -> None:
-        """Until nothing is left. The mark comes first, or a running caulk would stop the pods whose Workload went."""
+        """Until nothing is left. The annotation comes first, or caulk would stop the pods whose Workload went."""
         refusals: dict[Key, str] = {}
         for _ in range(_ROUNDS):
             busy = False
@@ -142,10 +136,15 @@ class Queue:
         return bool(steps)
 
 
+def _names(obj: Obj) -> tuple[str | None, ...]:
+    """The KFP run ID, name and UID of its workflow."""
+    return labels(obj).get(argo.KFP_RUN_LABEL), *(gather.key_of(obj) or ())[1:]
+
+
 def _held(observed: Observed) -> Obj:
     gated = sum(is_gated(pod) and "deletionTimestamp" not in pod["metadata"] for pod in observed.pods)
     return {
-        "suspended": bool(observed.annotation(queue_labels.SUSPENDED)),
+        "suspended": observed.is_suspended,
         "gated_pods": gated,
         "workloads": len(observed.open),
     }

@@ -1,8 +1,9 @@
-"""Queueing's part of a pass: decide, record, act and report."""
+"""Queue one workflow: observe, decide, act and report."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
@@ -12,13 +13,13 @@ from caulk.domain.keys import Key
 from caulk.domain.objects import annotations, labels
 from caulk.domain.queue_labels import Reason
 from caulk.domain.verdicts import State
+from caulk.domain.wishes import Wish
 from caulk.engine.cluster import optional
 from caulk.engine.controller import Change, Controller, Job, Result
 from caulk.engine.wiring import Wiring
-from caulk.features.queueing import gather, holdings
-from caulk.features.queueing.holdings import FIRST_SIGHT
+from caulk.features.queueing import gather
+from caulk.features.queueing.logic import choice, steps, waiting, workloads
 from caulk.features.queueing.logic import rule as queueing
-from caulk.features.queueing.logic import steps, waiting, wishes, workloads
 from caulk.features.queueing.logic.observed import Observed
 from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
 from caulk.features.queueing.perform import is_unchanged, perform
@@ -27,7 +28,7 @@ from caulk.store import ledger
 from caulk.store.statements import chunks
 from caulk_events import argo, kueue
 from caulk_events.faults import ApiError
-from caulk_events.models import Event, Obj
+from caulk_events.models import Event, EventType, Obj
 
 log = structlog.get_logger()
 
@@ -36,6 +37,7 @@ _AT_ONCE = 20
 _OVERTAKEN = "The object changed before caulk could act."
 #: The live resync lists from the API server, so it comes this many times less often than that of SQL.
 _RARER = 10
+_FIRST_SIGHT = (EventType.ADDED, EventType.LISTED)
 _States = Mapping[tuple[str, str], str]
 
 
@@ -46,22 +48,19 @@ class Queuer(Controller[QueueSettings]):
 
     @property
     def runs(self) -> bool:
-        return self.settings.acts(self.rule)
+        return self.actions.may_act("")
 
     def on_stored(self, change: Change) -> Iterable[Key]:
         """It also records what the webhooks and `caulk queue release` have done."""
         for event in filter(_concerns, change.events):
-            if key := holdings.key_of(event.object):
-                if said := _shown(event):
-                    meta = event.object["metadata"]
-                    self.actions.record(
-                        change.connection, wishes.about(key, said[0], meta["uid"], meta["name"], *said[1:])
-                    )
+            if key := gather.key_of(event.object):
+                if wish := _shown(key, event):
+                    self.actions.record(change.connection, wish)
                 yield key
 
     def jobs(self) -> Iterable[Job]:
         def live() -> list[Key]:
-            return holdings.keys(holdings.holdings(self.cluster, self.settings))
+            return gather.keys(gather.holdings(self.cluster, self.settings))
 
         return [Job(self.rule, live, _RARER * self.settings.sweep_seconds)]
 
@@ -70,17 +69,15 @@ class Queuer(Controller[QueueSettings]):
         with self.database.read() as connection:
             paused = self.actions.pause(key.namespace, connection) is not None
             states = ledger.states_in(connection, self.rule, key.namespace, key.uid)
-        namespace = self.cluster.namespace(key.namespace)
-        observed = replace(gather.everything(self.cluster, key), paused=paused, namespace=namespace)
+        observe = partial(replace, paused=paused, namespace=self.cluster.namespace(key.namespace))
+        observed = observe(gather.everything(self.cluster, key))
         if State.INTENDED in states.values():
             self._close_intents(key, observed)
         decided = queueing.decide(observed, self._config)
         self._act(key, decided)
         refusals = (each.message for each in decided.notices if each.reason == Reason.WRITE_REFUSED)
         if most := next(filter(None, map(workloads.most_pod_sets, refusals)), None):
-            observed = replace(
-                gather.everything(self.cluster, key), paused=paused, namespace=namespace, most_pod_sets=most
-            )
+            observed = observe(gather.everything(self.cluster, key), most_pod_sets=most)
             decided = queueing.decide(observed, self._config)
             self._act(key, decided)
         is_queued = observed.workloads or any(queue_labels.QUEUED in labels(pod) for pod in observed.pods)
@@ -91,10 +88,8 @@ class Queuer(Controller[QueueSettings]):
     def _close_intents(self, key: Key, observed: Observed) -> None:
         with self.database.read() as connection:
             left = ledger.intended_in(connection, self.rule, key.namespace, key.uid)
-        happened = (queueing.has_happened(observed, row.action, row.target) for row in left)
-        self.actions.conclude_all(
-            (row, State.DONE if did else State.LEFT, {}) for row, did in zip(left, happened, strict=True)
-        )
+        done = [row for row in left if queueing.has_happened(observed, row.action, row.target)]
+        self.actions.conclude_all((row, State.DONE if row in done else State.LEFT, {}) for row in left)
 
     def _act(self, key: Key, decided: Plan) -> None:
         """Steps of one kind are independent. A later kind counts on the earlier, so it waits if they met a change."""
@@ -116,7 +111,7 @@ class Queuer(Controller[QueueSettings]):
         """False if an object has changed, so that the workflow must be looked at again."""
         if chunk[0].act == Act.UPDATE:
             return _OVERTAKEN not in self._try(chunk, refusals)
-        intents = self.actions.intend(wishes.of_step(key, step) for step in chunk)
+        intents = self.actions.intend(steps.wish_of(key, step) for step in chunk)
         hindrances = self._try(chunk, refusals)
         self.actions.conclude_all(
             (row, State.LEFT, {"message": f"{why} {row.message}"})
@@ -153,12 +148,35 @@ class Queuer(Controller[QueueSettings]):
         new = (item for item in identities.items() if (steps.REPORT, item[0]) not in states)
         for identity, notice in itertools.islice(new, _AT_ONCE):
             self.actions.post(argo.WORKFLOW, key, identity, notice.reason, notice.message, warning=notice.is_warning)
-            self.actions.settle(
-                wishes.about(key, steps.REPORT, identity, key.name, notice.reason, notice.message, act=False)
-            )
+            told = steps.wish(key, steps.REPORT, identity, key.name, notice.reason, notice.message, act=False)
+            self.actions.settle(told)
         if observed.workflow and (line := waiting.summary(notices)) != observed.annotation(queue_labels.WAITING):
             with optional("annotate a waiting workflow"):
                 self.cluster.client.patch_metadata(observed.workflow, annotations={queue_labels.WAITING: line})
+
+
+class Observer(Controller[QueueSettings]):
+    """In place of the queuer while caulk only observes: it says once how each workflow would be queued."""
+
+    @property
+    def runs(self) -> bool:
+        return super().runs and not self.actions.may_act("")
+
+    def on_stored(self, change: Change) -> Iterable[Key]:
+        return (Key.of(e.object) for e in change.events if e.kind == argo.WORKFLOW and e.type in _FIRST_SIGHT)
+
+    def reconcile(self, key: Key) -> Result:
+        earlier, _ = self.actions.standing(steps.HOLD, key.namespace, key.uid)
+        if earlier or not (workflow := self.cluster.read(argo.WORKFLOW, *key)):
+            return None
+        about = partial(steps.wish, key, steps.HOLD, key.uid, key.name)
+        try:
+            if chosen := choice.of_workflow(workflow, self.cluster.namespace(key.namespace)):
+                message = f"It would wait in queue {chosen.queue}, by {chosen.by}."
+                self.actions.settle(about(Reason.QUEUED, message), acting=False)
+        except choice.UnclearError as error:
+            self.actions.settle(about(Reason.WRITE_REFUSED, f"The webhook would refuse it, as {error}.", act=False))
+        return None
 
 
 def _gang(step: Step) -> str | None:
@@ -190,10 +208,13 @@ def _held(obj: Obj) -> str | None:
     return "Suspended" if queue_labels.SUSPENDED in annotations(obj) else None
 
 
-def _shown(event: Event) -> tuple[str, Reason, str] | None:
-    """The action, reason and message of what the object shows was done to it."""
-    if event.kind == argo.WORKFLOW and (released := Observed(0, event.object)).is_released:
-        return steps.RELEASE, Reason.RELEASED, f"{released.annotation(queue_labels.RELEASED)} released the workflow."
-    if event.type in FIRST_SIGHT and (held := _held(event.object)):
-        return steps.HOLD, Reason.QUEUED, f"{held} for queue {labels(event.object).get(queue_labels.QUEUE)}."
+def _shown(key: Key, event: Event) -> Wish | None:
+    """What the object shows was done to it."""
+    obj, target = event.object, (event.object["metadata"]["uid"], event.object["metadata"]["name"])
+    if event.kind == argo.WORKFLOW and Observed(0, obj).is_released:
+        message = f"{annotations(obj)[queue_labels.RELEASED]} released the workflow."
+        return steps.wish(key, steps.RELEASE, *target, Reason.RELEASED, message)
+    if event.type in _FIRST_SIGHT and (held := _held(obj)):
+        message = f"{held} for queue {labels(obj).get(queue_labels.QUEUE)}."
+        return steps.wish(key, steps.HOLD, *target, Reason.QUEUED, message)
     return None

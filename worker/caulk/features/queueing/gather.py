@@ -1,17 +1,18 @@
-"""Read one workflow's observed from the API server. Nothing of it comes from Redis or SQL."""
+"""Read what is queued from the API server. Nothing of it comes from Redis or SQL."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
 
+from caulk.config.settings import Settings
 from caulk.domain import pods, queue_labels
 from caulk.domain.keys import Key
-from caulk.domain.objects import labels
+from caulk.domain.objects import annotations, labels
 from caulk.engine.cluster import Cluster
 from caulk.features.queueing.logic import priority, waiting, workloads
 from caulk.features.queueing.logic import rule as queueing
-from caulk.features.queueing.logic.observed import Observed
+from caulk.features.queueing.logic.observed import Observed, is_held
 from caulk.store.statements import chunks
 from caulk_events import argo, kueue
 from caulk_events.faults import ApiError
@@ -65,8 +66,34 @@ def everything(cluster: Cluster, key: Key, *, every_task: bool = False) -> Obser
     overdue = (each for each in silent if found.now >= workloads.waiting_since(each) + waiting.SILENT_SECONDS)
     for shape in {labels(each)[queue_labels.SHAPE] for each in overdue}:
         alike = list_workloads(cluster, key.namespace, f"{queue_labels.SHAPE}={shape}")
-        if twin := next(
-            (w for w in alike if workloads.state(w) == workloads.State.WAITING and workloads.words(w)), None
-        ):
+        judged = (each for each in alike if workloads.state(each) == workloads.State.WAITING and workloads.words(each))
+        if twin := next(judged, None):
             twins[shape] = twin
     return replace(found, referred=referred, of_tasks=of_tasks, twins=twins)
+
+
+def key_of(obj: Obj) -> Key | None:
+    """That of a Workflow, or of the Workflow of a pod or Workload."""
+    if obj["kind"] == argo.WORKFLOW:
+        return Key.of(obj)
+    uid = labels(obj).get(kueue.OWNER_LABEL) if obj["kind"] == kueue.WORKLOAD else pods.owner_uid(obj, argo.WORKFLOW)
+    name = labels(obj).get(argo.WORKFLOW_LABEL)
+    return Key(obj["metadata"]["namespace"], name, uid) if uid and name else None
+
+
+def holdings(cluster: Cluster, settings: Settings) -> Iterator[Obj]:
+    """Every live Workflow, pod and Workload that waits in a queue or holds quota through caulk."""
+    instance = f",{argo.INSTANCE_LABEL}={settings.instance_id}" if settings.instance_id else ""
+    for namespace in settings.namespaces or (None,):
+        running = f"{queue_labels.QUEUE},{argo.COMPLETED_LABEL}!=true{instance}"
+        for workflow in cluster.each(argo.WORKFLOW, namespace, running):
+            if {queue_labels.SUSPENDED, queue_labels.WAITING} & annotations(workflow).keys():
+                yield workflow
+        pending = cluster.each(argo.POD, namespace, queue_labels.QUEUED + instance, "status.phase=Pending")
+        yield from filter(is_held, pending)
+        made = list_workloads(cluster, namespace, kueue.OWNER_LABEL + instance)
+        yield from (each for each in made if workloads.state(each) != workloads.State.FINISHED)
+
+
+def keys(found: Iterable[Obj]) -> list[Key]:
+    return sorted(set(filter(None, map(key_of, found))))

@@ -19,7 +19,7 @@ class _Admit(Reviewer[QueueSettings]):
         raise NotImplementedError
 
     def __call__(self, review: Review) -> Answer:
-        if review.operation != "CREATE" or not self.settings.acts(self.rule):
+        if review.operation != "CREATE":
             return Answer()
         obj = msgspec.json.decode(review.object)
         obj["metadata"]["namespace"] = review.namespace

@@ -79,10 +79,5 @@ def _row_change(difference: differences.Difference) -> Obj:
         differing = [name for name in before if before[name] != after[name]]
         before, after = ({name: row[name] for name in differing} for row in (before, after))
     change = "changed" if before and after else "added" if after else "removed"
-    return {
-        "change": change,
-        "table": difference.table.name,
-        "key": list(difference.key),
-        "before": before,
-        "after": after,
-    }
+    where = {"table": difference.table.name, "key": list(difference.key)}
+    return {"change": change, **where, "before": before, "after": after}

@@ -12,8 +12,8 @@ from caulk_events.models import Obj
 _WHOLE = ("inputs", "outputs", "volumes", "initContainers", "sidecars")
 _OF_CONTAINER = ("image", "command", "args", "env", "volumeMounts")
 _SPECIAL = re.compile('["\\\\\x00-\x1f<>&\u2028\u2029]')
-_SHORT = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
-_SHORT_FROM_GO_1_22 = _SHORT | {"\b": "\\b", "\f": "\\f"}
+#: As from Go 1.22. KFP up to 2.3.0 spells the last two out, and so has other keys for templates that hold them.
+_SHORT = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "\b": "\\b", "\f": "\\f"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -30,16 +30,15 @@ def parse(template: str) -> Obj:
     return value
 
 
-def canonical(template: Obj, *, before_go_1_22: bool = False) -> str:
-    """KFP up to 2.3.0 was built with a Go that spells two control characters differently."""
+def canonical(template: Obj) -> str:
     kept = {name: template[name] for name in _WHOLE if name in template}
     if "container" in template:
         kept["container"] = {name: value for name, value in template["container"].items() if name in _OF_CONTAINER}
-    return _write(kept, _SHORT if before_go_1_22 else _SHORT_FROM_GO_1_22)
+    return _write(kept)
 
 
-def key(template: Obj, *, before_go_1_22: bool = False) -> str:
-    return hashlib.sha256(canonical(template, before_go_1_22=before_go_1_22).encode()).hexdigest()
+def key(template: Obj) -> str:
+    return hashlib.sha256(canonical(template).encode()).hexdigest()
 
 
 def _float(text: str) -> float:
@@ -48,15 +47,15 @@ def _float(text: str) -> float:
     return number
 
 
-def _write(value: Any, short: dict[str, str]) -> str:
+def _write(value: Any) -> str:
     if isinstance(value, dict):
         pairs = sorted({_SURROGATE.sub("\ufffd", name): item for name, item in value.items()}.items())
-        return "{" + ",".join(f"{_write(name, short)}:{_write(item, short)}" for name, item in pairs) + "}"
+        return "{" + ",".join(f"{_write(name)}:{_write(item)}" for name, item in pairs) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(_write(item, short) for item in value) + "]"
+        return "[" + ",".join(_write(item) for item in value) + "]"
     if isinstance(value, str):
         text = _SURROGATE.sub("\ufffd", value)
-        return '"' + _SPECIAL.sub(lambda found: short.get(found[0]) or f"\\u{ord(found[0]):04x}", text) + '"'
+        return '"' + _SPECIAL.sub(lambda found: _SHORT.get(found[0]) or f"\\u{ord(found[0]):04x}", text) + '"'
     if isinstance(value, float):
         if value == 0 or 1e-6 <= abs(value) < 1e21:
             return format(Decimal(repr(value)).normalize(), "f")

@@ -22,16 +22,10 @@ def describe(pod: Obj) -> tuple[str, Reason, str] | None:
     if cache_labels.label(pod, cache_labels.ENABLED) is None or names.is_kfp_v2(pod):
         return None
     if not cache_labels.key(pod):
-        why = (
-            "Caching is turned off for this task."
-            if cache_labels.is_turned_off(pod)
-            else ("No cache server gave the pod a key. KFP's cannot from Argo 3.6 on; caulk's can, with cache_serve.")
-        )
+        keyless = "No cache server gave the pod a key. KFP's cannot from Argo 3.6 on; caulk's can, with cache_serve."
+        why = "Caching is turned off for this task." if cache_labels.is_turned_off(pod) else keyless
         return "leave", Reason.NOT_CACHED, why
     if pods.phase(pod) == "Failed":
         return "leave", Reason.NOT_CACHED, "The task failed, and only successes are cached."
-    return (
-        "store",
-        Reason.CACHE_MISS,
-        "The task ran. Its outputs are cached once it has succeeded and they are complete.",
-    )
+    message = "The task ran. Its outputs are cached once it has succeeded and they are complete."
+    return "store", Reason.CACHE_MISS, message

@@ -44,11 +44,8 @@ class Task:
 
 def identify(pod: Obj) -> Task | None:
     """None for a pod that is not to be cached, or that cannot be told apart from another."""
-    if (
-        cache_labels.is_turned_off(pod)
-        or cache_labels.hit(pod)
-        or cache_labels.annotation(pod, argo.KFP_V2_LABEL) == "true"
-    ):
+    is_v2 = cache_labels.annotation(pod, argo.KFP_V2_LABEL) == "true"
+    if is_v2 or cache_labels.is_turned_off(pod) or cache_labels.hit(pod):
         return None
     spec = pod["spec"]
     containers = {container["name"]: container for container in spec["containers"]}
@@ -128,8 +125,8 @@ def hit(pod: Obj, task: Task, source: str, outputs: str, execution_id: str) -> l
         cache_labels.REUSED: "true",
         cache_labels.ROW_ID: cache_labels.CLAIM,
         cache_labels.EXECUTION_ID: execution_id,
+        cache_labels.METADATA_WRITTEN: "true",
     }
-    labels[cache_labels.METADATA_WRITTEN] = "true"
     # Argo's executor is the one image that every task pod can already pull and run.
     wait = next(container for container in spec["containers"] if container["name"] == argo.WAIT)
     stub = {name: wait[name] for name in ("image", "imagePullPolicy", "securityContext") if name in wait}
@@ -150,6 +147,17 @@ def hit(pod: Obj, task: Task, source: str, outputs: str, execution_id: str) -> l
         *_set(("metadata", "annotations"), annotations),
         *_set(("metadata", "labels"), labels),
     ]
+
+
+def result(pod: Obj, outputs: Obj) -> Obj:
+    """The task result of a hit. The Workflow owns it, since the pod does not exist yet."""
+    meta = pod["metadata"]
+    labels = {key: value for key, value in meta["labels"].items() if key in (argo.WORKFLOW_LABEL, argo.INSTANCE_LABEL)}
+    labels |= {argo.RESULT_COMPLETE_LABEL: "true", RESULT_LABEL: "true"}
+    owner = next(each for each in meta["ownerReferences"] if each["kind"] == argo.WORKFLOW)
+    own = {"name": meta["annotations"][argo.NODE_ID], "namespace": meta["namespace"], "labels": labels}
+    own["ownerReferences"] = [{name: owner[name] for name in ("apiVersion", "kind", "name", "uid")}]
+    return {"apiVersion": argo.API_VERSION, "kind": argo.TASK_RESULT, "metadata": own, "outputs": outputs}
 
 
 def _set(parent: tuple[str, ...], values: Obj) -> list[Obj]:

@@ -1,7 +1,7 @@
 """Give each KFP v2 task pod the labels and annotations of its own task.
 
 KFP 2.1 to 2.5 compile all tasks into one template, which has the metadata of the first. KFP's pull request 12049
-mended that in 2.14.
+fixed that in 2.14.
 """
 
 import re

@@ -9,7 +9,7 @@ from caulk.domain.queue_labels import Reason
 from caulk.features.queueing.logic import starting, workloads
 from caulk.features.queueing.logic.gangs import Stages, size, stage_of
 from caulk.features.queueing.logic.observed import Config, Observed, is_alive, is_gated, node_id, stopped_at
-from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
+from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk.features.queueing.logic.workloads import State
 from caulk_events.models import Obj
 
@@ -56,11 +56,8 @@ def plan_batches(observed: Observed, config: Config, plan: Plan) -> None:
     inactive = (each for each in observed.open if not workloads.is_active(each))
     halted = {observed.whole_task(node).get("id", node) for each in inactive for node in workloads.members(each)}
     for node, pod in free.items():
-        if (
-            not halted
-            or (node in observed.nodes and observed.whole_task(node).get("id") not in halted)
-            or observed.nodes_are_hidden
-        ):
+        goes_on = not halted or (node in observed.nodes and observed.whole_task(node).get("id") not in halted)
+        if goes_on or observed.nodes_are_hidden:
             groups[stage_of(pod), labels(pod).get(queue_labels.QUEUE, "")].append(pod)
     stages = Stages(observed, config)
     for (stage, queue), gated in groups.items():
@@ -112,12 +109,12 @@ def _parts(observed: Observed, plan: Plan, stage: str, waiting: Sequence[Obj]) -
     shapes = list(dict.fromkeys(shape for shape, _ in shaped))
     limit = f"shapes of pod, and this Kueue allows {most} in a Workload."
     if (of_gang := len({shape for shape, pod in shaped if size(pod) > 1})) > most:
-        plan.notices.append(Notice(stage, Reason.NEVER_FITS, f"The gang of stage {stage} has {of_gang} {limit}"))
+        plan.tell(stage, Reason.NEVER_FITS, f"The gang of stage {stage} has {of_gang} {limit}")
         others = [pod for pod in waiting if size(pod) == 1]
         return _parts(observed, plan, stage, others)
     if len(shapes) > most:
         message = f"Stage {stage} has {len(shapes)} {limit} It is queued in several batches."
-        plan.notices.append(Notice(stage, Reason.SPLIT, message, holds=False))
+        plan.tell(stage, Reason.SPLIT, message, holds=False)
     return [[pod for shape, pod in shaped if shape in shapes[at : at + most]] for at in range(0, len(shapes), most)]
 
 

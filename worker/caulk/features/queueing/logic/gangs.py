@@ -11,7 +11,7 @@ from caulk.domain.objects import annotations
 from caulk.domain.queue_labels import Reason
 from caulk.features.queueing.logic.choice import UnclearError, min_size
 from caulk.features.queueing.logic.observed import Config, Observed, created_at, is_alive, node_id, stopped_at
-from caulk.features.queueing.logic.steps import Notice, Plan
+from caulk.features.queueing.logic.steps import Plan
 from caulk_events import argo
 from caulk_events.models import Obj
 
@@ -77,11 +77,8 @@ class Stages:
         present = {names.node_of(pod)[1] for pod in members if is_alive(pod) and stopped_at(pod) is None}
         # A DAG can hold one gang after another, so there only a task that overlapped with these is of theirs.
         began = [observed.whole_task(node_id(pod)).get("startedAt") or "~" for pod in waiting]
-        is_dag = (
-            observed.nodes.get(names.node_id((observed.workflow or {})["metadata"]["name"], stage), {}).get("type")
-            == "DAG"
-        )
-        since = min(began) if is_dag else ""
+        parent = observed.nodes.get(names.node_id((observed.workflow or {})["metadata"]["name"], stage), {})
+        since = min(began) if parent.get("type") == "DAG" else ""
         templates = {names.template_of(observed.nodes.get(node_id(pod), {})) for pod in members}
         for node in self._nodes[stage]:
             name = node.get("name", "")
@@ -108,9 +105,9 @@ class Stages:
         limit = observed.spec.get("parallelism")
         if isinstance(limit, int) and 0 < limit < wanted:
             message = f"Stage {stage} needs {wanted} pods at once, but `parallelism` allows {limit}."
-            plan.notices.append(Notice(stage, Reason.NEVER_FITS, message))
+            plan.tell(stage, Reason.NEVER_FITS, message)
         elif overdue_in <= 0:
             message = f"Stage {stage} has {len(present)} of the {wanted} pods that it needs. Is `parallelism` lower?"
-            plan.notices.append(Notice(stage, Reason.GANG_INCOMPLETE, message))
+            plan.tell(stage, Reason.GANG_INCOMPLETE, message)
         plan.look_again(overdue_in if overdue_in > 0 else 60)
         return False

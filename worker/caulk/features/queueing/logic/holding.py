@@ -35,7 +35,7 @@ def _check_templates(spec: Obj, chosen: Choice) -> None:
 
 
 def hold_workflow(workflow: Obj, namespace: Obj, chosen: Choice) -> list[Obj]:
-    """`argo resubmit` copies a Workflow with caulk's marks on it, so those of the copy are set afresh."""
+    """`argo resubmit` copies a Workflow with caulk's annotations, so those of the copy are set afresh."""
     edit, own, spec = Edit(workflow), dict(labels(workflow)), workflow.get("spec", {})
     by_user = bool(spec.get("suspend")) and queue_labels.SUSPENDED not in annotations(workflow)
     suspend = chosen.by == queue_labels.WORKFLOW and not by_user

@@ -111,11 +111,16 @@ class Observed:
 
     @property
     def is_released(self) -> bool:
-        """Not if the author may have had Argo write the mark, which it does after the webhook has looked."""
+        """Not if the author may have had Argo write the annotation, which it does after the webhook has looked."""
         specs = (self.spec, self.status.get(argo.STORED_SPEC, {}))
         declared = (key for spec in specs for key in spec.get("workflowMetadata", {}).get("annotations", ()))
         forged = any(key == queue_labels.RELEASED or "{{" in key for key in declared)
         return self.releasing or (bool(self.annotation(queue_labels.RELEASED)) and not forged)
+
+    @property
+    def is_suspended(self) -> bool:
+        """By caulk."""
+        return bool(self.annotation(queue_labels.SUSPENDED))
 
     def annotation(self, key: str) -> str | None:
         return annotations(self.workflow).get(key) if self.workflow else None
@@ -163,7 +168,7 @@ class Observed:
 
     def gated(self, by: str) -> list[Obj]:
         """The pods that wait for caulk, oldest first. No stage asks beside a peak, for which it would wait."""
-        has_peak = bool(self.annotation(queue_labels.SUSPENDED)) or any(map(workloads.is_peak, self.open))
+        has_peak = self.is_suspended or any(map(workloads.is_peak, self.open))
         found = (
             pod
             for pod in self.pods

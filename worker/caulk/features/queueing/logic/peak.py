@@ -12,7 +12,7 @@ from caulk.features.queueing.logic.choice import UnclearError, is_exempt
 from caulk.features.queueing.logic.gangs import Stages, size, stage_of
 from caulk.features.queueing.logic.observed import Config, Observed, is_alive
 from caulk.features.queueing.logic.resources import Amounts
-from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
+from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk.features.queueing.logic.workloads import State
 from caulk_events.models import Obj
 
@@ -39,9 +39,7 @@ class _Budget(NamedTuple):
         if over := sorted(asked - self.amounts):
             asks, has = resources.show(asked[over[0]]), resources.show(self.amounts[over[0]])
             message = f"{turn.name} asks for {over[0]}={asks}, and the declared peak has {has}."
-            plan.notices.append(
-                Notice(turn.name, Reason.NEVER_FITS, f"{message} Raise the annotation {queue_labels.PEAK}.")
-            )
+            plan.tell(turn.name, Reason.NEVER_FITS, f"{message} Raise the annotation {queue_labels.PEAK}.")
         return not over
 
 
@@ -49,14 +47,10 @@ def plan_peak(observed: Observed, config: Config, plan: Plan) -> None:
     waiting = observed.gated(queue_labels.WORKFLOW)
     workload = next(filter(workloads.is_peak, reversed(observed.open)), None)
     state = workloads.state(workload) if workload else None
-    if observed.annotation(queue_labels.SUSPENDED) and (why := _may_resume(observed, plan, state)):
+    if observed.is_suspended and (why := _may_resume(observed, plan, state)):
         plan.steps.append(resuming(observed, *why))
     # Until Argo runs it, it may be waiting for a lock that another workflow holds while that one waits for quota.
-    is_due = (
-        bool(observed.annotation(queue_labels.SUSPENDED))
-        and observed.status.get("phase") == "Running"
-        and not observed.is_over
-    )
+    is_due = observed.is_suspended and observed.status.get("phase") == "Running" and not observed.is_over
     if not (workload or waiting or is_due):
         return
     running = observed.running.get(workloads.name(workload), []) if workload else []
@@ -106,9 +100,7 @@ def _declared(observed: Observed, plan: Plan, workload: Obj | None) -> dict[str,
     try:
         return choice.declared_peak(observed.workflow or {}, observed.namespace)
     except UnclearError as error:
-        plan.notices.append(
-            Notice(queue_labels.PEAK, Reason.NEVER_FITS, f"The peak is unclear: {error}", holds=not workload)
-        )
+        plan.tell(queue_labels.PEAK, Reason.NEVER_FITS, f"The peak is unclear: {error}", holds=not workload)
         return _held(workload) if workload else None
 
 
@@ -146,8 +138,7 @@ def _take_turns(observed: Observed, plan: Plan, workload: Obj, budget: _Budget, 
         for unit in (turn.together, *([pod] for pod in turn.rest)):
             asked = budget.need(unit)
             fits = all(used[each] + asked[each] <= budget.amounts[each] for each in asked)
-            if not (
-                fits and starting.start_together(observed, plan, workload, [(workloads.PEAK_SET, p) for p in unit])
-            ):
+            members = [(workloads.PEAK_SET, pod) for pod in unit]
+            if not (fits and starting.start_together(observed, plan, workload, members)):
                 break
             used += asked

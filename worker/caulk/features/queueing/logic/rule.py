@@ -8,14 +8,14 @@ from caulk.domain.queue_labels import Reason, why_waiting
 from caulk.features.queueing.logic import batches, peak, priority, starting, stopping, waiting, workloads
 from caulk.features.queueing.logic.choice import gates, is_exempt
 from caulk.features.queueing.logic.observed import Config, Observed, is_alive, is_gated, is_held, is_kueues, stopped_at
-from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
+from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk.features.queueing.logic.workloads import State
 from caulk_events import kueue
 from caulk_events.models import Obj
 
 #: Finished Workloads that stay while a workflow runs. The newest holds the count by which the next is named.
 KEPT = 10
-#: Events wake a pass. These only bound what a lost one costs.
+#: Events wake a reconcile. These only bound what a lost one costs.
 _HOLDING_SECONDS, _WAITING_SECONDS = 30, 300
 
 
@@ -57,18 +57,18 @@ def _clear_gates(observed: Observed, plan: Plan) -> None:
         elif is_kueues(pod):
             why = "Kueue took the pods itself, as it does where a LocalQueue is named default, and queues them by task."
             plan.steps.append(Step(Act.START, pod, Reason.BY_TASK, why, starting.ungating(pod, keep_topology=True)))
-            plan.notices.append(Notice("", Reason.BY_TASK, why, holds=False))
+            plan.tell("", Reason.BY_TASK, why, holds=False)
 
 
 def _let_go(observed: Observed, plan: Plan) -> None:
     reason, why = (Reason.RELEASED, "released") if observed.workflow else (Reason.WORKFLOW_GONE, "deleted")
-    if observed.annotation(queue_labels.SUSPENDED):
+    if observed.is_suspended:
         plan.steps.append(peak.resuming(observed, reason, f"The workflow was {why}."))
     plan.steps += (Step(Act.REMOVE, each, reason, f"The workflow was {why}.") for each in observed.workloads)
 
 
 def _evict(observed: Observed, config: Config, plan: Plan) -> None:
-    """Kueue only marks an eviction, and waits for the owner to carry it out. A Workload that vanished is one too."""
+    """Kueue only declares an eviction, and waits for the owner to carry it out. A Workload that vanished is one too."""
     by_name = {workloads.name(each): each for each in observed.open}
     finishing = {workloads.name(step.target) for step in plan.steps if step.act == Act.FINISH}
     for name in sorted((by_name.keys() | observed.running.keys()) - finishing):
@@ -77,12 +77,12 @@ def _evict(observed: Observed, config: Config, plan: Plan) -> None:
         if workload and state == State.EVICTED:
             why = f"Kueue evicted Workload {name}: {(workloads.words(workload) or ('', ''))[1]}"
             subject = f"{name}/{workloads.evicted_at(workload)}"
-            plan.notices.append(Notice(subject, Reason.EVICTED, why))
+            plan.tell(subject, Reason.EVICTED, why)
             if stopping.stop(observed, config, plan, running, why):
                 plan.steps.append(Step(Act.REQUEUE, workloads.requeued(workload, observed.now), Reason.EVICTED, why))
         elif state != State.ADMITTED:
             if running and not observed.is_over and stopped_at(running[0]) is None:
-                plan.notices.append(Notice(name, Reason.EVICTED, f"Workload {name} lost its quota.", holds=False))
+                plan.tell(name, Reason.EVICTED, f"Workload {name} lost its quota.", holds=False)
             stopping.stop(observed, config, plan, running, f"Workload {name} was deleted, or has no quota.")
         elif workload and observed.is_over:
             _outwait(observed, config, plan, workload)
@@ -102,24 +102,20 @@ def _report_unqueued(observed: Observed, plan: Plan) -> None:
     for pod in observed.pods:
         by, name = labels(pod).get(queue_labels.QUEUED), pod["metadata"]["name"]
         covered = is_gated(pod) or is_kueues(pod) or queue_labels.WORKLOAD in annotations(pod)
-        if (
-            is_alive(pod)
-            and not covered
-            and not is_exempt(pod)
-            and (by or queue_labels.QUEUE in labels(observed.workflow or pod))
-        ):
+        is_meant = by or queue_labels.QUEUE in labels(observed.workflow or pod)
+        if is_meant and is_alive(pod) and not covered and not is_exempt(pod):
             cause = {
                 None: "caulk was paused, or its webhook was not called",
                 queue_labels.TASK: "Kueue's pod integration is off, or leaves this namespace out",
             }.get(by, "someone removed its gate")
-            plan.notices.append(Notice("", Reason.UNQUEUED, f"Pod {name} runs outside quota: {cause}.", holds=False))
+            plan.tell("", Reason.UNQUEUED, f"Pod {name} runs outside quota: {cause}.", holds=False)
             return
 
 
 def references(observed: Observed) -> Iterator[tuple[str, str]]:
     """The kinds and names that `decide` looks for in `referred`."""
     gated = [pod for pod in observed.pods if is_gated(pod)]
-    if observed.annotation(queue_labels.SUSPENDED) and not any(map(workloads.is_peak, observed.open)):
+    if observed.is_suspended and not any(map(workloads.is_peak, observed.open)):
         yield from priority.classes(observed, [])
     for pod in gated:
         yield from priority.classes(observed, [pod])
@@ -142,7 +138,7 @@ def has_happened(observed: Observed, act: str, target: str) -> bool:
         Act.STOP: pod is None or stopped_at(pod) is not None,
         Act.DISCARD: pod is None or "deletionTimestamp" in pod["metadata"] or is_gated(pod),
         Act.START: pod is None or not is_gated(pod),
-        Act.RESUME: not observed.annotation(queue_labels.SUSPENDED),
+        Act.RESUME: not observed.is_suspended,
         Act.REQUEUE: state != State.EVICTED,
         Act.FINISH: state in (None, State.FINISHED),
         Act.REMOVE: workload is None,

@@ -8,7 +8,7 @@ from caulk.domain.queue_labels import Reason
 from caulk.features.queueing.logic import priority, resources, workloads
 from caulk.features.queueing.logic.choice import UnclearError, gates
 from caulk.features.queueing.logic.observed import Observed
-from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
+from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk_events import kueue
 from caulk_events.models import Obj
 
@@ -23,7 +23,7 @@ def reserve(
     if found := priority.choose(observed, members):
         kind, name = found
         if not (defined := observed.referred.get(found)):
-            plan.notices.append(Notice(name, Reason.NO_SUCH_PRIORITY, f"The {kind} {name} does not exist."))
+            plan.tell(name, Reason.NO_SUCH_PRIORITY, f"The {kind} {name} does not exist.")
             plan.look_again(15)
             return
         reference = {
@@ -105,7 +105,7 @@ def start_together(observed: Observed, plan: Plan, workload: Obj, members: Seque
             steps.append(start(observed, workload, pod_set, pod))
         except UnclearError as error:
             name = pod["metadata"]["name"]
-            plan.notices.append(Notice(name, Reason.CANNOT_PLACE, f"Pod {name} cannot start, as {error}."))
+            plan.tell(name, Reason.CANNOT_PLACE, f"Pod {name} cannot start, as {error}.")
             return False
     plan.steps += steps
     return True

@@ -1,10 +1,14 @@
-"""What the queueing rule can ask for."""
+"""What the queueing rule can ask for, and what the ledger keeps of it."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from caulk.domain.keys import Key
 from caulk.domain.queue_labels import Reason
+from caulk.domain.verdicts import Verdict
+from caulk.domain.wishes import Target, Wish
+from caulk_events import argo
 from caulk_events.models import Obj
 
 
@@ -69,5 +73,20 @@ class Plan:
     def look_again(self, seconds: float) -> None:
         self.again = max(min(seconds, self.again or seconds), 0.1)
 
+    def tell(self, subject: str, reason: Reason, message: str, *, holds: bool = True) -> None:
+        self.notices.append(Notice(subject, reason, message, holds))
+
     def count(self, act: Act) -> int:
         return sum(step.act == act for step in self.steps)
+
+
+def wish(workflow: Key, action: str, uid: str, name: str, reason: str, message: str, *, act: bool = True) -> Wish:
+    return Wish(action, Target(uid, name, workflow), Verdict(act, reason, message))
+
+
+def wish_of(workflow: Key, step: Step) -> Wish:
+    meta = step.target["metadata"]
+    if step.target["kind"] != argo.POD:
+        return wish(workflow, step.act, meta.get("uid", meta["name"]), meta["name"], step.reason, step.message)
+    inputs = {"patch": step.patch, "admission": step.under and step.under["status"]["admission"]["clusterQueue"]}
+    return Wish(step.act, Target.of_pod(step.target, workflow), Verdict(True, step.reason, step.message), inputs)

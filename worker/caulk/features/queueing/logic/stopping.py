@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from caulk.domain import pods, queue_labels, times
 from caulk.domain.queue_labels import Reason
 from caulk.features.queueing.logic.observed import Config, Observed, stopped_at
-from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
+from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk_events.models import Obj
 
 
@@ -20,7 +20,7 @@ def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Obj],
         if (since := stopped_at(pod)) is not None:
             due_in = max(due_in, since + config.stop_seconds - observed.now)
         elif observed.paused:
-            plan.notices.append(Notice("pause", Reason.PAUSED, f"caulk is paused, and stops no pod. {why}"))
+            plan.tell("pause", Reason.PAUSED, f"caulk is paused, and stops no pod. {why}")
             due_in = 5
         else:
             plan.steps.append(_step(observed, pod, why))
@@ -30,7 +30,7 @@ def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Obj],
     elif running:
         name = running[0]["metadata"]["name"]
         message = f"Pod {name} has not stopped in {config.stop_seconds:.0f} s, and now runs outside quota."
-        plan.notices.append(Notice(name, Reason.UNQUEUED, message, holds=False))
+        plan.tell(name, Reason.UNQUEUED, message, holds=False)
     return due_in <= 0
 
 

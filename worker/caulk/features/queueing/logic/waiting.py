@@ -43,7 +43,7 @@ def report(observed: Observed, plan: Plan) -> None:
                 "the workflow holds other quota. If a daemon holds it, two workflows can block each other for ever: "
                 "queue them by workflow."
             )
-            plan.notices.append(Notice(workloads.name(workload), Reason.HOLD_AND_WAIT, message))
+            plan.tell(workloads.name(workload), Reason.HOLD_AND_WAIT, message)
     for pod in held_by_kueue(observed):
         its = observed.of_tasks.get(pod["metadata"]["uid"])
         if not its or workloads.state(its) == State.WAITING:

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -74,11 +73,11 @@ def _stored(limit: int | None, follow: bool) -> Iterator[Row]:
         if not follow:
             return
         after = max(after, newest)  # a narrow selection would otherwise search the same events again
-        time.sleep(_POLL_SECONDS)
+        reader.wiring.clock.sleep(_POLL_SECONDS)
 
 
 def _asked(remote: "Remote", limit: int | None, follow: bool) -> Iterator[Row]:
-    given = invocation.flags()
+    given, clock = invocation.flags(), invocation.app().wire(invocation.settings()).clock
     query = {name: given.get(name) for name in ("since", "until", "from_id", "to_id")}
     query |= {"workflow": given.get("of_workflow"), "kind": given.get("kinds"), "last": limit or None}
     while True:
@@ -87,7 +86,7 @@ def _asked(remote: "Remote", limit: int | None, follow: bool) -> Iterator[Row]:
             query["cursor"] = page.rows[-1]["id"] if page.rows else query.get("cursor")
         if not follow:
             return
-        time.sleep(_POLL_SECONDS)
+        clock.sleep(_POLL_SECONDS)
 
 
 def _line(row: Row) -> str:

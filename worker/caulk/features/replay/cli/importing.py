@@ -60,15 +60,9 @@ def import_(names: tuple[str, ...], more: tuple[str, ...]) -> None:
             f"Passed over {printing.counted(len(impostors), 'event')} of objects whose UID another namespace has,"
             f" such as {first['namespace']}/{first['name']}. Give a copy a UID of its own."
         )
-    objects = Counter(
-        kind
-        for kind, _ in {(event.kind, event.object["metadata"]["uid"]) for event in events if event.kind in argo.KINDS}
-    )
-    counts = {
-        "workflows": objects[argo.WORKFLOW],
-        "pods": objects[argo.POD],
-        "task_results": objects[argo.TASK_RESULT],
-    }
+    distinct = {(event.kind, event.object["metadata"]["uid"]) for event in events if event.kind in argo.KINDS}
+    objects = Counter(kind for kind, _ in distinct)
+    counts = {"workflows": objects[argo.WORKFLOW], "pods": objects[argo.POD], "task_results": objects[argo.TASK_RESULT]}
     if invocation.is_table():
         detail = ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items())
         printing.note(

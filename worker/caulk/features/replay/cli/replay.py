@@ -8,6 +8,7 @@ import click
 
 from caulk.engine.query import Columns, Row
 from caulk.errors import CaulkError
+from caulk.features.replay import queries
 from caulk.features.replay.cli import selecting
 from caulk.terminal import invocation, options, printing
 
@@ -61,27 +62,24 @@ def replay(
         raise click.UsageError("--apply needs --reason, which is recorded with the job.")
     if not (reason or "").isprintable():
         raise click.UsageError("--reason must be one line of text.")
-    wiring = (reader := invocation.reader()).wiring
+    reader = invocation.reader()
     if list_jobs:
         _list(reader)
     elif cancel:
         _cancel(reader, cancel)
     elif resume:
-        _follow(wiring, _job(reader, resume), detach)
+        _follow(reader.wiring, _job(reader, resume), detach)
     elif apply:
-        _apply(wiring, reader, reason or "", rate, detach)
+        _apply(reader, reason or "", rate, detach)
     else:
-        _preview(wiring, reader)
+        _preview(reader)
 
 
-def _preview(wiring: "Wiring", reader: "Reader") -> None:
+def _preview(reader: "Reader") -> None:
     from caulk.features.replay.preview import Preview
     from caulk.store import history
 
-    selection, preview = (
-        selecting.selection(reader),
-        Preview(wiring, invocation.usual_settings()),
-    )
+    selection, preview = selecting.selection(reader), Preview(reader.wiring, invocation.usual_settings())
     with reader.database.read() as connection:
         total = history.count_workflows(connection, selection)
     with printing.progress("Replaying workflows", total) as advance:
@@ -125,15 +123,15 @@ def _excerpt(text: str, other: str) -> str:
     return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")
 
 
-def _apply(wiring: "Wiring", reader: "Reader", reason: str, rate: int, detach: bool) -> None:
+def _apply(reader: "Reader", reason: str, rate: int, detach: bool) -> None:
     from caulk.features.replay import controller
     from caulk.store import jobs
 
-    settings, selection = wiring.settings, selecting.selection(reader)
+    wiring, selection = reader.wiring, selecting.selection(reader)
     # Only the flag lets a replay act. What the service may do is no reason to.
     rules = (name for name, rule in wiring.app.rules.items() if rule.replays)
-    act = tuple(rule for rule in rules if "act" in invocation.flags() and settings.acts(rule))
-    request = jobs.Request(selection, tuple(sorted(settings.masks)), act, rate)
+    act = tuple(rule for rule in rules if "act" in invocation.flags() and wiring.settings.acts(rule))
+    request = jobs.Request(selection, tuple(sorted(wiring.settings.masks)), act, rate)
     found, resumed = controller.submit(reader.database, request, invocation.whoami(), reason)
     printing.note(
         f"{'Resuming' if resumed else 'Started'} job {found.id}. `caulk replay --cancel {found.id}` stops it."
@@ -162,14 +160,9 @@ def _follow(wiring: "Wiring", job: "Job", detach: bool) -> None:
             raise CaulkError(
                 f"interrupted. A running service goes on with it, as does `caulk replay --resume {job.id}`."
             ) from None
-        skipped = (
-            f" Left alone, with their history pruned or damaged: {printing.counted(job.skipped, 'workflow')}."
-            if job.skipped
-            else ""
-        )
-        printing.note(
-            f"Job {job.id} is {job.state}: {_extent(job.events, job.workflows)}. Rows changed: {job.changed}.{skipped}"
-        )
+        said = f"Job {job.id} is {job.state}: {_extent(job.events, job.workflows)}. Rows changed: {job.changed}."
+        skipped = f" Left alone, with their history pruned or damaged: {printing.counted(job.skipped, 'workflow')}."
+        printing.note(said + skipped if job.skipped else said)
     if not invocation.is_table():
         printing.data(job_row(job))
     if job.state == jobs.CANCELLED:
@@ -186,11 +179,6 @@ def _job(reader: "Reader", identifier: int) -> "Job":
 
 
 def _list(reader: "Reader") -> None:
-    from caulk.features.replay.listings import job_row
-    from caulk.store import jobs
-
-    with reader.database.read() as connection:
-        found = jobs.every(connection)
     columns: Columns = {
         **{name.upper(): name for name in ("id", "at", "who", "state")},
         "WORKFLOWS": lambda row: f"{row['workflows']}/{row['total']}",
@@ -198,7 +186,7 @@ def _list(reader: "Reader") -> None:
         "ACT": lambda row: ",".join(row["request"]["act"]) or None,
         "REASON": "reason",
     }
-    printing.stream(map(job_row, found), columns, empty="No replay has been applied.")
+    printing.stream(reversed(reader.ask(queries.REPLAYS.route).rows), columns, empty="No replay has been applied.")
 
 
 def _cancel(reader: "Reader", identifier: int) -> None:

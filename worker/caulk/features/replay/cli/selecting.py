@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from caulk.terminal import invocation, options
+from caulk.terminal import invocation, options, printing
 
 if TYPE_CHECKING:
     from caulk.engine.reader import Reader
@@ -50,7 +50,6 @@ def selection(reader: "Reader") -> "Selection":
 
 def note_pruned(reader: "Reader", selection: "Selection", consequence: str) -> None:
     from caulk.store import pruning
-    from caulk.terminal import printing
 
     with reader.database.read() as connection:
         if count := pruning.count_pruned(connection, selection):
