@@ -15,7 +15,7 @@ def test_a_workflow_starts_once_its_peak_is_reserved_and_stays_within_it(line):
     }
     assert line.live()["spec"]["suspend"] is True
 
-    line.mark("Running", "approve", type="Suspend").kueue("admitted")
+    line.nodes("Running", "approve", type="Suspend").kueue("admitted")
     assert "suspend" not in line.live()["spec"]
     assert line.live()["status"]["nodes"][line.workflow.node_id("approve")]["phase"] == "Running"
     assert kueue.holds(line.workloads()[0], "PodsReady")
@@ -70,7 +70,7 @@ def test_a_pod_above_the_peak_is_reported_until_the_peak_is_raised(line):
 
 
 def test_ignored_resources_need_no_place_in_the_peak(line):
-    line.settings = line.settings.model_copy(update={"queue_ignore_resources": ("ephemeral",)})
+    line.configure(queue_ignore_resources=("ephemeral",))
     line.submit("workflow").kueue("admitted").add(A, change=lambda pod: pod.asking({"ephemeral-storage": "1Gi"}))
     assert line.settle().started() == [A]
 

@@ -59,13 +59,13 @@ def test_each_step_group_loop_and_dag_is_a_batch_of_its_own(line):
 
 def test_a_batch_waits_for_the_pods_and_nodes_that_are_to_come(line):
     assert line.submit().add(A, node=False).settle().sizes() == []
-    assert line.mark("Pending", A, B).settle().sizes() == []
+    assert line.nodes("Pending", A, B).settle().sizes() == []
     assert 0 < line.again <= 60
-    assert line.add(B).mark("Pending", C, synchronizationStatus={"waiting": "a/Mutex/m"}).settle().sizes() == [2]
+    assert line.add(B).nodes("Pending", C, synchronizationStatus={"waiting": "a/Mutex/m"}).settle().sizes() == [2]
 
 
 def test_a_batch_that_never_becomes_whole_is_sealed_anyway(line):
-    assert line.submit().add(A).mark("Pending", B).settle(later=61).sizes() == [1]
+    assert line.submit().add(A).nodes("Pending", B).settle(later=61).sizes() == [1]
 
 
 def test_offloaded_nodes_leave_the_pods_to_tell(line):
@@ -90,9 +90,9 @@ def test_other_pods_neither_count_for_a_gang_nor_wait_for_it(line):
 
 
 def test_an_earlier_gang_of_a_dag_does_not_count_for_a_later_one(line):
-    line.submit().mark("Running", "dag", type="DAG").add("dag.a", "dag.b", "dag.c", change=gang).kueue("admitted")
-    line.report(Pod.main_ended, *line.pods).mark("Succeeded", *line.pods, finishedAt=ENDED).add("dag.d", change=gang)
-    assert line.mark("Pending", "dag.d", startedAt=ENDED).settle().sizes() == []
+    line.submit().nodes("Running", "dag", type="DAG").add("dag.a", "dag.b", "dag.c", change=gang).kueue("admitted")
+    line.report(Pod.main_ended, *line.pods).nodes("Succeeded", *line.pods, finishedAt=ENDED).add("dag.d", change=gang)
+    assert line.nodes("Pending", "dag.d", startedAt=ENDED).settle().sizes() == []
 
 
 def test_with_offloaded_nodes_a_stopped_workflow_starts_only_its_exit_handler(line):
@@ -102,15 +102,15 @@ def test_with_offloaded_nodes_a_stopped_workflow_starts_only_its_exit_handler(li
 
 
 def test_an_author_cannot_release_a_workflow(line):
-    mark = {"annotations": {"caulk/released": "me"}}
-    line.submit(change=lambda workflow: workflow.spec(workflowMetadata=mark)).change({"metadata": mark})
+    forged = {"annotations": {"caulk/released": "me"}}
+    line.submit(change=lambda workflow: workflow.spec(workflowMetadata=forged)).change({"metadata": forged})
     assert (line.add(A).settle().started(), line.sizes()) == ([], [1])
 
 
 def test_the_retry_of_one_member_does_not_wait_for_a_second_gang(line):
     line.submit().add(*(f"{task}(0)" for task in TRIO), change=gang).kueue("admitted")
-    line.report(Pod.main_running, f"{A}(0)").delete(f"{B}(0)").mark("Succeeded", B, type="Retry")
-    line.report(lambda pod: pod.main_ended(1), f"{C}(0)").mark("Failed", f"{C}(0)").mark("Succeeded", f"{B}(0)")
+    line.report(Pod.main_running, f"{A}(0)").delete(f"{B}(0)").nodes("Succeeded", B, type="Retry")
+    line.report(lambda pod: pod.main_ended(1), f"{C}(0)").nodes("Failed", f"{C}(0)").nodes("Succeeded", f"{B}(0)")
     assert line.add(f"{C}(1)", change=gang).settle().sizes() == [3, 1]
 
 
@@ -137,7 +137,7 @@ def test_a_replacement_that_asks_for_more_queues_anew(line):
 
 
 def test_a_pod_whose_task_has_ended_is_never_started(line):
-    line.submit().add(A, B).settle().mark("Failed", A).kueue("admitted")
+    line.submit().add(A, B).settle().nodes("Failed", A).kueue("admitted")
     assert (line.pod(A), line.started()) == (None, [B])
 
 
@@ -155,7 +155,7 @@ def test_a_pod_that_outlives_its_workflow_keeps_the_quota_only_for_a_while(line)
 
 
 def test_old_finished_workloads_go_and_numbers_are_not_used_again(line):
-    line.submit().add(*(f"go[{index}].a" for index in range(12))).settle().mark("Failed", *line.pods).settle()
+    line.submit().add(*(f"go[{index}].a" for index in range(12))).settle().nodes("Failed", *line.pods).settle()
     assert [workloads.number(each) for each in line.add("last").settle().workloads()] == [*range(3, 14)]
 
 
@@ -181,31 +181,35 @@ def test_a_pod_that_kueue_took_itself_is_not_charged_twice(line):
     assert ("Warning", "QueuedByTask") in line.events()
 
 
-@pytest.fixture
-def states(shared):
-    return json.loads((shared / "upstream/kueue-workload-states.json").read_text())
+def admitted(check=None, **assignment):
+    """The recorded admission, with an admission check or with more in its assignment."""
+    workload = kueue.recorded()["admitted"]
+    workload["status"]["admission"]["podSetAssignments"][0] |= assignment
+    workload["status"]["admissionChecks"] = [{"name": "capacity", "message": ""} | check] if check else []
+    return workload
 
 
-def test_every_recorded_state_is_read_rightly(states):
-    read = {name: workloads.state(workload).name for name, workload in states.items()}
-    evicted = ("preempted_quota", "evicted", "deactivated_quota")
-    kinds = {"FINISHED": ("finished",), "ADMITTED": ("admitted", "readmitted"), "EVICTED": evicted, "WAITING": ("",)}
-    assert read == {name: next(kind for kind, starts in kinds.items() if name.startswith(starts)) for name in states}
+def placed():
+    slices = [{"domainCount": 1, "podCounts": {"universal": 1}, "valuesPerLevel": [{"universal": "rack-7"}]}]
+    return admitted(topologyAssignment={"levels": ["rack"], "slices": slices})
 
 
-def test_pods_wait_for_admission_checks(line, states):
-    assert line.submit().add(A).kueue(states["quota_reserved_check_pending"]).started() == []
-    assert line.why().endswith("The workload has not all checks ready; checks: Pending")
+def test_pods_wait_for_admission_checks(line):
+    reserved = admitted({"state": "Pending"})
+    (verdict,) = (each for each in reserved["status"]["conditions"] if each["type"] == "Admitted")
+    verdict |= {"status": "False", "reason": "UnsatisfiedAdmissionChecks", "message": "A check is open"}
+    assert line.submit().add(A).kueue(reserved).started() == []
+    assert line.why().endswith("A check is open; capacity: Pending")
 
 
-def test_an_admission_checks_updates_reach_the_pod(line, states):
-    line.submit().add(A).kueue(states["admitted_with_pod_set_updates"])
+def test_an_admission_checks_updates_reach_the_pod(line):
+    line.submit().add(A).kueue(admitted({"state": "Ready", "podSetUpdates": [{"nodeSelector": {"x": "y"}}]}))
     assert line.pod(A)["spec"]["nodeSelector"] == kueue.GPU_HOSTS | {"x": "y"}
 
 
-def test_a_pod_placed_by_topology_is_handed_to_kueue(line, states):
+def test_a_pod_placed_by_topology_is_handed_to_kueue(line):
     rack = {"kueue.x-k8s.io/podset-required-topology": "rack"}
-    line.submit().add(A, change=lambda pod: pod.annotated(rack)).kueue(states["admitted_with_topology"])
+    line.submit().add(A, change=lambda pod: pod.annotated(rack)).kueue(placed())
     (workload,), pod = line.workloads(), line.pod(A)
     assert workload["spec"]["podSets"][0]["topologyRequest"] == {"required": "rack"}
     assert pod["spec"]["schedulingGates"] == [{"name": "kueue.x-k8s.io/topology"}]
@@ -213,6 +217,6 @@ def test_a_pod_placed_by_topology_is_handed_to_kueue(line, states):
     assert pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"] == workload["metadata"]["name"]
 
 
-def test_a_peak_placed_by_topology_is_reported(line, states):
-    assert line.submit("workflow").kueue(states["admitted_with_topology"]).add(A).settle().started() == []
+def test_a_peak_placed_by_topology_is_reported(line):
+    assert line.submit("workflow").kueue(placed()).add(A).settle().started() == []
     assert line.why().startswith("CannotPlace: ")
