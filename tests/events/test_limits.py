@@ -21,6 +21,7 @@ def status_of(data, algorithm="zstd"):
 
 
 @pytest.mark.parametrize("algorithm", ["gzip", "zstd", "brotli"])
+@pytest.mark.slow
 def test_more_real_nodes_than_argo_can_pack_are_kept(algorithm):
     last = [event["object"] for event in recordings.load("kfp-2.2-metadata") if event["object"]["kind"] == "Workflow"][
         -1
@@ -80,6 +81,6 @@ def test_a_long_word_does_not_stall_the_log():
     assert without_passwords(text) == text
 
 
-def test_a_few_packed_nodes_are_mended_like_plain_ones():
+def test_a_few_packed_nodes_are_repaired_like_plain_ones():
     nodes = {"a": {"children": None, "outputs": {"exitCode": 0}}}
     assert status_of(json.dumps(nodes).encode())["nodes"] == {"a": {"outputs": {"exitCode": "0"}}}

@@ -1,17 +1,18 @@
 """`caulk replay` with no service: previews, and rebuilding rows."""
 
 import getpass
+import json
 import time
 
 import pytest
 
-from caulk.features.cache import sweep
+from caulk.engine.manager import Manager
 from caulk.features.replay import controller as job
 from caulk.features.replay import following as replaying
 from caulk.features.replay import rebuilding
 from caulk.store import history, jobs, pruning, schema
 from tests.support.driving.offline import DERIVED, recorded
-from tests.support.driving.wired import Settings
+from tests.support.driving.wired import wired
 from tests.support.objects.histories import life, uid_of
 from tools.lab import recordings
 from tools.lab.builders import Pod, Result, Workflow
@@ -32,7 +33,7 @@ def wipe(store):
 
 def submit(store, rate=10**6):
     found, _ = job.submit(store.database, job.Request(history.Selection(), (), (), rate), "me", "why")
-    return lambda: job.Replayer(store.database, None)(f"{job.PREFIX}{found.id}")
+    return lambda: job.Replayer(wired(store.database), "").run(job.key_of(found))
 
 
 def only_job(store):
@@ -79,6 +80,25 @@ def test_a_preview_shows_wrong_and_surplus_rows_and_writes_nothing_and_applying_
     assert each_store.rows(*DERIVED) == right
 
 
+def test_a_replay_of_one_namespace_leaves_anothers_results_that_have_no_workflow(each_store):
+    for namespace in "ab":
+        run = Workflow(namespace=namespace).node()
+        each_store.ingest([Result(run, pod=Pod(run), loss=f"of-{namespace}").event()])
+    right = each_store.rows("reports")["reports"]
+    assert [row.workflow_uid for row in right] == ["", ""]
+    execute(each_store, schema.reports.update().values(outputs="{}"))
+
+    shown = each_store.run("replay", "-n", "a", "-o", "json").stdout
+    done = each_store.json("replay", "-n", "a", *APPLY)
+
+    assert ("of-a" in shown, "of-b" in shown, len(json.loads(shown))) == (True, False, 1)
+    assert (done["events"], done["changed"]) == (1, 1)
+    rows = each_store.rows("reports")["reports"]
+    assert {row.namespace: row.outputs == "{}" for row in rows} == {"a": False, "b": True}
+    assert each_store.json("replay", "--all", *APPLY)["changed"] == 1
+    assert each_store.rows("reports")["reports"] == right
+
+
 def test_a_job_that_is_killed_halfway_is_resumed(each_store, database_url, caulk, monkeypatch):
     for number in range(6):
         each_store.ingest(life(f"run-{number}", tasks=1))
@@ -117,7 +137,7 @@ def test_a_job_outlives_a_wiped_redis_and_a_service_that_dies(store, redis_serve
     command, woken = ("replay", "--redis-url", redis_server.url), []
 
     assert store.json(*command, "--all", *APPLY, "--detach")["state"] == "running"
-    sweep(store.database, Settings(), lambda _lane, keys: woken.extend(keys))
+    Manager(wired(store.database)).resync(lambda _lane, keys: woken.extend(keys))
 
     assert (redis.zrange("caulk:due:reconcile", 0, -1), woken) == ([b"replay:1"], ["replay:1"])
     assert store.json(*command, "--resume", 1)["state"] == "done"

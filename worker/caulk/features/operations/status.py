@@ -39,15 +39,13 @@ def status(reader: Reader) -> Obj:
     store: Obj = {}
     service: Obj = {}
     try:
-        store, notes = (
-            of_store(wiring.database, settings, wiring.clock.now()),
-            warnings(Reader(wiring, settings.namespaces)),
-        )
+        store = of_store(wiring.database, settings, wiring.clock.now())
+        notes = warnings(Reader(wiring, settings.namespaces))
     except StoreUnavailableError as error:
         faults.append(str(error) if with_causes else "The database does not answer.")
     try:
         if running := private_redis.of_service(wiring):
-            service = of_service(running.stream, running.queue) | of_samples(running.redis)
+            service = of_service(running.stream, running.queue) | of_samples(running.redis, wiring.clock.now())
         else:
             faults.append("No service was found. Start `caulk run`, or give the service's --redis-url.")
     except RedisError as error:
@@ -97,15 +95,15 @@ def of_service(stream: "Stream", queue: WorkQueue) -> Obj:
     }
 
 
-def of_samples(redis: "Redis") -> Obj:
+def of_samples(redis: "Redis", now: float) -> Obj:
     def spread(name: str) -> Obj | None:
-        values = sorted(map(float, samples.latest(redis, name)))
+        values = sorted(map(float, samples.latest(redis, name, now)))
         return {"median": values[len(values) // 2], "max": values[-1]} if values else None
 
     return {
         "stored_seconds": spread(samples.STORED_SECONDS),
         "webhook_seconds": spread(samples.WEBHOOK_SECONDS),
-        "outputs_missing": samples.latest(redis, samples.OUTPUTS_MISSING),
+        "outputs_missing": samples.latest(redis, samples.OUTPUTS_MISSING, now),
     }
 
 
@@ -118,7 +116,7 @@ def problems(store: Obj, service: Obj, settings: Settings) -> list[str]:
         (service.get("watch_failing"), "A watch is failing, so events go unseen. The watcher's log says why."),
         (
             service.get("redis_full"),
-            "Redis is nearly full, so the watcher has paused. Mend intake, or give Redis more.",
+            "Redis is nearly full, so the watcher has paused. Fix intake, or give Redis more.",
         ),
         (service.get("lag_seconds", 0) > LAG_SECONDS, "Intake is behind. See its log, and the database's load."),
         (store.get("dead_letter_flood"), "Dead letters are at their limit, and intake stops rather than add more."),

@@ -10,7 +10,10 @@ from caulk_events.kueue import GROUP, WORKLOAD
 _ACTS = When(acts="queueing")
 _WORKLOADS, _LOCAL_QUEUES = f"workloads.{GROUP}", f"localqueues.{GROUP}"
 _CLASSES = f"resourceflavors.{GROUP} workloadpriorityclasses.{GROUP} priorityclasses.scheduling.k8s.io"
+_CONFIGURATIONS = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
 _ASKS = "caulk/queue"
+#: The chart's hook that runs `caulk queue release`.
+_RELEASE = "release"
 
 FEATURE = Feature(
     __name__,
@@ -31,10 +34,10 @@ FEATURE = Feature(
         },
         acts_by_all=True,
         watches=(WORKLOAD,),
-        replays=False,  # it has no past to act on, and two passes at once could overfill a reservation
+        replays=False,  # it has no past to act on, and two reconciles at once could overfill a reservation
     ),
     settings="settings:QueueSettings",
-    controllers=("controller:Queuer", "observer:Observer"),
+    controllers=("controller:Queuer", "controller:Observer"),
     webhooks=(
         Webhook("queue-workflow", "webhooks:AdmitWorkflow", 8, _ACTS, order=4, resource="workflows", opt_in=_ASKS),
         Webhook("queue-pod", "webhooks:AdmitPod", 8, _ACTS, order=5, opt_in=_ASKS, goes_first=True),
@@ -51,6 +54,10 @@ FEATURE = Feature(
         to_post_events(_ACTS),
         Need(WEBHOOK, _ACTS, "get", f"namespaces {_LOCAL_QUEUES}", "queue"),
         to_tell_where(WEBHOOK, _ACTS),
+        Need(_RELEASE, When(), "list patch delete", "pods", "release"),
+        Need(_RELEASE, When(), "get list patch", WORKFLOWS, "release"),
+        Need(_RELEASE, When(), "list delete", _WORKLOADS, "release"),
+        Need(_RELEASE, When(), "get delete", _CONFIGURATIONS, "release", CLUSTER),
     ),
     commands=(cli.queue,),
     checks="checks:QueueChecks",
