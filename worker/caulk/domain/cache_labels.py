@@ -10,6 +10,7 @@ from caulk.domain import pods
 from caulk.domain.objects import annotations, labels
 from caulk_events import argo
 from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject
 from caulk_events.trim import OMITTED
 
 ENABLED = argo.KFP + "cache_enabled"
@@ -37,11 +38,11 @@ _YEAR_HOURS = 8765.81
 _TAG = re.compile(r":v?(\d+\.\d+\.\d+)[^:/]*(@.*)?$")
 
 
-def label(pod: Pod, name: str) -> str | None:
+def label(pod: AnyObject, name: str) -> str | None:
     return labels(pod).get(name)
 
 
-def annotation(pod: Pod, name: str) -> str | None:
+def annotation(pod: AnyObject, name: str) -> str | None:
     return annotations(pod).get(name)
 
 

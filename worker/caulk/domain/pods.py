@@ -74,8 +74,8 @@ def host(pod: Pod) -> str | None:
     return pod.get("spec", {}).get("nodeName") or None
 
 
-def condition(pod: Pod, name: str) -> Condition | None:
-    conditions = pod.get("status", {}).get("conditions", ())
+def condition(obj: AnyObject, name: str) -> Condition | None:
+    conditions = obj.get("status", {}).get("conditions", ())
     return next((c for c in conditions if c.get("type") == name and c.get("status") == "True"), None)
 
 

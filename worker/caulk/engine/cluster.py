@@ -35,6 +35,9 @@ class Cluster:
     def pod(self, namespace: str, name: str, uid: str | None = None) -> Pod | None:
         return cast(Pod | None, self.read(argo.POD, namespace, name, uid))
 
+    def pods(self, namespace: str | None, labels: str, fields: str = "") -> Iterator[Pod]:
+        return cast(Iterator[Pod], self.each(argo.POD, namespace, labels, fields))
+
     def result(self, namespace: str, name: str) -> TaskResult | None:
         return cast(TaskResult | None, self.read(argo.TASK_RESULT, namespace, name))
 

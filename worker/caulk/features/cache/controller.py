@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import cast
 
 import msgspec
 import structlog
@@ -54,7 +55,7 @@ class Follower(Controller[CacheSettings]):
         return self.wiring.once(table_of)
 
     def record(self, change: Change) -> None:
-        served = (pod for pod in change.objects(argo.POD) if cache_labels.annotation(pod, cache_labels.SOURCE))
+        served = (pod for pod in change.pods() if cache_labels.annotation(pod, cache_labels.SOURCE))
         for uid in {pod["metadata"]["uid"] for pod in served}:
             if (attempt := runs.attempt(change.connection, uid)) and attempt.cache_hit and attempt.cached_from:
                 source = runs.attempt(change.connection, attempt.cached_from)
@@ -64,7 +65,7 @@ class Follower(Controller[CacheSettings]):
 
     def on_stored(self, change: Change) -> Iterable[Key]:
         # That KFP has stored a row shows only in a label, which touches no node.
-        by_kfp = {Key.workflow_of(pod).uid for pod in change.objects(argo.POD) if cache_labels.is_stored_by_kfp(pod)}
+        by_kfp = {Key.workflow_of(pod).uid for pod in change.pods() if cache_labels.is_stored_by_kfp(pod)}
         return store.workflows_among(change.connection, by_kfp.union(uid for uid, _ in change.touched))
 
     def resync(self, connection: Connection) -> Iterable[Key]:
@@ -113,7 +114,7 @@ class Follower(Controller[CacheSettings]):
         ran = [each for each in attempts if not each.cache_hit]
         table = self._table
         unchecked = (each for each in ran if table and due(each, CHECK_ROW))
-        late = [each for each in unchecked if cache_labels.is_stored_by_kfp(load(each.body))]
+        late = [each for each in unchecked if cache_labels.is_stored_by_kfp(each.pod)]
         ran = [each for each in ran if due(each, self._store_action(each))]
         if mode.is_paused:
             return _PAUSED_SECONDS if poisoned or consumers or late or ran else None
@@ -135,7 +136,7 @@ class Follower(Controller[CacheSettings]):
         return self._run([*(partial(self._drop_lost, key, each, hits, acting) for each in consumers), *jobs])
 
     def _store_action(self, attempt: Attempt) -> str:
-        served = cache_labels.annotation(load(attempt.body), cache_labels.FINGERPRINT)
+        served = cache_labels.annotation(attempt.pod, cache_labels.FINGERPRINT)
         return STORE_ROW if self._table and not served else entries.STORE_ENTRY
 
     def _run(self, jobs: Sequence[Callable[[], None]]) -> float | None:
@@ -163,7 +164,7 @@ class Follower(Controller[CacheSettings]):
 
     def _claim(self, attempt: Attempt, *, resumed: bool) -> None:
         """KFP's cache server ignores a pod whose row ID is not empty, and so never stores its empty outputs."""
-        pod = load(attempt.body)
+        pod = attempt.pod
         label = cache_labels.label(pod, cache_labels.ROW_ID)
         if label not in ("", cache_labels.CLAIM) and not resumed:
             return
@@ -183,11 +184,11 @@ class Follower(Controller[CacheSettings]):
 
     def _is_ours(self, attempt: Attempt) -> bool:
         """A patch whose answer was lost may have worked."""
-        live = self.cluster.read(argo.POD, attempt.namespace, attempt.name, attempt.uid)
+        live = self.cluster.pod(attempt.namespace, attempt.name, attempt.uid)
         return live is not None and cache_labels.label(live, cache_labels.ROW_ID) == cache_labels.CLAIM
 
     def _keep_entry(self, attempt: Attempt, product: Product | NoProduct, acting: bool) -> None:
-        pod = load(attempt.body)
+        pod = attempt.pod
         if not (fingerprint := cache_labels.annotation(pod, cache_labels.FINGERPRINT) or ""):
             product = NoProduct("caulk's webhook did not see the pod.")
         if isinstance(product, NoProduct):
@@ -212,7 +213,7 @@ class Follower(Controller[CacheSettings]):
                 store.add(connection, entry)
 
     def _keep_row(self, table: Table, attempt: Attempt, product: Product | NoProduct, acting: bool) -> None:
-        pod, key = load(attempt.body), attempt.cache_key or ""
+        pod, key = attempt.pod, attempt.cache_key or ""
         by_kfp = cache_labels.is_stored_by_kfp(pod) or table.repair_key(key, acting=acting)
         if table.is_harmful():
             product = NoProduct(_ONLY_SERVING_WORKS)
@@ -274,12 +275,12 @@ class Follower(Controller[CacheSettings]):
         workflow: Obj = msgspec.json.decode(data) if data else {}
         if workflow.get("metadata", {}).get("uid") != key.uid:
             return None
-        inputs = workflows.node(workflow, node_id).get("inputs", {})
+        inputs = cast(Obj, workflows.node(workflow, node_id)).get("inputs", {})
         return next((products.key_of(each) for each in inputs.get("artifacts", ()) if each["name"] == name), None)
 
 
 def _wish(attempt: Attempt, action: str, reason: Reason, message: str, *, act: bool = True) -> Wish:
-    workflow = Key(attempt.namespace, Key.workflow_of(load(attempt.body)).name, attempt.workflow_uid)
+    workflow = Key(attempt.namespace, Key.workflow_of(attempt.pod).name, attempt.workflow_uid)
     task = names.task_name(workflow.name, attempt.node_name)
     target = Target(attempt.uid, attempt.name, workflow, attempt.node_id, task)
     return Wish(

@@ -110,7 +110,7 @@ class Table:
 
 def _maker(row: Row, makers: Sequence[Attempt]) -> Attempt | None:
     """The pod that made the row. An earlier run's outputs may be stale, or invalidated, so they never stand in."""
-    if labelled := [each for each in makers if cache_labels.label(load(each.body), cache_labels.ROW_ID) == str(row.id)]:
+    if labelled := [each for each in makers if cache_labels.label(each.pod, cache_labels.ROW_ID) == str(row.id)]:
         return labelled[0]
     # Multi-user KFP fails to label the pod, and stores its row again for as long as the pod exists.
     newest = next((each for each in makers if each.phase != "Failed"), None)

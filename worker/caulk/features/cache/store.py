@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select, text, true
@@ -16,6 +16,7 @@ from caulk.features.cache.logic import products
 from caulk.features.cache.logic.products import NoProduct, Product
 from caulk.store import derived, schema
 from caulk.store.statements import chunks, fetch, upsert
+from caulk_events.keeplist import NodeStatus, Pod
 
 _entries, _attempts = schema.cache_entries, schema.attempts
 _CONCERNED = _attempts.c.cache_key.is_not(None) | _attempts.c.cache_hit.is_not(None)
@@ -148,7 +149,7 @@ def products_of(connection: Connection, attempts: Sequence[Attempt]) -> Iterator
         if uid not in templates:
             specs = connection.scalar(select(schema.specs.c.body).where(schema.specs.c.workflow_uid == uid))
             templates[uid] = Templates(load(specs))
-        node = next((load(each.body) for each in nodes[uid, attempt.node_id]), {})
+        node = next((each.status for each in nodes[uid, attempt.node_id]), NodeStatus())
         c = schema.outputs.c
         own = (c.workflow_uid == uid, c.node_id == attempt.node_id, c.pod_uid == attempt.uid)
         rows = fetch(connection, Output, schema.outputs, *own)
@@ -172,7 +173,7 @@ def argo_version(connection: Connection) -> str | None:
     """As the newest cached task's pod shows it."""
     query = select(_attempts.c.body).where(text("cache_key IS NOT NULL"), _attempts.c.cache_hit.is_(None))
     body = connection.scalar(query.order_by(_attempts.c.created_at.desc()).limit(1))
-    return cache_labels.argo_version(load(body)) if body else None
+    return cache_labels.argo_version(cast(Pod, load(body))) if body else None
 
 
 def statistics(connection: Connection, namespaces: Sequence[str], since: str) -> dict[str, Any]:

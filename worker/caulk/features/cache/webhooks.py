@@ -9,6 +9,7 @@ from caulk.features.cache import store
 from caulk.features.cache.logic import serving
 from caulk.features.cache.settings import CacheSettings
 from caulk_events import argo
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 #: A task result is not made with less time left, lest it arrive after the pod has gone through unchanged.
@@ -21,7 +22,7 @@ class Serve(Reviewer[CacheSettings]):
     def __call__(self, review: Review) -> Answer:
         if review.operation != "CREATE" or not self.settings.cache_serve:
             return Answer()
-        pod: Obj = msgspec.json.decode(review.object)
+        pod: Pod = msgspec.json.decode(review.object)
         pod["metadata"]["namespace"] = review.namespace
         task = serving.identify(pod)
         if not task or not self.settings.covers(pod) or not self.actions.may_act(review.namespace):
@@ -42,11 +43,11 @@ class Serve(Reviewer[CacheSettings]):
             patch = None
         return Answer("hit", patch) if patch else Answer("miss", () if paused else serving.miss(task))
 
-    def _prepare_result(self, pod: Obj, outputs: Obj | None, review: Review) -> bool:
+    def _prepare_result(self, pod: Pod, outputs: Obj | None, review: Review) -> bool:
         """Make a hit's task result, or on a miss remove one left by a hit whose pod was then rejected."""
         cluster, meta = self.cluster, pod["metadata"]
         namespace, node_id = meta["namespace"], meta["annotations"][argo.NODE_ID]
-        old = cluster.read(argo.TASK_RESULT, namespace, node_id)
+        old = cluster.result(namespace, node_id)
         ours = old is not None and cache_labels.label(old, serving.RESULT_LABEL) == "true"
         if (not ours and (old or outputs is None)) or not pods.owner_uid(pod, argo.WORKFLOW):
             return False

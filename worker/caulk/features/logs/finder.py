@@ -131,9 +131,9 @@ class Finder:
             if hit.cached_from:
                 found = [runs.attempt(connection, hit.cached_from)]
             else:
-                row = cache_labels.label(load(hit.body), cache_labels.ROW_ID)
+                row = cache_labels.label(hit.pod, cache_labels.ROW_ID)
                 makers = runs.makers(connection, hit.cache_key or "") if row else []
-                found = [each for each in makers if cache_labels.label(load(each.body), cache_labels.ROW_ID) == row]
+                found = [each for each in makers if cache_labels.label(each.pod, cache_labels.ROW_ID) == row]
         return next((each for each in found if each and each.namespace == hit.namespace), None)
 
     def _archived(
@@ -157,13 +157,13 @@ class Finder:
         name = attempt.name if attempt else run.pod_name(target.task)
         try:
             cluster = self.reader.wiring.cluster
-            pod = cluster.read(argo.POD, workflow.namespace, name, attempt.uid if attempt else None)
+            pod = cluster.pod(workflow.namespace, name, attempt.uid if attempt else None)
             unseen = pod and (pods.owner_uid(pod, argo.WORKFLOW), names.node_of(pod)[0])
             if not pod or (not attempt and unseen != (workflow.uid, target.task.node_id)):
                 raise gone
             download = cluster.client.log(pod, target.container, request.tail, follow=request.follow)
             # A log is asked for by name, and a namesake may have taken the pod's place meanwhile.
-            if not cluster.read(argo.POD, workflow.namespace, name, pod["metadata"]["uid"]):
+            if not cluster.pod(workflow.namespace, name, pod["metadata"]["uid"]):
                 download.close()
                 raise gone
             if pods.phase(pod) in ("Succeeded", "Failed"):

@@ -24,6 +24,7 @@ from caulk.store import ledger
 from caulk.store.ledger import Action
 from caulk_events import argo
 from caulk_events.faults import ApiError
+from caulk_events.keeplist import Pod
 from caulk_events.models import EventType, Obj
 from caulk_events.trim import Trimmer, is_task_pod
 
@@ -42,15 +43,15 @@ _TRIM = Trimmer()
 
 class LatePatcher(Controller[Settings]):
     def record(self, change: Change) -> None:
-        for pod in filter(is_task_pod, _new(change, argo.POD)):
+        for pod in _new_pods(change):
             if (stamp := metadata.stamped(pod)) and stamp[0] == metadata.AT_CREATION:
                 message = f"The pod was corrected as it was created. {metadata.describe(stamp[1])}"
                 self.actions.record(change.connection, _wish(Target.of_pod(pod), Reason.CORRECTED, message, stamp[1]))
 
     def on_stored(self, change: Change) -> Iterable[Key]:
         """Either a pod that needs a patch or its Workflow may be the later to arrive."""
-        new: dict[str, list[Obj]] = {}
-        for pod in (each for each in _new(change, argo.POD) if is_task_pod(each) and metadata.may_need(each)):
+        new: dict[str, list[Pod]] = {}
+        for pod in filter(metadata.may_need, _new_pods(change)):
             new.setdefault(Key.workflow_of(pod).uid, []).append(pod)
         arrived = [
             workflow["metadata"]["uid"]
@@ -92,7 +93,7 @@ class LatePatcher(Controller[Settings]):
             self._patch(target, earlier, live)
         return 0 if len(due) > BATCH else None
 
-    def _live(self, target: Target) -> Obj | None:
+    def _live(self, target: Target) -> Pod | None:
         data = self.cluster.client.get(argo.POD, target.workflow.namespace, target.name)
         pod = whole_metadata(data) if data else None
         return pod if pod and pod["metadata"]["uid"] == target.uid else None
@@ -103,7 +104,7 @@ class LatePatcher(Controller[Settings]):
             wish = Wish(metadata.PATCH, row.about, Verdict(True, row.reason, row.message), load(row.inputs))
             self.actions.settle(wish, acting=False)
 
-    def _was_patched(self, row: Action | None, pod: Obj | None) -> bool:
+    def _was_patched(self, row: Action | None, pod: Pod | None) -> bool:
         """A worker may have died between the patch and the ledger."""
         if not (row and pod and row.state == State.INTENDED and metadata.stamped(pod)):
             return False
@@ -136,7 +137,7 @@ class LatePatcher(Controller[Settings]):
             )
             log.error("cannot patch a pod's metadata", pod=target.name, cause=refusal)
 
-    def _send(self, pod: Obj, changes: Changes) -> str | None:
+    def _send(self, pod: Pod, changes: Changes) -> str | None:
         """Why the patch was refused, or None."""
         patch = cast(Any, metadata.as_merge_patch(metadata.with_stamp(changes, metadata.LATE)))
         try:
@@ -164,6 +165,10 @@ class LatePatcher(Controller[Settings]):
 
 def _new(change: Change, kind: str) -> Iterator[Obj]:
     return (event.object for event in change.events if event.kind == kind and event.type not in _NOT_NEW)
+
+
+def _new_pods(change: Change) -> Iterator[Pod]:
+    return (cast(Pod, pod) for pod in _new(change, argo.POD) if is_task_pod(pod))
 
 
 def _wish(target: Target, reason: Reason, message: str, changes: Changes) -> Wish:

@@ -8,6 +8,7 @@ from caulk.domain.keys import Key
 from caulk.engine.cluster import Cluster
 from caulk.features.metadata.logic.pipeline import Pipeline
 from caulk_events import argo, keeplist
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 
@@ -28,8 +29,8 @@ class _Workflow(_Pod, total=False):
 _POD, _WORKFLOW = msgspec.json.Decoder(_Pod), msgspec.json.Decoder(_Workflow)
 
 
-def whole_metadata(pod: bytes | msgspec.Raw) -> Obj:
-    return dict(_POD.decode(pod))
+def whole_metadata(pod: bytes | msgspec.Raw) -> Pod:
+    return Pod(metadata=_POD.decode(pod)["metadata"])
 
 
 def live_pipeline(cluster: Cluster, key: Key) -> Pipeline | None:

@@ -1,7 +1,7 @@
 """Stored pods whose metadata may be wrong."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, or_, select, text
 
@@ -14,7 +14,7 @@ from caulk.features.metadata.logic.pipeline import Pipeline
 from caulk.features.metadata.logic.rule import Correction
 from caulk.store.schema import attempts, ledger, specs, workflows
 from caulk.store.statements import chunks
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 
 def stored_pipelines(connection: Connection, uids: Collection[str]) -> Iterator[tuple[Key, Pipeline]]:
@@ -36,12 +36,12 @@ def _unjudged_executors(*, acting: bool) -> tuple[Any, ...]:
     return text("NOT attempts.deleted"), attempts.c.node_name.contains(".executor"), ~judged.exists()
 
 
-def wrong_pods(connection: Connection, key: Key, found: Pipeline, *, acting: bool) -> Iterator[tuple[Obj, Correction]]:
+def wrong_pods(connection: Connection, key: Key, found: Pipeline, *, acting: bool) -> Iterator[tuple[Pod, Correction]]:
     """The stored pods that still exist and need a patch, and for which the ledger has no last word."""
     own = (attempts.c.workflow_uid == key.uid, attempts.c.namespace == key.namespace)
     query = select(attempts.c.body).where(*own, *_unjudged_executors(acting=acting))
     for body in connection.scalars(query.order_by(attempts.c.created_at.desc())).all():
-        if (correction := metadata.decide(pod := load(body), found)).changes:
+        if (correction := metadata.decide(pod := cast(Pod, load(body)), found)).changes:
             yield pod, correction
 
 

@@ -19,7 +19,7 @@ from caulk.features.queueing.perform import perform
 from caulk.features.queueing.settings import QueueSettings
 from caulk_events import argo, kueue
 from caulk_events.faults import ApiError
-from caulk_events.models import Obj
+from caulk_events.models import AnyObject, Obj
 
 _ROUNDS = 20
 #: A pod that the webhook had gated before it was unregistered can be stored a moment after.
@@ -136,7 +136,7 @@ class Queue:
         return bool(steps)
 
 
-def _names(obj: Obj) -> tuple[str | None, ...]:
+def _names(obj: AnyObject) -> tuple[str | None, ...]:
     """The KFP run ID, name and UID of its workflow."""
     return labels(obj).get(argo.KFP_RUN_LABEL), *(gather.key_of(obj) or ())[1:]
 

@@ -28,7 +28,7 @@ from caulk.store import ledger
 from caulk.store.statements import chunks
 from caulk_events import argo, kueue
 from caulk_events.faults import ApiError
-from caulk_events.models import Event, EventType, Obj
+from caulk_events.models import AnyObject, Event, EventType
 
 log = structlog.get_logger()
 
@@ -197,12 +197,12 @@ def _concerns(event: Event) -> bool:
         by = labels(event.object).get(queue_labels.QUEUED)
         # Once Kueue has let a pod of its own go, caulk has no more to do with it.
         return bool(by or queue_labels.QUEUE in labels(event.object)) and (
-            by != queue_labels.TASK or pods.phase(event.object) == "Pending"
+            by != queue_labels.TASK or pods.phase(event.pod) == "Pending"
         )
     return event.kind == kueue.WORKLOAD or (event.kind == argo.WORKFLOW and queue_labels.QUEUE in labels(event.object))
 
 
-def _held(obj: Obj) -> str | None:
+def _held(obj: AnyObject) -> str | None:
     if queue_labels.QUEUED in labels(obj):
         return "Handed to Kueue" if labels(obj)[queue_labels.QUEUED] == queue_labels.TASK else "Gated"
     return "Suspended" if queue_labels.SUSPENDED in annotations(obj) else None

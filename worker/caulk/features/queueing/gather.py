@@ -16,7 +16,7 @@ from caulk.features.queueing.logic.observed import Observed, is_held
 from caulk.store.statements import chunks
 from caulk_events import argo, kueue
 from caulk_events.faults import ApiError
-from caulk_events.models import Obj
+from caulk_events.models import AnyObject, Obj
 from caulk_events.trim import is_task_pod
 
 _IN_A_SELECTOR = 100
@@ -29,7 +29,7 @@ def list_workloads(cluster: Cluster, namespace: str | None, selector: str) -> It
 
 def objects(cluster: Cluster, key: Key) -> Observed:
     """In this order. A started pod's Workload is then never missed, nor the release that deleted a Workload."""
-    listed = cluster.each(argo.POD, key.namespace, f"{argo.WORKFLOW_LABEL}={key.name}")
+    listed = cluster.pods(key.namespace, f"{argo.WORKFLOW_LABEL}={key.name}")
     own = [pod for pod in listed if is_task_pod(pod) and pods.owner_uid(pod, argo.WORKFLOW) == key.uid]
     made = sorted(list_workloads(cluster, key.namespace, f"{kueue.OWNER_LABEL}={key.uid}"), key=workloads.number)
     workflow = cluster.read(argo.WORKFLOW, *key)
@@ -72,7 +72,7 @@ def everything(cluster: Cluster, key: Key, *, every_task: bool = False) -> Obser
     return replace(found, referred=referred, of_tasks=of_tasks, twins=twins)
 
 
-def key_of(obj: Obj) -> Key | None:
+def key_of(obj: AnyObject) -> Key | None:
     """That of a Workflow, or of the Workflow of a pod or Workload."""
     if obj["kind"] == argo.WORKFLOW:
         return Key.of(obj)
@@ -81,7 +81,7 @@ def key_of(obj: Obj) -> Key | None:
     return Key(obj["metadata"]["namespace"], name, uid) if uid and name else None
 
 
-def holdings(cluster: Cluster, settings: Settings) -> Iterator[Obj]:
+def holdings(cluster: Cluster, settings: Settings) -> Iterator[AnyObject]:
     """Every live Workflow, pod and Workload that waits in a queue or holds quota through caulk."""
     instance = f",{argo.INSTANCE_LABEL}={settings.instance_id}" if settings.instance_id else ""
     for namespace in settings.namespaces or (None,):
@@ -89,11 +89,11 @@ def holdings(cluster: Cluster, settings: Settings) -> Iterator[Obj]:
         for workflow in cluster.each(argo.WORKFLOW, namespace, running):
             if {queue_labels.SUSPENDED, queue_labels.WAITING} & annotations(workflow).keys():
                 yield workflow
-        pending = cluster.each(argo.POD, namespace, queue_labels.QUEUED + instance, "status.phase=Pending")
+        pending = cluster.pods(namespace, queue_labels.QUEUED + instance, "status.phase=Pending")
         yield from filter(is_held, pending)
         made = list_workloads(cluster, namespace, kueue.OWNER_LABEL + instance)
         yield from (each for each in made if workloads.state(each) != workloads.State.FINISHED)
 
 
-def keys(found: Iterable[Obj]) -> list[Key]:
+def keys(found: Iterable[AnyObject]) -> list[Key]:
     return sorted(set(filter(None, map(key_of, found))))

@@ -1,6 +1,7 @@
 """Hold a new Workflow or pod back for its queue. These two webhooks alone fail closed."""
 
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -9,13 +10,14 @@ from caulk.features.queueing.logic import choice, holding
 from caulk.features.queueing.settings import QueueSettings
 from caulk_events import kueue
 from caulk_events.faults import ApiError, ApiUnreachableError
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 
 class _Admit(Reviewer[QueueSettings]):
     uses = ("cluster", "database")
 
-    def _hold(self, obj: Obj, namespace: Obj) -> Answer:
+    def _hold(self, obj: Any, namespace: Obj) -> Answer:
         raise NotImplementedError
 
     def __call__(self, review: Review) -> Answer:
@@ -47,6 +49,6 @@ class AdmitWorkflow(_Admit):
 
 
 class AdmitPod(_Admit):
-    def _hold(self, pod: Obj, namespace: Obj) -> Answer:
+    def _hold(self, pod: Pod, namespace: Obj) -> Answer:
         chosen = choice.of_pod(pod, namespace)
         return Answer("patched", holding.hold_pod(pod, chosen)) if chosen else Answer()

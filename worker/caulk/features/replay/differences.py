@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from caulk.domain.encoding import load
 from caulk.features.replay.rebuilding import Rebuilding
 from caulk.store import schema
 from caulk.store.statements import fetch, fetch_in, upsert
+from caulk_events.keeplist import NodeStatus
 
 
 class _Spec(msgspec.Struct, frozen=True):
@@ -92,7 +93,7 @@ def _rows(connection: Connection, uid: str, fold: Fold) -> dict[Table, Sequence[
             row
             for node_id in {*nodes, *by_node}
             for row in outputs.derive(
-                uid, node_id, load(nodes[node_id]) if node_id in nodes else None, *by_node[node_id]
+                uid, node_id, cast(NodeStatus, load(nodes[node_id])) if node_id in nodes else None, *by_node[node_id]
             )
         ],
     }

@@ -8,7 +8,8 @@ from caulk.domain.derive import outputs as kinds
 from caulk.domain.derive.rows import Attempt, Output
 from caulk.domain.encoding import load
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import NodeStatus
+from caulk_events.models import AnyObject, Obj
 
 #: With any of these an artifact has a store of its own, whose credentials caulk does not keep.
 _OWN_STORE = ("endpoint", "bucket", "container", "addresses", "url", "repo")
@@ -32,7 +33,7 @@ class NoProduct:
     wait: bool = False
 
 
-def product(attempt: Attempt, node: Obj, template: Obj | None, rows: Sequence[Output]) -> Product | NoProduct:
+def product(attempt: Attempt, node: NodeStatus, template: Obj | None, rows: Sequence[Output]) -> Product | NoProduct:
     """`node` is empty if it is not stored, and `rows` are the attempt's own."""
     phase = node.get("phase")
     if attempt.cache_hit:
@@ -64,7 +65,7 @@ def product(attempt: Attempt, node: Obj, template: Obj | None, rows: Sequence[Ou
     return Product(attempt, outputs)
 
 
-def _assemble(rows: Sequence[Output], declared: Obj, final: Obj) -> Obj:
+def _assemble(rows: Sequence[Output], declared: Obj, final: AnyObject) -> Obj:
     """The believed values, with what else Argo needs of each output, such as its path or global name."""
     details = {
         field: {each["name"]: each for source in (declared, final) for each in source.get(field, ())}

@@ -2,7 +2,7 @@
 
 from caulk.domain import cache_labels, names, pods
 from caulk.features.cache.logic.reasons import Reason
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 POISONED_HIT = (
     "KFP's cache server gave this pod a row with empty outputs, so the task did not run and Argo failed it with "
@@ -10,7 +10,7 @@ POISONED_HIT = (
 )
 
 
-def describe(pod: Obj) -> tuple[str, Reason, str] | None:
+def describe(pod: Pod) -> tuple[str, Reason, str] | None:
     """A verdict, a reason and a message. None for a pod that KFP's v1 cache does not concern."""
     hit = cache_labels.hit(pod)
     if hit == cache_labels.POISONED:

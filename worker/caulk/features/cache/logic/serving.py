@@ -4,12 +4,14 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
+from typing import cast
 
 from caulk.domain import cache_labels
 from caulk.domain.patches import pointer
 from caulk.features.cache.logic import keys
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject, Obj
 
 #: On a task result that caulk made for a hit.
 RESULT_LABEL = "caulk/cache-hit"
@@ -42,10 +44,10 @@ class Task:
     by_result: bool
 
 
-def identify(pod: Obj) -> Task | None:
+def identify(pod: AnyObject) -> Task | None:
     """None for a pod that is not to be cached, or that cannot be told apart from another."""
     is_v2 = cache_labels.annotation(pod, argo.KFP_V2_LABEL) == "true"
-    if is_v2 or cache_labels.is_turned_off(pod) or cache_labels.hit(pod):
+    if is_v2 or cache_labels.is_turned_off(cast(Pod, pod)) or cache_labels.hit(cast(Pod, pod)):
         return None
     spec = pod["spec"]
     containers = {container["name"]: container for container in spec["containers"]}
@@ -70,12 +72,12 @@ def _variable(container: Obj, name: str) -> str | None:
     return next((each.get("value") for each in container.get("env", ()) if each["name"] == name), None)
 
 
-def _is_tfx(pod: Obj, main: Obj) -> bool:
+def _is_tfx(pod: AnyObject, main: Obj) -> bool:
     entrypoint = any(word.endswith("container_entrypoint.py") for word in main.get("command", ()))
     return entrypoint or "tfx" in (cache_labels.label(pod, argo.KFP + "pipeline-sdk-type") or "")
 
 
-def _fingerprint(key: str, pod: Obj, template: Obj) -> str:
+def _fingerprint(key: str, pod: AnyObject, template: Obj) -> str:
     """From the pod itself, so that a `podSpecPatch` and the workflow's volumes count."""
     spec = pod["spec"]
     volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
@@ -113,7 +115,7 @@ def miss(task: Task) -> list[Obj]:
     return _set(("metadata", "annotations"), {cache_labels.KEY: task.key, cache_labels.FINGERPRINT: task.fingerprint})
 
 
-def hit(pod: Obj, task: Task, source: str, outputs: str, execution_id: str) -> list[Obj] | None:
+def hit(pod: AnyObject, task: Task, source: str, outputs: str, execution_id: str) -> list[Obj] | None:
     """Replace the task by a container that ends at once and asks for no GPU. None if the outputs do not fit."""
     spec = pod["spec"]
     annotations = {cache_labels.KEY: task.key, cache_labels.SOURCE: source}
@@ -149,7 +151,7 @@ def hit(pod: Obj, task: Task, source: str, outputs: str, execution_id: str) -> l
     ]
 
 
-def result(pod: Obj, outputs: Obj) -> Obj:
+def result(pod: AnyObject, outputs: Obj) -> Obj:
     """The task result of a hit. The Workflow owns it, since the pod does not exist yet."""
     meta = pod["metadata"]
     labels = {key: value for key, value in meta["labels"].items() if key in (argo.WORKFLOW_LABEL, argo.INSTANCE_LABEL)}

@@ -10,7 +10,6 @@ from typing import NamedTuple, Required, TypedDict
 import msgspec
 
 from caulk.domain import cache_labels
-from caulk.domain.encoding import load
 from caulk.features.cache.logic.products import Product
 from caulk.features.cache.logic.reasons import Reason
 from caulk_events import argo
@@ -69,7 +68,7 @@ class Change:
 
 def encode(product: Product) -> str:
     """ASCII only, since the table takes the server's character set, which may be latin1."""
-    execution = cache_labels.label(load(product.attempt.body), cache_labels.EXECUTION_ID) or ""
+    execution = cache_labels.label(product.attempt.pod, cache_labels.EXECUTION_ID) or ""
     outputs = json.dumps(product.outputs, separators=(",", ":"), sort_keys=True)
     fields = {cache_labels.EXECUTION_ID: execution, argo.OUTPUTS: outputs}
     return json.dumps(fields, separators=(",", ":"))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from caulk.domain import names, pods
 from caulk.domain.derive.rows import Attempt
-from caulk.domain.encoding import load
 from caulk.domain.tasks import Run, Task
 from caulk_events import argo
 
@@ -85,7 +84,7 @@ def _member(task: Task) -> str:
 
 
 def _default_containers(attempt: Attempt | None) -> list[str]:
-    found = [status["name"] for status in pods.mains(load(attempt.body))] if attempt else []
+    found = [status["name"] for status in pods.mains(attempt.pod)] if attempt else []
     return [argo.MAIN] if argo.MAIN in found or not found else sorted(found)
 
 

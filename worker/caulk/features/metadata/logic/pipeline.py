@@ -8,7 +8,7 @@ import msgspec
 
 from caulk.domain import workflows
 from caulk_events import argo, keeplist
-from caulk_events.models import Obj
+from caulk_events.models import AnyObject, Obj
 from caulk_events.trim import OMITTED
 
 FIELDS = ("labels", "annotations")
@@ -43,7 +43,7 @@ class _Step(NamedTuple):
     component: str
 
 
-def entries(metadata: Obj | None) -> Entries:
+def entries(metadata: AnyObject | None) -> Entries:
     return {(field, key): value for field in FIELDS for key, value in ((metadata or {}).get(field) or {}).items()}
 
 

@@ -13,6 +13,7 @@ from caulk.features.metadata.logic import keys, pipeline
 from caulk.features.metadata.logic.pipeline import FIELDS, Entries, Pipeline, Place, Task
 from caulk.features.metadata.logic.reasons import Reason
 from caulk_events import argo, kueue
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 from caulk_events.trim import MAX_ANNOTATION, OMITTED
 
@@ -73,12 +74,12 @@ class Correction:
         return found
 
 
-def may_need(pod: Obj) -> bool:
+def may_need(pod: Pod) -> bool:
     """As far as the pod alone can tell."""
     return _ruled_out(pod) is None
 
 
-def decide(pod: Obj, found: Pipeline | None) -> Correction:
+def decide(pod: Pod, found: Pipeline | None) -> Correction:
     """`found` is None if the pod's Workflow is not at hand."""
     if verdict := _ruled_out(pod):
         return verdict
@@ -99,7 +100,7 @@ def decide(pod: Obj, found: Pipeline | None) -> Correction:
 _FIXED = Correction(Reason.KFP_FIXED, "This version of KFP gives each task its own metadata.")
 
 
-def _ruled_out(pod: Obj) -> Correction | None:
+def _ruled_out(pod: Pod) -> Correction | None:
     meta = pod["metadata"]
     annotations = meta.get("annotations", {})
     node_name = annotations.get(argo.NODE_NAME, "")
@@ -113,7 +114,7 @@ def _ruled_out(pod: Obj) -> Correction | None:
     return None
 
 
-def _compare(pod: Obj, task: Task, found: Pipeline) -> Correction:
+def _compare(pod: Pod, task: Task, found: Pipeline) -> Correction:
     variables = found.variables | {"pod.name": pod["metadata"].get("name", "")}
     # A trimmed pod does not show a long value, which is then taken to be its template's.
     has = {
@@ -215,7 +216,7 @@ def _stamp(places: Collection[Place], when: str) -> str:
     return " ".join(words)
 
 
-def stamped(pod: Obj) -> tuple[str, Changes] | None:
+def stamped(pod: Pod) -> tuple[str, Changes] | None:
     """When caulk corrected the pod, and the keys that it changed, as they are now."""
     when, *words = pod["metadata"].get("annotations", {}).get(STAMP, "").split(" ")
     if when not in (AT_CREATION, LATE):

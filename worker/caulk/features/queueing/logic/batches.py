@@ -11,17 +11,18 @@ from caulk.features.queueing.logic.gangs import Stages, size, stage_of
 from caulk.features.queueing.logic.observed import Config, Observed, is_alive, is_gated, node_id, stopped_at
 from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk.features.queueing.logic.workloads import State
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 
 class Batch:
     """The places of one Workload. Each is taken by a running pod, kept for a pod that may yet run, or given back."""
 
-    def __init__(self, observed: Observed, workload: Obj, free: dict[str, Obj], claimed: set[str]) -> None:
+    def __init__(self, observed: Observed, workload: Obj, free: dict[str, Pod], claimed: set[str]) -> None:
         """Takes its members out of `free`, the gated pods by node, and adds its nodes to `claimed`."""
         self.workload, self.members = workload, workloads.members(workload)
         self.running = observed.running.get(workloads.name(workload), [])
-        self.gated: list[tuple[str, Obj]] = []
+        self.gated: list[tuple[str, Pod]] = []
         counts, reclaimed = workloads.counts(workload), workloads.reclaimed(workload)
         self.held = Counter(self.members.get(node_id(pod), "") for pod in self.running)
         for node, pod_set in self.members.items():
@@ -51,7 +52,7 @@ def plan_batches(observed: Observed, config: Config, plan: Plan) -> None:
     claimed: set[str] = set()
     for workload in reversed([each for each in observed.open if not workloads.is_peak(each)]):
         _tend(observed, plan, Batch(observed, workload, free, claimed))
-    groups: dict[tuple[str, str], list[Obj]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Pod]] = defaultdict(list)
     # A new Workload for its retries would undo a deactivation.
     inactive = (each for each in observed.open if not workloads.is_active(each))
     halted = {observed.whole_task(node).get("id", node) for each in inactive for node in workloads.members(each)}
@@ -90,7 +91,7 @@ def _tend(observed: Observed, plan: Plan, batch: Batch) -> None:
             plan.steps.append(Step(Act.UPDATE, changed, Reason.ADMITTED))
 
 
-def _has_started(pod: Obj) -> bool:
+def _has_started(pod: Pod) -> bool:
     return pods.phase(pod) == "Running" and pods.failure(pod) is None
 
 
@@ -101,7 +102,7 @@ def _ended_well(observed: Observed, node: str) -> bool:
     return observed.node_phase(node) == "Succeeded"
 
 
-def _parts(observed: Observed, plan: Plan, stage: str, waiting: Sequence[Obj]) -> list[Sequence[Obj]]:
+def _parts(observed: Observed, plan: Plan, stage: str, waiting: Sequence[Pod]) -> list[Sequence[Pod]]:
     """More shapes than a Workload can hold make several batches. The pods of a gang stay in one."""
     if (most := observed.most_pod_sets) is None:
         return [waiting]
@@ -118,7 +119,7 @@ def _parts(observed: Observed, plan: Plan, stage: str, waiting: Sequence[Obj]) -
     return [[pod for shape, pod in shaped if shape in shapes[at : at + most]] for at in range(0, len(shapes), most)]
 
 
-def _reserve(observed: Observed, plan: Plan, stage: str, queue: str, waiting: Sequence[Obj]) -> None:
+def _reserve(observed: Observed, plan: Plan, stage: str, queue: str, waiting: Sequence[Pod]) -> None:
     pod_sets: dict[str, Obj] = {}
     nodes = defaultdict(list)
     for pod in waiting:

@@ -8,7 +8,8 @@ from caulk.domain import cache_labels, names, pods, queue_labels
 from caulk.domain.objects import annotations, labels
 from caulk.features.queueing.logic import resources
 from caulk_events import argo, kueue
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject, Obj
 
 _QUEUE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _SMALL = resources.amounts({"cpu": 2, "memory": "4Gi"})
@@ -48,7 +49,7 @@ def of_workflow(workflow: Obj, namespace: Obj) -> Choice | None:
     return choose(of_pods | dict(labels(workflow)), namespace, kfp_v2=of_pods.get(argo.KFP_V2_LABEL) == "true")
 
 
-def of_pod(pod: Obj, namespace: Obj) -> Choice | None:
+def of_pod(pod: Pod, namespace: Obj) -> Choice | None:
     own, kfp_v2 = labels(pod), names.is_kfp_v2(pod)
     found = choose(own, namespace, kfp_v2=kfp_v2)
     if found and found.by == queue_labels.TASK and own.get(kueue.QUEUE_LABEL):
@@ -56,7 +57,7 @@ def of_pod(pod: Obj, namespace: Obj) -> Choice | None:
     return found
 
 
-def is_exempt(pod: Obj) -> bool:
+def is_exempt(pod: Pod) -> bool:
     """KFP's drivers and cache hits are never queued. Labels can be forged, so a large pod is neither."""
     hit = labels(pod).get(cache_labels.REUSED) == "true"
     if not (hit or names.is_driver(names.node_of(pod)[1], kfp_v2=names.is_kfp_v2(pod))) or pods.gpus(pod):
@@ -77,12 +78,12 @@ def declared_peak(workflow: Obj, namespace: Obj) -> dict[str, str]:
         raise UnclearError(f"the peak cannot be read, as {error}. {advice}") from error
 
 
-def min_size(obj: Obj) -> int:
+def min_size(obj: AnyObject) -> int:
     text = str(annotations(obj).get(queue_labels.MIN_SIZE, 1)).strip()
     if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
         raise UnclearError(f"the annotation {queue_labels.MIN_SIZE} is {text[:40]!r}, and must be a number of pods")
     return int(text)
 
 
-def gates(pod: Obj) -> list[str]:
+def gates(pod: Pod) -> list[str]:
     return [gate["name"] for gate in pod.get("spec", {}).get("schedulingGates") or ()]

@@ -13,14 +13,14 @@ from caulk.features.queueing.logic.choice import UnclearError, min_size
 from caulk.features.queueing.logic.observed import Config, Observed, created_at, is_alive, node_id, stopped_at
 from caulk.features.queueing.logic.steps import Plan
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import NodeStatus, Pod
 
 
-def stage_of(pod: Obj) -> str:
+def stage_of(pod: Pod) -> str:
     return names.stage(names.node_of(pod)[1])
 
 
-def size(pod: Obj) -> int:
+def size(pod: Pod) -> int:
     with suppress(UnclearError):  # the webhook refuses such a pod
         return min_size(pod)
     return 1
@@ -32,7 +32,7 @@ class Stages:
     config: Config
 
     @cached_property
-    def _nodes(self) -> dict[str, list[Obj]]:
+    def _nodes(self) -> dict[str, list[NodeStatus]]:
         found = defaultdict(list)
         for node in self.observed.nodes.values():
             if node.get("type") in (argo.POD, "Retry"):
@@ -40,13 +40,13 @@ class Stages:
         return found
 
     @cached_property
-    def _pods(self) -> dict[str, list[Obj]]:
+    def _pods(self) -> dict[str, list[Pod]]:
         found = defaultdict(list)
         for pod in self.observed.pods:
             found[stage_of(pod)].append(pod)
         return found
 
-    def has_gathered(self, plan: Plan, stage: str, waiting: Sequence[Obj]) -> bool:
+    def has_gathered(self, plan: Plan, stage: str, waiting: Sequence[Pod]) -> bool:
         """Argo creates the pods one by one and stores their nodes afterwards, so no pod can tell how many will come."""
         observed, config = self.observed, self.config
         born = [created_at(pod) for pod in waiting]
@@ -59,7 +59,7 @@ class Stages:
             plan.look_again(due_in)
         return due_in <= 0
 
-    def _is_whole(self, stage: str, waiting: Sequence[Obj]) -> bool:
+    def _is_whole(self, stage: str, waiting: Sequence[Pod]) -> bool:
         observed = self.observed
         to_come = (
             node
@@ -71,7 +71,7 @@ class Stages:
             all(node_id(pod) in observed.nodes for pod in waiting) and not any(to_come)
         )
 
-    def _present(self, stage: str, waiting: Sequence[Obj]) -> set[str]:
+    def _present(self, stage: str, waiting: Sequence[Pod]) -> set[str]:
         """The gang's tasks that wait, run or have ended for good: a retry of one must not wait for the others."""
         observed, members = self.observed, [pod for pod in self._pods[stage] if size(pod) > 1]
         present = {names.node_of(pod)[1] for pod in members if is_alive(pod) and stopped_at(pod) is None}
@@ -90,7 +90,7 @@ class Stages:
                     present.add(name)
         return set(map(names.without_retries, present))
 
-    def has_its_minimum(self, plan: Plan, stage: str, waiting: Sequence[Obj]) -> bool:
+    def has_its_minimum(self, plan: Plan, stage: str, waiting: Sequence[Pod]) -> bool:
         """`waiting` are the gated pods that declare a minimum."""
         observed, wanted = self.observed, max(map(size, waiting))
         if wanted <= len(waiting) or len(present := self._present(stage, waiting)) >= wanted:

@@ -5,6 +5,7 @@ from caulk.domain.objects import annotations, labels
 from caulk.domain.patches import Edit
 from caulk.features.queueing.logic.choice import Choice, UnclearError, declared_peak, gates, is_exempt, min_size
 from caulk_events import kueue
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 #: The Workflow's labels that its pods inherit.
@@ -59,8 +60,8 @@ def hold_workflow(workflow: Obj, namespace: Obj, chosen: Choice) -> list[Obj]:
     return edit.operations
 
 
-def hold_pod(pod: Obj, chosen: Choice) -> list[Obj]:
-    edit, exempt = Edit(pod), is_exempt(pod)
+def hold_pod(pod: Pod, chosen: Choice) -> list[Obj]:
+    edit, exempt = Edit(dict(pod)), is_exempt(pod)
     for key in (queue_labels.WORKLOAD, queue_labels.EVICTED):
         edit.put("metadata", "annotations", key, value=None)
     # In the other two modes Kueue's label would have the pod charged twice.

@@ -9,7 +9,8 @@ from caulk.domain.objects import annotations, labels
 from caulk.features.queueing.logic import workloads
 from caulk.features.queueing.logic.choice import gates
 from caulk_events import argo, kueue
-from caulk_events.models import Obj
+from caulk_events.keeplist import NodeStatus, Pod
+from caulk_events.models import AnyObject, Obj
 
 
 @dataclass(frozen=True)
@@ -21,35 +22,35 @@ class Config:
     ignored: tuple[str, ...] = ()
 
 
-def node_id(pod: Obj) -> str:
+def node_id(pod: Pod) -> str:
     return names.node_of(pod)[0]
 
 
-def is_alive(pod: Obj) -> bool:
+def is_alive(pod: Pod) -> bool:
     """A pod that is being deleted still holds its GPUs."""
     return pods.phase(pod) not in ("Succeeded", "Failed")
 
 
-def is_gated(pod: Obj) -> bool:
+def is_gated(pod: Pod) -> bool:
     return queue_labels.GATE in gates(pod)
 
 
-def is_held(pod: Obj) -> bool:
+def is_held(pod: Pod) -> bool:
     """By caulk, or by Kueue at caulk's request."""
     return is_alive(pod) and (
         is_gated(pod) or (queue_labels.QUEUED in labels(pod) and kueue.ADMISSION_GATE in gates(pod))
     )
 
 
-def is_kueues(pod: Obj) -> bool:
+def is_kueues(pod: Pod) -> bool:
     return labels(pod).get(kueue.MANAGED) == "true"
 
 
-def stopped_at(pod: Obj) -> float | None:
+def stopped_at(pod: Pod) -> float | None:
     return times.to_seconds(annotations(pod).get(queue_labels.EVICTED, "").partition(" ")[0])
 
 
-def created_at(obj: Obj) -> float:
+def created_at(obj: AnyObject) -> float:
     return times.to_seconds(obj["metadata"].get("creationTimestamp")) or 0
 
 
@@ -58,7 +59,7 @@ class Observed:
     now: float
     #: None if it is gone.
     workflow: Obj | None
-    pods: Sequence[Obj] = ()
+    pods: Sequence[Pod] = ()
     #: caulk's own, by their number.
     workloads: Sequence[Obj] = ()
     paused: bool = False
@@ -85,7 +86,7 @@ class Observed:
         return workflows.spec(self.workflow or {})
 
     @cached_property
-    def nodes(self) -> Mapping[str, Obj]:
+    def nodes(self) -> Mapping[str, NodeStatus]:
         """Empty if they are offloaded or unreadable. The pods alone must then do."""
         return workflows.nodes(self.workflow or {})
 
@@ -128,7 +129,7 @@ class Observed:
     def node_phase(self, identifier: str) -> str | None:
         return self.nodes.get(identifier, {}).get("phase")
 
-    def has_ended(self, pod: Obj) -> bool:
+    def has_ended(self, pod: Pod) -> bool:
         """Whether Argo is done with the pod's task."""
         if self.seconds_left == 0 and argo.ON_EXIT_LABEL not in labels(pod):
             if self.nodes_are_hidden or self.node_phase(node_id(pod)) in argo.FINISHED_PHASES:
@@ -141,7 +142,7 @@ class Observed:
         may_go_on = node.get("taskResultSynced") is False and (pod is None or is_alive(pod))
         return node.get("phase") in argo.FINISHED_PHASES and not (may_go_on and node["phase"] in argo.FAILED_PHASES)
 
-    def whole_task(self, identifier: str) -> Obj:
+    def whole_task(self, identifier: str) -> NodeStatus:
         """The Retry node above a node, or else the node itself. Empty if it is not known."""
         node = self.nodes.get(identifier, {})
         if self.workflow and (suffix := names.retry_suffix(node.get("name", ""))):
@@ -150,7 +151,7 @@ class Observed:
         return node
 
     @cached_property
-    def pod_of(self) -> Mapping[str, Obj]:
+    def pod_of(self) -> Mapping[str, Pod]:
         return {node_id(pod): pod for pod in self.pods}
 
     @cached_property
@@ -158,15 +159,15 @@ class Observed:
         return [each for each in self.workloads if workloads.state(each) != workloads.State.FINISHED]
 
     @cached_property
-    def running(self) -> Mapping[str, list[Obj]]:
+    def running(self) -> Mapping[str, list[Pod]]:
         """The pods that caulk let go and that have not ended, by the name of their Workload."""
-        found: dict[str, list[Obj]] = {}
+        found: dict[str, list[Pod]] = {}
         for pod in self.pods:
             if is_alive(pod) and not is_gated(pod) and (under := annotations(pod).get(queue_labels.WORKLOAD)):
                 found.setdefault(under, []).append(pod)
         return found
 
-    def gated(self, by: str) -> list[Obj]:
+    def gated(self, by: str) -> list[Pod]:
         """The pods that wait for caulk, oldest first. No stage asks beside a peak, for which it would wait."""
         has_peak = self.is_suspended or any(map(workloads.is_peak, self.open))
         found = (

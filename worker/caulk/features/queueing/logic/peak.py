@@ -14,6 +14,7 @@ from caulk.features.queueing.logic.observed import Config, Observed, is_alive
 from caulk.features.queueing.logic.resources import Amounts
 from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk.features.queueing.logic.workloads import State
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 
@@ -21,15 +22,15 @@ class _Turn(NamedTuple):
     """Pods that start together, and then those that may follow them one by one."""
 
     name: str
-    together: Sequence[Obj]
-    rest: Sequence[Obj]
+    together: Sequence[Pod]
+    rest: Sequence[Pod]
 
 
 class _Budget(NamedTuple):
     amounts: Amounts
     ignored: tuple[str, ...]
 
-    def need(self, members: Sequence[Obj]) -> Amounts:
+    def need(self, members: Sequence[Pod]) -> Amounts:
         asked = resources.total(resources.of_pod(pod["spec"]) for pod in members)
         counted = (name for name in asked if name in self.amounts or not name.startswith(self.ignored))
         return Counter({name: asked[name] for name in counted})
@@ -104,7 +105,7 @@ def _declared(observed: Observed, plan: Plan, workload: Obj | None) -> dict[str,
         return _held(workload) if workload else None
 
 
-def _reserve(observed: Observed, plan: Plan, peak: dict[str, str], waiting: Sequence[Obj]) -> None:
+def _reserve(observed: Observed, plan: Plan, peak: dict[str, str], waiting: Sequence[Pod]) -> None:
     # Limits too, without which Kubernetes takes no request for a GPU.
     container = {"name": workloads.PEAK_SET, "resources": {"requests": peak, "limits": peak}}
     hosts = {key: value for key, value in workloads.scheduling(observed.spec).items() if key != "resourceClaims"}
@@ -115,8 +116,8 @@ def _reserve(observed: Observed, plan: Plan, peak: dict[str, str], waiting: Sequ
     starting.reserve(observed, plan, {"queueName": queue or "", "podSets": [pod_set]}, waiting)
 
 
-def _turns(observed: Observed, config: Config, plan: Plan, waiting: Sequence[Obj]) -> list[_Turn]:
-    groups: dict[str, list[Obj]] = defaultdict(list)
+def _turns(observed: Observed, config: Config, plan: Plan, waiting: Sequence[Pod]) -> list[_Turn]:
+    groups: dict[str, list[Pod]] = defaultdict(list)
     for pod in waiting:
         groups[f"Stage {stage_of(pod)}" if size(pod) > 1 else f"Pod {pod['metadata']['name']}"].append(pod)
     stages = Stages(observed, config)

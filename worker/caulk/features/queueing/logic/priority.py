@@ -6,6 +6,7 @@ from caulk.domain import workflows
 from caulk.domain.objects import labels
 from caulk.features.queueing.logic.observed import Observed
 from caulk_events import kueue
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 #: The kind and name of a class.
@@ -15,7 +16,7 @@ DEFAULT: Class = (kueue.POD_PRIORITY_CLASS, "")
 _MAKES_A_POD = {"container", "script", "containerSet", "resource", "data"}
 
 
-def label(observed: Observed, members: Sequence[Obj], key: str) -> str | None:
+def label(observed: Observed, members: Sequence[Pod], key: str) -> str | None:
     holders = (*members, *filter(None, [observed.workflow]))
     return next((labels(each)[key] for each in holders if labels(each).get(key)), None)
 
@@ -38,7 +39,7 @@ def _class_of(spec: Obj, template: Obj) -> Class:
     return kueue.POD_PRIORITY_CLASS, template.get("priorityClassName") or spec.get("podPriorityClassName", "")
 
 
-def classes(observed: Observed, members: Sequence[Obj]) -> list[Class]:
+def classes(observed: Observed, members: Sequence[Pod]) -> list[Class]:
     """Those that could give the priority. As in Kueue, its own class outranks that of the pods."""
     if own := label(observed, members, kueue.PRIORITY_LABEL):
         return [(kueue.PRIORITY_CLASS, own)]
@@ -49,7 +50,7 @@ def classes(observed: Observed, members: Sequence[Obj]) -> list[Class]:
     return sorted({_class_of(observed.spec, template) for template in list(_templates(observed)) or [{}]})
 
 
-def choose(observed: Observed, members: Sequence[Obj]) -> Class | None:
+def choose(observed: Observed, members: Sequence[Pod]) -> Class | None:
     """The highest. A template's class that does not exist is passed over, since the template may never run."""
     found = classes(observed, members)
     values = {each: defined.get("value", 0) for each in found if (defined := observed.referred.get(each))}

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
-from caulk_events.models import Obj
+from caulk_events.keeplist import PodSpec
+from caulk_events.models import AnyObject
 
 #: In billionths, Kubernetes' smallest unit, so that sums are exact.
 Amounts = Counter[str]
@@ -50,12 +51,12 @@ def peak(text: str) -> dict[str, str]:
     return found
 
 
-def _asked(holder: Obj) -> Amounts:
+def _asked(holder: AnyObject) -> Amounts:
     resources = holder.get("resources", {})
     return amounts((resources.get("limits") or {}) | (resources.get("requests") or {}))
 
 
-def of_pod(spec: Obj) -> Amounts:
+def of_pod(spec: PodSpec) -> Amounts:
     """As the scheduler counts: the most that runs at once, where a native sidecar runs beside all that follows it."""
     sidecars, most = Amounts(), Amounts()
     for container in spec.get("initContainers", ()):

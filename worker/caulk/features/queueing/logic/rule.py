@@ -11,6 +11,7 @@ from caulk.features.queueing.logic.observed import Config, Observed, is_alive, i
 from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk.features.queueing.logic.workloads import State
 from caulk_events import kueue
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 #: Finished Workloads that stay while a workflow runs. The newest holds the count by which the next is named.
@@ -146,7 +147,7 @@ def has_happened(observed: Observed, act: str, target: str) -> bool:
     }[Act(act)]
 
 
-def describe(pod: Obj, workflow: Obj | None) -> tuple[str, Reason, str] | None:
+def describe(pod: Pod, workflow: Obj | None) -> tuple[str, Reason, str] | None:
     """The verdict, reason and message for one pod. None for one that queueing has nothing to do with."""
     own, noted = labels(pod), annotations(pod)
     if not (by := own.get(queue_labels.QUEUED)):

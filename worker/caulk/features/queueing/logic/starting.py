@@ -10,6 +10,7 @@ from caulk.features.queueing.logic.choice import UnclearError, gates
 from caulk.features.queueing.logic.observed import Observed
 from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk_events import kueue
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 
@@ -17,7 +18,7 @@ def reserve(
     observed: Observed,
     plan: Plan,
     spec: Obj,
-    members: Sequence[Obj],
+    members: Sequence[Pod],
     batch: tuple[str, dict[str, list[str]]] | None = None,
 ) -> None:
     if found := priority.choose(observed, members):
@@ -50,7 +51,7 @@ def flavors(workload: Obj) -> set[str]:
     return {flavor for each in assignments for flavor in each.get("flavors", {}).values()}
 
 
-def _additions(observed: Observed, workload: Obj, pod_set: str, pod: Obj) -> Iterator[tuple[str, Obj]]:
+def _additions(observed: Observed, workload: Obj, pod_set: str, pod: Pod) -> Iterator[tuple[str, Obj]]:
     """Under a peak a pod takes only the flavors of what it asks for, so a CPU step is not tied to GPU hosts."""
     asked, granted = resources.of_pod(pod["spec"]), _assignment(workload, pod_set).get("flavors", {})
     for name in sorted({granted[each] for each in granted if each in asked or not workloads.is_peak(workload)}):
@@ -64,12 +65,12 @@ def _additions(observed: Observed, workload: Obj, pod_set: str, pod: Obj) -> Ite
                 yield f"admission check {check['name']}", update
 
 
-def ungating(pod: Obj, *, keep_topology: bool) -> Obj:
+def ungating(pod: Pod, *, keep_topology: bool) -> Obj:
     lifted = (queue_labels.GATE,) if keep_topology else (queue_labels.GATE, kueue.TOPOLOGY_GATE)
     return {"spec": {"schedulingGates": [{"name": name} for name in gates(pod) if name not in lifted] or None}}
 
 
-def start(observed: Observed, workload: Obj, pod_set: str, pod: Obj) -> Step:
+def start(observed: Observed, workload: Obj, pod_set: str, pod: Pod) -> Step:
     """One patch does it all, since a selector can be added only while the gate is there. Raises UnclearError."""
     name, selector = workloads.name(workload), dict(pod["spec"].get("nodeSelector", {}))
     tolerations = list(pod["spec"].get("tolerations", ()))
@@ -97,7 +98,7 @@ def start(observed: Observed, workload: Obj, pod_set: str, pod: Obj) -> Step:
     )
 
 
-def start_together(observed: Observed, plan: Plan, workload: Obj, members: Sequence[tuple[str, Obj]]) -> bool:
+def start_together(observed: Observed, plan: Plan, workload: Obj, members: Sequence[tuple[str, Pod]]) -> bool:
     """`members` are pod sets and pods. If one of them cannot start, none does."""
     steps = []
     for pod_set, pod in members:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from caulk.domain.keys import Key
 from caulk.domain.queue_labels import Reason
 from caulk.domain.verdicts import Verdict
 from caulk.domain.wishes import Target, Wish
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject, Obj
 
 
 class Act(StrEnum):
@@ -38,7 +39,7 @@ HOLD, RELEASE, REPORT = "hold", "release", "report"
 class Step(NamedTuple):
     act: Act
     #: The object as it was read, or as it is to be written.
-    target: Obj
+    target: AnyObject
     reason: Reason
     message: str = ""
     patch: Obj | None = None
@@ -89,4 +90,6 @@ def wish_of(workflow: Key, step: Step) -> Wish:
     if step.target["kind"] != argo.POD:
         return wish(workflow, step.act, meta.get("uid", meta["name"]), meta["name"], step.reason, step.message)
     inputs = {"patch": step.patch, "admission": step.under and step.under["status"]["admission"]["clusterQueue"]}
-    return Wish(step.act, Target.of_pod(step.target, workflow), Verdict(True, step.reason, step.message), inputs)
+    return Wish(
+        step.act, Target.of_pod(cast(Pod, step.target), workflow), Verdict(True, step.reason, step.message), inputs
+    )

@@ -6,10 +6,10 @@ from caulk.domain import pods, queue_labels, times
 from caulk.domain.queue_labels import Reason
 from caulk.features.queueing.logic.observed import Config, Observed, stopped_at
 from caulk.features.queueing.logic.steps import Act, Plan, Step
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 
-def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Obj], why: str) -> bool:
+def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Pod], why: str) -> bool:
     """Returns whether their quota may be given up.
 
     A pod that a host has is never deleted: while Argo holds its node to be Pending it would make the pod again, and
@@ -34,7 +34,7 @@ def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Obj],
     return due_in <= 0
 
 
-def _step(observed: Observed, pod: Obj, why: str) -> Step:
+def _step(observed: Observed, pod: Pod, why: str) -> Step:
     if not pods.host(pod) and "deletionTimestamp" not in pod["metadata"]:
         return Step(Act.DISCARD, pod, Reason.EVICTED, f"No host had the pod yet, so Argo makes it again. {why}")
     noted = {"annotations": {queue_labels.EVICTED: f"{times.to_text(observed.now)} {why}"[:1000]}}

@@ -12,7 +12,7 @@ from caulk.features.queueing.logic.observed import Observed, created_at, is_aliv
 from caulk.features.queueing.logic.steps import Notice, Plan
 from caulk.features.queueing.logic.workloads import State
 from caulk_events import kueue
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 #: Kueue judges a Workload within a second or two, or not until quota comes free.
 SILENT_SECONDS = 3
@@ -21,7 +21,7 @@ HOLD_AND_WAIT_SECONDS = 600
 _HOPELESS = re.compile("^ExceedsMaxQuota|^NoMatchingFlavor|> maximum capacity|LimitRange")
 
 
-def held_by_kueue(observed: Observed) -> list[Obj]:
+def held_by_kueue(observed: Observed) -> list[Pod]:
     held = (pod for pod in observed.pods if is_alive(pod) and kueue.ADMISSION_GATE in gates(pod))
     return [] if observed.is_over else sorted(held, key=created_at)[: observed.most_tasks]
 

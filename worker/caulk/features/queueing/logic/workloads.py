@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from typing import cast
 
 from caulk.domain import pods, queue_labels, times
 from caulk.domain.encoding import digest
 from caulk.domain.objects import annotations, labels
 from caulk_events import argo, kueue
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
+from caulk_events.models import AnyObject, Obj
 
 #: The name of the one pod set that holds a workflow's peak.
 PEAK_SET = "peak"
@@ -58,7 +60,7 @@ def words(workload: Obj | None) -> tuple[str, str] | None:
         return None
     found = _conditions(workload)
     if state(workload) == State.EVICTED:
-        said = pods.condition(workload, "Evicted") or {
+        said: AnyObject = pods.condition(workload, "Evicted") or {
             "reason": "Deactivated",
             "message": "The workload is deactivated",
         }
@@ -78,7 +80,7 @@ def evicted_at(workload: Obj) -> str:
     return str(_conditions(workload).get("Evicted", {}).get("lastTransitionTime", ""))
 
 
-def name(workload: Obj) -> str:
+def name(workload: AnyObject) -> str:
     return str(workload["metadata"]["name"])
 
 
@@ -107,16 +109,16 @@ def reclaimed(workload: Obj) -> dict[str, int]:
     return dict.fromkeys(counts(workload), 0) | given
 
 
-def scheduling(spec: Obj) -> Obj:
+def scheduling(spec: AnyObject) -> Obj:
     """What filters flavors. A mere preference does not, and differs for a pod that caulk steered from a bad host."""
     required = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED)
     affinity = {"affinity": {"nodeAffinity": {_REQUIRED: required}}} if required else {}
     return {key: spec[key] for key in _COPIED if spec.get(key)} | affinity
 
 
-def pod_set(pod: Obj) -> Obj:
+def pod_set(pod: Pod) -> Obj:
     """The pod set of one pod, named after its shape. It holds no image, command or environment."""
-    spec, kept = pod["spec"], ("name", "resources", "restartPolicy")
+    spec, kept = cast(Obj, pod["spec"]), ("name", "resources", "restartPolicy")
     containers = {
         part: [{key: container[key] for key in kept if key in container} for container in spec[part]]
         for part in _CONTAINERS
