@@ -9,14 +9,14 @@ from tools.lab.waiting import eventually
 WORKER = """
 import logging, os, sys, threading
 from kombu.asynchronous import Hub
-from caulk.settings import Settings
-from caulk.tasks import Tasks
-from caulk.wiring import Wiring
-from caulk.workqueue import Lane
+from caulk.app import APP
+from caulk.domain.keys import Lane
+from caulk.engine.tasks import Tasks
 
 logging.basicConfig()
 Hub.fire_timers = lambda *_, **__: 3600
-tasks, keys = Tasks(APP.wire(Settings(redis_url=sys.argv[1], database_url=sys.argv[2]))), {"a/1/1", "a/2/2", "a/3/3"}
+settings = APP.settings(redis_url=sys.argv[1], database_url=sys.argv[2])
+tasks, keys = Tasks(APP.wire(settings)), {"a/1/1", "a/2/2", "a/3/3"}
 
 def handle(key):
     threading.Event().wait(0.3)
