@@ -274,6 +274,7 @@ class Template(Running, total=False):
     archiveLocation: Location
     daemon: bool
     timeout: str
+    pendingTimeout: str
     dag: Dag
     steps: list[list[Step]]
     container: Container

@@ -11,7 +11,7 @@ from redis import RedisError
 from caulk.admission.review import Review
 from caulk.domain.keys import Lane
 from caulk.features.resubmit.logic import rule
-from caulk.features.resubmit.webhooks import Hold
+from caulk.features.resubmit.hold import Hold
 from caulk.store import pauses
 from tests.support.driving.rescuing import Lanes
 from tools.lab.builders import Pod, ended, running
@@ -23,7 +23,7 @@ SLOWER = 100
 @pytest.fixture
 def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
     monkeypatch.setattr("caulk.engine.workqueue.ALIVE_SECONDS", 300)
-    monkeypatch.setattr("caulk.features.resubmit.webhooks._REST_SECONDS", 300)
+    monkeypatch.setattr("caulk.features.resubmit.hold._REST_SECONDS", 300)
     monkeypatch.setattr(rule, "unstored_seconds", lambda failure, real=rule.unstored_seconds: SLOWER * real(failure))
     return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
 

@@ -13,6 +13,14 @@ from caulk_events.models import Obj
 _NULL = msgspec.Raw(b"null")
 
 
+class User(msgspec.Struct, frozen=True):
+    username: str = ""
+
+    @property
+    def is_control_plane(self) -> bool:
+        return self.username.startswith(("system:kube-", "system:apiserver", "system:serviceaccount:kube-system:"))
+
+
 class Review(msgspec.Struct, rename="camel"):
     """The request of an AdmissionReview for a pod or a Workflow. The objects are untrimmed JSON."""
 
@@ -21,6 +29,7 @@ class Review(msgspec.Struct, rename="camel"):
     namespace: str = ""
     sub_resource: str = ""
     dry_run: bool = False
+    user_info: User = User()
     object: msgspec.Raw = _NULL
     old_object: msgspec.Raw = _NULL
     #: Set by the server, on the monotonic clock: when the request came, and when it answers without the rule.
@@ -39,7 +48,7 @@ class Answer(NamedTuple):
     patch: Sequence[Obj] = ()
     #: kubectl prints these.
     warnings: Sequence[str] = ()
-    #: Why the object may not be created.
+    #: Why the object may not be stored.
     refusal: str | None = None
 
 

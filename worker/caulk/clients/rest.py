@@ -33,8 +33,8 @@ class Rest:
         self.name, self._url, self._token_file = name, url.rstrip("/"), token_file
         self._pool = urllib3.PoolManager(ca_certs=ca_file, retries=False, timeout=_TIMEOUT)
 
-    def call(self, method: str, path: str, body: Obj | None = None) -> Obj:
-        response = self._request(method, path, json=body)
+    def call(self, method: str, path: str, body: Obj | None = None, *, seconds: float | None = None) -> Obj:
+        response = self._request(method, path, json=body, timeout=seconds or _TIMEOUT)
         try:
             answer = msgspec.json.decode(response.data, type=dict[str, Any])
         except (msgspec.DecodeError, ValueError):

@@ -68,7 +68,7 @@ class Settings(
     unmask_outputs: Annotated[tuple[str, ...], Listed] = ()
     """Outputs to store although caulk masks them by default."""
     argo_server_url: HttpUrl | None = None
-    """Argo Server, for retrying workflows that are not KFP's, and for archived logs outside S3."""
+    """Argo Server, for offloaded nodes, for retrying workflows that are not KFP's, and for archived logs outside S3."""
     argo_server_token_file: str | None = None
     """A file with its bearer token, read for each call."""
     argo_server_ca_file: str | None = None

@@ -64,6 +64,8 @@ class Snapshot:
     #: When the node's task result was last written, which only a `wait` container does.
     result_written_at: str | None = None
     counts: Counts = Counts()
+    #: Known only if the Workflow hides its nodes: the node has had no other pod, and this one's failure is not stored.
+    first_of_its_node: bool = False
     #: The pod's Kubernetes Events and its host's Lease. Read only for a pod that may be stuck.
     events: Sequence[Obj] = ()
     lease: Obj | None = None

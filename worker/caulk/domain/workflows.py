@@ -4,7 +4,7 @@ import re
 
 from caulk.domain import names, times
 from caulk_events import argo
-from caulk_events.keeplist import NodeStatus
+from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
 
@@ -61,6 +61,15 @@ def deadline(workflow: Obj) -> float | None:
     seconds = str(spec(workflow).get("activeDeadlineSeconds"))
     started = times.to_seconds(workflow.get("status", {}).get("startedAt"))
     return started + float(seconds) if started is not None and re.fullmatch(r"-?[0-9]+", seconds) else None
+
+
+def may_time_out(workflow: Obj, pod: Pod) -> bool:
+    """Whether the pod's template has a timeout. Without its node, only the pod's name can tell which that is."""
+    given, stored = source(workflow), workflow.get("status", {}).get("storedTemplates", {})
+    templates = [*given.get("templates", ()), *stored.values()]
+    name = pod["metadata"]["name"].removeprefix(workflow["metadata"]["name"] + "-").rpartition("-")[0]
+    own = [template for template in templates if template.get("name") == name] or templates
+    return any(each.get("timeout") or each.get("pendingTimeout") for each in (*own, given.get("templateDefaults", {})))
 
 
 def was_stopped(workflow: Obj) -> bool:

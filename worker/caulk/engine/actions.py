@@ -5,8 +5,10 @@ target is as it was judged, and is then concluded. Whoever finds an intent open 
 """
 
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -25,7 +27,7 @@ from caulk.domain.starts import guard
 from caulk.domain.verdicts import NEXT, OPEN, State, Verdict
 from caulk.domain.wishes import Target, Wish
 from caulk.engine.cluster import optional
-from caulk.engine.outages import tolerated
+from caulk.engine.outages import report, tolerated
 from caulk.engine.wiring import Wiring
 from caulk.errors import ChangedError
 from caulk.store import ledger, pauses, tallies
@@ -40,6 +42,8 @@ from caulk_events.models import Obj
 log = structlog.get_logger()
 
 _SELECTOR_SECONDS = 5
+#: How long `seems_free` trusts a look, and waits for a new one.
+_LOOK_SECONDS, _LOOK_WAIT_SECONDS = 0.5, 0.15
 #: How long the pauses last read stand in while SQL is down, before it is asked again.
 _STORE_REST_SECONDS = 30
 
@@ -67,6 +71,9 @@ class Actions:
         self._told: deque[tuple[Key, str]] = deque(maxlen=256)
         self._pauses: list[Pause] = []
         self._ask_store_at = self._stormy_until = 0.0
+        self._looks: dict[str, tuple[float, Future[None]]] = {}
+        self._looking, self._lookers = threading.Lock(), ThreadPoolExecutor(4, "mode")
+        self._not_free, self._said = set[str](), ""
 
     # Whether the rule may act
 
@@ -94,6 +101,22 @@ class Actions:
             with tolerated("read_pauses"), self._wiring.database.read() as connection:
                 self._pauses, self._ask_store_at = pauses.every(connection), 0
         return next((each for each in self._pauses if each.covers(self._rule, namespace)), None)
+
+    def seems_free(self, namespace: str) -> bool:
+        """For a webhook that must answer promptly. While the stores are slow or down, what was last known stands."""
+        with self._looking:
+            began, look = self._looks.get(namespace, (0, None))
+            if look is None or (look.done() and self._clock.monotonic() - began > _LOOK_SECONDS):
+                began, look = self._clock.monotonic(), self._lookers.submit(self._look, namespace)
+                self._looks[namespace] = began, look
+        wait([look], max(began + _LOOK_WAIT_SECONDS - self._clock.monotonic(), 0))
+        return namespace not in self._not_free
+
+    def _look(self, namespace: str) -> None:
+        try:
+            (self._not_free.discard if self.mode(namespace).is_free else self._not_free.add)(namespace)
+        except Exception as error:
+            self._said = report("read_mode", error, self._said)
 
     def mode(self, namespace: str) -> Mode:
         return Mode(self.may_act(namespace), self.pause(namespace))

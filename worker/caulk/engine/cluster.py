@@ -9,7 +9,10 @@ import msgspec
 import structlog
 
 from caulk.clients.kubernetes import Kubernetes, is_brief
+from caulk.clients.rest import RefusedError, Rest, UnavailableError
 from caulk.clock import Clock
+from caulk.domain import pods
+from caulk.domain.keys import Key
 from caulk_events import argo
 from caulk_events.faults import ApiError
 from caulk_events.keeplist import Pod, TaskResult
@@ -19,11 +22,13 @@ from caulk_events.trim import Trimmer
 log = structlog.get_logger()
 
 _NAMESPACE_SECONDS = 1
+_SERVER_SECONDS, _SERVER_REST_SECONDS = 5, 10
 
 
 class Cluster:
-    def __init__(self, client: Kubernetes, trim: Trimmer, clock: Clock) -> None:
+    def __init__(self, client: Kubernetes, trim: Trimmer, clock: Clock, argo_server: Rest | None = None) -> None:
         self.client, self.clock, self.trim = client, clock, trim
+        self._argo_server, self._ask_server_at = argo_server, 0.0
         self._namespaces: dict[str, tuple[float, Obj]] = {}
 
     def read(self, kind: str, namespace: str, name: str, uid: str | None = None) -> Obj | None:
@@ -31,6 +36,26 @@ class Cluster:
         data = self.client.get(kind, namespace, name)
         obj = self.trim(kind, data) if data else None
         return obj if obj and uid in (None, obj["metadata"]["uid"]) else None
+
+    def workflow(self, key: Key) -> Obj | None:
+        """With its offloaded nodes, if Argo Server gives them. One that fails is left alone for a while."""
+        found = self.read(argo.WORKFLOW, *key)
+        offloaded = found and found.get("status", {}).get("offloadNodeStatusVersion")
+        if not (found and offloaded and self._argo_server) or self.clock.monotonic() < self._ask_server_at:
+            return found
+        try:
+            answer = self._argo_server.call(
+                "GET", f"/api/v1/workflows/{key.namespace}/{key.name}", seconds=_SERVER_SECONDS
+            )
+            whole = self.trim(argo.WORKFLOW, msgspec.json.encode(answer))
+        except (UnavailableError, RefusedError, UnreadableError) as error:
+            # A refusal can be of this namespace alone, and costs no time.
+            if isinstance(error, UnavailableError):
+                self._ask_server_at = self.clock.monotonic() + _SERVER_REST_SECONDS
+            log.warning("cannot read offloaded nodes", workflow=key.name, namespace=key.namespace, cause=str(error))
+            return found
+        is_current = Key.of(whole) == key and (pods.version(whole) or 0) >= (pods.version(found) or 0)
+        return whole if is_current else found
 
     def pod(self, namespace: str, name: str, uid: str | None = None) -> Pod | None:
         return cast(Pod | None, self.read(argo.POD, namespace, name, uid))

@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import structlog
 from celery import Celery, shared_task, signals
@@ -80,15 +81,16 @@ class Tasks:
 
     def wake(self, lane: Lane, keys: Iterable[str]) -> None:
         """Add first and publish second: a dirty key is enough, and the message only saves a tick."""
-        self.send(lane, filter(self._may_go_first, self._wiring.queue.add(lane, keys)))
+        if added := self._wiring.queue.add(lane, keys):
+            self.send(lane, filter(partial(self._may_go_first, lane), added))
 
-    def _may_go_first(self, key: str) -> bool:
-        """A namespace's flood is left to the timers, which feed it in small parts, so that others overtake it."""
+    def _may_go_first(self, lane: Lane, key: str) -> bool:
+        """A namespace's flood is left to the timers, which serve namespaces in turn, so that others overtake it."""
         second, sent = self._sent
         if second != (now := int(self._wiring.clock.monotonic())):
             self._sent = _, sent = now, Counter()
         sent[namespace := key.partition("/")[0]] += 1
-        return sent[namespace] <= _AT_ONCE_PER_SECOND
+        return sent[namespace] == 1 or (sent[namespace] <= _AT_ONCE_PER_SECOND and self.is_idle(lane))
 
     def send(self, lane: Lane, keys: Iterable[str]) -> None:
         try:

@@ -103,9 +103,13 @@ class Wiring:
     @cached_property
     def cluster(self) -> "Cluster":
         from caulk.clients.kubernetes import Kubernetes
+        from caulk.clients.rest import Rest
         from caulk.engine.cluster import Cluster
 
-        return Cluster(Kubernetes(self.api, self.clock), self.trim, self.clock)
+        given = self.settings
+        files = given.argo_server_token_file, given.argo_server_ca_file
+        server = Rest("Argo Server", given.argo_server_url, *files) if given.argo_server_url else None
+        return Cluster(Kubernetes(self.api, self.clock), self.trim, self.clock, server)
 
     @property
     def scopes(self) -> list["Scope"]:

@@ -12,6 +12,7 @@ Unlike client-go's, a worker can die alone. So `get` leaves a placeholder in `di
 Releases share the queue during an upgrade, so the names and scores in Redis do not change.
 """
 
+import math
 import threading
 import uuid
 from collections.abc import Iterable
@@ -24,6 +25,9 @@ from caulk.domain.keys import Lane
 
 LEASE_SECONDS = 4
 ALIVE_SECONDS = 3
+_SEEN_SECONDS = 3600
+#: Among so many due keys, namespaces take turns.
+_LOOKAHEAD = 2000
 #: How long a worker that dies between `offer` and `end_offer` keeps the others from making one.
 OFFER_SECONDS = 0.25
 _TURNS = 30
@@ -87,7 +91,21 @@ _DUE = "return due(tonumber(ARGV[1]))"
 _OFFER = """
 local messages, turn, least, most = KEYS[4], KEYS[5], tonumber(ARGV[1]), tonumber(ARGV[2])
 if redis.call('LLEN', messages) > 0 then return {} end
-local keys = due(most)
+local lines, of, keys = {}, {}, {}
+for _, key in ipairs(redis.call('ZRANGE', dirty, '-inf', now, 'BYSCORE', 'LIMIT', 0, ARGV[4])) do
+  local namespace = string.match(key, '^[^/]*')
+  if not of[namespace] then
+    of[namespace] = {}
+    lines[#lines + 1] = of[namespace]
+  end
+  local line = of[namespace]
+  if #line < most and not is_processing(key) then line[#line + 1] = key end
+end
+for place = 1, most do
+  for _, line in ipairs(lines) do
+    if #keys < most then keys[#keys + 1] = line[place] end
+  end
+end
 return #keys >= least and redis.call('SET', turn, 1, 'NX', 'PX', ARGV[3]) and keys or {}
 """
 _IS_BUSY = """
@@ -97,7 +115,7 @@ for _, key in ipairs(redis.call('ZRANGE', dirty, 0, 99)) do
 end
 """
 _TURN = "return redis.call('SET', KEYS[1], 1, 'NX', 'PX', ARGV[1])"
-_BEAT = "redis.call('SET', KEYS[1], 1, 'PX', ARGV[1])"
+_BEAT = "redis.call('SET', KEYS[1], 1, 'PX', ARGV[1]) redis.call('SET', KEYS[2], 1, 'PX', ARGV[2])"
 
 
 @dataclass(frozen=True)
@@ -166,12 +184,12 @@ class WorkQueue:
         return _texts(self._run(_DUE, lane, limit))
 
     def offer(self, lane: Lane, messages: str, least: int, most: int) -> list[str]:
-        """Due keys for the caller to send to the list `messages`, before it calls `end_offer`.
+        """Due keys, of each namespace in turn, for the caller to send to the list `messages` before `end_offer`.
 
         There are none while that list has any, or another caller is sending: more would only repeat those.
         """
         names = (messages, f"caulk:turn:tick:{lane}")
-        return _texts(self._run(_OFFER, lane, least, most, _ms(OFFER_SECONDS), more_keys=names))
+        return _texts(self._run(_OFFER, lane, least, most, _ms(OFFER_SECONDS), _LOOKAHEAD, more_keys=names))
 
     def end_offer(self, lane: Lane) -> None:
         self._redis.delete(f"caulk:turn:tick:{lane}")
@@ -186,7 +204,12 @@ class WorkQueue:
 
     def beat(self, process: str) -> None:
         """A worker beats under the name of its lane."""
-        self._beat([f"caulk:alive:{process}"], [_ms(ALIVE_SECONDS)])
+        self._beat([f"caulk:alive:{process}", f"caulk:seen:{process}"], [_ms(ALIVE_SECONDS), _ms(_SEEN_SECONDS)])
+
+    def silence(self, process: str) -> float:
+        """The seconds since its last beat."""
+        left = self._redis.pttl(f"caulk:seen:{process}")
+        return _SEEN_SECONDS - left / 1000 if left >= 0 else math.inf
 
     def alive(self, *processes: str) -> bool:
         return self._redis.exists(*(f"caulk:alive:{process}" for process in processes)) == len(processes)

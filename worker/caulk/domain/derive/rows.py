@@ -94,6 +94,10 @@ class Attempt(msgspec.Struct, frozen=True):
             return not (pods.main_started(pod) or (was_refused and ran_since))
         return self.failure is not None
 
+    @property
+    def was_stored_as_failed(self) -> bool:
+        return self.failure is not None and not (self.failure_version or 0) % 2
+
     def as_it_failed(self) -> Pod:
         """The pod, with its failed status even if that was never stored or was erased later."""
         return self._with_failure() if self.has_failed else self.pod

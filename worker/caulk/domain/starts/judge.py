@@ -71,7 +71,9 @@ def judge(snapshot: Snapshot, config: Config, obstacles: Sequence[Check]) -> Ver
             blame = "The fault was the host's and main" if verdict.host_fault else "Main"
             message = f"{objection.why} {blame} never started: {failure}"
             relapse = verdict.relapse or (verdict.host_fault and objection.reason == Reason.LIMIT)
-            return replace(verdict, act=False, reason=objection.reason, message=message, relapse=relapse)
+            return replace(
+                verdict, act=False, reason=objection.reason, message=message, relapse=relapse, wait=objection.wait
+            )
     return verdict
 
 

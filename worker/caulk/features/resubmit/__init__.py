@@ -1,8 +1,8 @@
 """Delete a pod that its host failed before `main` started, so that Argo makes it again."""
 
-from caulk.config.rights import RESULTS, Need, to_post_events
+from caulk.config.rights import RESULTS, Need, to_post_events, to_tell_where
 from caulk.config.rules import Rule, When
-from caulk.domain.components import WORK
+from caulk.domain.components import WEBHOOK, WORK
 from caulk.engine.feature import Feature, Webhook
 
 _ENABLED, _ACTS = When(enabled="resubmit"), When(acts="resubmit")
@@ -40,7 +40,7 @@ FEATURE = Feature(
     webhooks=(
         Webhook(
             "hold",
-            "webhooks:Hold",
+            "hold:Hold",
             2,
             _ENABLED,
             validating=True,
@@ -49,7 +49,7 @@ FEATURE = Feature(
             conditions=_FAILED_START,
             loss="a rescue can lose its race with Argo",
         ),
-        Webhook("place", "webhooks:Place", 1, When(settings=("avoid_bad_hosts",)), order=3),
+        Webhook("place", "place:Place", 1, When(settings=("avoid_bad_hosts",)), order=3),
     ),
     rights=(
         Need(WORK, _SEEKS_STUCK, "list", "events", "find stuck pods", optional=True),
@@ -58,6 +58,7 @@ FEATURE = Feature(
         Need(WORK, _ACTS, "get", "pods/log", "keep a deleted pod's log", optional=True),
         Need(WORK, _ACTS, "create patch", RESULTS, "finish an abandoned task result"),
         to_post_events(_ACTS),
+        to_tell_where(WEBHOOK, _ACTS.having("resubmit_hold_seconds"))._replace(optional=True),
     ),
     checks="checks:ResubmitChecks",
     explainer="explain:Verdicts",

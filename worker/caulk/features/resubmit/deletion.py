@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 import msgspec
 
-from caulk.domain import pods
+from caulk.domain import names, pods, workflows
+from caulk.domain.derive.rows import Attempt
 from caulk.domain.keys import Key
 from caulk.domain.reasons import Reason
 from caulk.domain.snapshot import Seen, Snapshot
 from caulk.domain.starts import stuck
+from caulk.domain.starts.judge import Config
 from caulk.engine import sightings
 from caulk.engine.cluster import optional
 from caulk.engine.wiring import Wiring
 from caulk.errors import ChangedError
 from caulk.features.resubmit.holds import Report
 from caulk.features.resubmit.logic import evidence, rule
+from caulk.features.resubmit.owners import Workflows
 from caulk.features.resubmit.settings import ResubmitSettings
+from caulk.store import derived
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError
 from caulk_events.keeplist import Pod
@@ -43,35 +47,46 @@ class Live(NamedTuple):
     whole: bytes
     #: When this evidence grows too old to delete by, on the monotonic clock.
     until: float
+    #: By when it had come about, on the same clock.
+    since: float
+    #: Whether the failure is a held report's, which Argo has not seen.
+    reported: bool = False
+
+    def tells(self, config: Config) -> bool:
+        """Whether there is anything to judge."""
+        pod = self.alone.pod
+        return bool(pods.failure(pod) or pods.main_started(pod) or config.may_be_stuck(pod, self.alone.now))
 
 
 class Pods:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, self._cluster, self._clock = wiring, wiring.cluster, wiring.clock
         self._config, self._logs = wiring.settings.of(ResubmitSettings).judging, ThreadPoolExecutor(16, "log")
+        self._workflows = Workflows(wiring)
 
     def read(self, key: Key, report: Report | None, *, repeat: bool) -> Live | None:
         """None if it is gone. `repeat` says that caulk may have begun to delete it."""
         began, whole = self._clock.monotonic(), self._cluster.client.get(argo.POD, key.namespace, key.name)
         if not whole or (stored := self._cluster.trim.pod(whole))["metadata"]["uid"] != key.uid:
             return None
-        pod, until = _before_deletion(stored) if repeat else stored, began + rule.unstored_seconds(None)
+        pod = _before_deletion(stored) if repeat else stored
+        alone, now = Snapshot(self._clock.now(), pod, Seen.of(stored)), self._clock.monotonic()
         if pods.failure(stored):
-            until = math.inf
-        elif report and report.speaks_for(stored, self._clock.monotonic()):
-            pod, until = pod | {"status": report.status}, report.until
-        return Live(Snapshot(self._clock.now(), pod, Seen.of(stored)), whole, until)
+            return Live(alone, whole, math.inf, now)
+        if report and report.speaks_for(stored, now):
+            return Live(replace(alone, pod=pod | {"status": report.status}), whole, report.until, report.sent, True)
+        return Live(alone, whole, began + rule.unstored_seconds(None), now)
 
-    def gather(self, alone: Snapshot) -> Snapshot:
-        found = self._gather(alone)
+    def gather(self, alone: Snapshot, live: Live | None = None) -> Snapshot:
+        found = self._gather(alone, live)
         if not found.watched and rule.decide(found, self._config).reason == Reason.NOT_WATCHED_YET:
             for pause in _CATCH_UP:
                 self._clock.sleep(pause)
                 if sightings.is_watched(self._wiring, alone.pod):
-                    return self._gather(alone)
+                    return self._gather(alone, live)
         return found
 
-    def _gather(self, alone: Snapshot) -> Snapshot:
+    def _gather(self, alone: Snapshot, live: Live | None) -> Snapshot:
         """The Workflow is read last, since the phase of its node is what must be freshest."""
         pod, client = alone.pod, self._cluster.client
         found = sightings.of_pod(self._wiring, pod, gone=alone.pod_gone)
@@ -81,9 +96,21 @@ class Pods:
                 found = replace(found, events=client.events_of(pod), lease=client.lease_of(pods.host(pod) or ""))
             if not stuck.failure(found, self._config.stuck_seconds):
                 return found
-        owner = Key.workflow_of(pod)
-        workflow = self._cluster.read(argo.WORKFLOW, *owner) if owner.uid else None
-        return replace(found, workflow=workflow, workflow_gone=workflow is None)
+        if live and live.reported:
+            workflow = self._workflows.of(pod, live.since)
+        else:
+            workflow = self._workflows.of(pod, self._clock.monotonic(), stored=not alone.pod_gone)
+        found = replace(found, workflow=workflow, workflow_gone=workflow is None)
+        if workflow and workflows.nodes_are_hidden(workflow) and live and live.until < math.inf:
+            return replace(found, first_of_its_node=self._is_first(pod))
+        return found
+
+    def _is_first(self, pod: Pod) -> bool:
+        """Of the pods that Argo can have seen for its node. An earlier one's deletion is in the ledger at once."""
+        key, node = Key.of(pod), (Key.workflow_of(pod).uid, names.node_of(pod)[0])
+        with self._wiring.database.read() as connection:
+            stored = derived.of_nodes(connection, Attempt, [node])[node]
+        return all(each.uid == key.uid and not each.was_stored_as_failed for each in stored)
 
     def read_log(self, live: Live) -> Future[str | None]:
         """Start reading the log of the init container that failed, or else of the last that ran."""

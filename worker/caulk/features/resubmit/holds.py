@@ -1,8 +1,10 @@
 """How the webhook hands a held report to the urgent lane, and hears that it may let go."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
@@ -15,6 +17,40 @@ from caulk_events.keeplist import Pod, PodStatus
 
 #: Longer than a hold.
 _KEPT_SECONDS = 10
+#: A kubelet sends all its refused reports again whenever any pod has news, so their cost grows with their square.
+MOST_PER_HOST = 16
+#: How long a refusal is remembered after its end, so that it does not begin again.
+_REMEMBERED_SECONDS = 600
+
+# A pod's hash has the time at which its refusal ends, or 0 once it is judged. A host's set is scored by that time.
+_NOW = """
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+"""
+_TAKE_TURN = """
+local pod, host, uid, lasts = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+local ends, published = unpack(redis.call('HMGET', pod, 'ends', 'published'))
+if ends then return {ends == '0' and 'judged' or now >= tonumber(ends) and 'expired' or 'resent', published or ''} end
+redis.call('ZREMRANGEBYSCORE', host, '-inf', now)
+if redis.call('ZCARD', host) >= tonumber(ARGV[3]) then return {'crowded', ''} end
+redis.call('HSET', pod, 'ends', now + lasts, 'host', host)
+redis.call('PEXPIRE', pod, lasts + ARGV[4])
+redis.call('ZADD', host, now + lasts, uid)
+redis.call('PEXPIRE', host, lasts)
+return {'first', ''}
+"""
+_NOTE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"
+
+
+class Turn(StrEnum):
+    """Where a pod's report stands."""
+
+    FIRST = "first"
+    RESENT = "resent"
+    JUDGED = "judged"
+    EXPIRED = "expired"
+    #: Too many reports of its host are being refused.
+    CROWDED = "crowded"
 
 
 class Report(NamedTuple):
@@ -25,6 +61,8 @@ class Report(NamedTuple):
     before: PodStatus
     #: When the kubelet may have restarted and forgotten it, on this process's monotonic clock.
     until: float
+    #: By when it was last sent, on the same clock.
+    sent: float = math.inf
 
     def speaks_for(self, stored: Pod, now: float) -> bool:
         return stored.get("status", {}) == self.before and now < self.until
@@ -34,7 +72,10 @@ class Report(NamedTuple):
 class Held:
     """A pod's hold, as the worker has it."""
 
+    #: None once it is too old to act on.
     report: Report | None
+    #: For how much longer the webhook refuses the pod's reports.
+    refused_for: float
     #: Lets the report through. It can be called more than once.
     let_go: Callable[[], None]
     #: The pod is about to be judged again, so the report stays held.
@@ -46,13 +87,23 @@ class Holds:
 
     def __init__(self, wiring: Wiring) -> None:
         self._redis, self._clock = wiring.redis, wiring.clock
+        self._take_turn = self._redis.register_script(_NOW + _TAKE_TURN)
 
-    def begin(self, uid: str, report: Report) -> None:
+    def take_turn(self, uid: str, host: str, seconds: float) -> tuple[Turn, str]:
+        """Begin to refuse a pod's reports, or go on. Also returns the `content` of the last."""
+        keys = (f"caulk:refusal:{uid}", f"caulk:refusals:{host}")
+        turn, content = self._take_turn(keys, (uid, int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000))
+        return Turn(turn.decode()), content.decode()
+
+    def begin(self, uid: str, report: Report, content: str) -> None:
         seconds, microseconds = self._redis.time()
-        ends = seconds + microseconds / 1e6 + report.until - self._clock.monotonic()
+        now = seconds + microseconds / 1e6
+        ends = now + report.until - self._clock.monotonic()
         together = self._redis.pipeline()
         together.set(f"caulk:report:{uid}", msgspec.json.encode([report.status, report.before]), pxat=int(ends * 1000))
+        together.set(f"caulk:sent:{uid}", now, pxat=int(ends * 1000))
         together.delete(f"caulk:judged:{uid}")
+        together.eval(_NOTE, 1, f"caulk:refusal:{uid}", "published", content)
         together.execute()
 
     def wait(self, uid: str, seconds: float) -> bool:
@@ -61,30 +112,37 @@ class Holds:
 
     @contextmanager
     def answering(self, uid: str) -> Iterator[Held]:
-        """Whatever ends the block lets go of the hold, unless the pod is to be judged again at once."""
-        report = self._report(uid)
-        held = Held(report, cache(lambda: self._release(uid) if report else None))
+        """The end of the block lets go of the hold, unless it `goes_on`. A refusal also outlasts a failed try."""
+        held = self._read(uid)
         try:
             yield held
-        except ChangedError:
-            held.goes_on = True
+        except Exception as error:
+            held.goes_on = isinstance(error, ChangedError) or held.refused_for > 0
             raise
         finally:
             if not held.goes_on:
                 held.let_go()
 
-    def _report(self, uid: str) -> Report | None:
+    def _read(self, uid: str) -> Held:
         asked, together = self._clock.monotonic(), self._redis.pipeline()
-        together.get(key := f"caulk:report:{uid}")
+        together.time()
+        together.mget(key := f"caulk:report:{uid}", f"caulk:sent:{uid}")
         together.pttl(key)
-        data, milliseconds = together.execute()
-        if not data:
-            return None
-        status, before = msgspec.json.decode(data)
-        return Report(status, before, asked + milliseconds / 1000)
+        together.hmget(f"caulk:refusal:{uid}", ["ends", "host"])
+        (seconds, microseconds), (data, sent), milliseconds, (ends, host) = together.execute()
+        now, report = seconds + microseconds / 1e6, None
+        if data:
+            status, before = msgspec.json.decode(data)
+            age = now - float(sent or now)
+            report = Report(status, before, asked + milliseconds / 1000, self._clock.monotonic() - age)
+        refused_for = max(float(ends or 0) / 1000 - now, 0)
+        return Held(report, refused_for, cache(lambda: self._release(uid, host) if report or refused_for else None))
 
-    def _release(self, uid: str) -> None:
+    def _release(self, uid: str, host: bytes | None) -> None:
         together = self._redis.pipeline()
+        if host:
+            together.eval(_NOTE, 1, f"caulk:refusal:{uid}", "ends", "0")
+            together.zrem(host, uid)
         together.rpush(f"caulk:judged:{uid}", 1)
         together.expire(f"caulk:judged:{uid}", _KEPT_SECONDS)
         with suppress(RedisError):

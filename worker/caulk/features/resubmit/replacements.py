@@ -68,7 +68,7 @@ class Replacements(Controller[ResubmitSettings]):
         ended = {r.node_id: r for r in rows if r.node_id in last and replacement.may_have_stuck_result(last[r.node_id])}
         if not unconfirmed and not ended:
             return None
-        workflow = self.cluster.read(argo.WORKFLOW, *key)
+        workflow = self.cluster.workflow(key)
         waiting = [row for row in unconfirmed if not self._confirm(row, workflow, attempts[key.uid, row.node_id])]
         for node_id, row in ended.items():
             if workflow and replacement.has_failed(node_id, workflow):

@@ -102,6 +102,9 @@ class Rescue(Controller[ResubmitSettings]):
             if earlier and _is_settled(earlier, mode):
                 return None
             live = self.pods.read(key, held.report, repeat=_is_intent(earlier))
+            if live and mode.is_free and held.refused_for and not live.tells(self.settings.judging):
+                held.goes_on = True  # the report has grown old, and the kubelet will send it again
+                return held.refused_for if earlier and earlier.state in OPEN else None
             row = self._rescue(live, earlier, mode) if live else self._gone(key, earlier)
             held.goes_on = row is not None and (row.state, row.reason) == (State.DEFERRED, Reason.NOT_WATCHED_YET)
         if row and row.state == State.DEFERRED:
@@ -120,7 +123,7 @@ class Rescue(Controller[ResubmitSettings]):
             return row
         log_by = self.clock.monotonic() + (0 if _is_intent(earlier) else LOG_SECONDS)
         lines = self.pods.read_log(live) if promising else None
-        row = self.decide(self.pods.gather(alone), earlier, mode.acting)
+        row = self.decide(self.pods.gather(alone, live), earlier, mode.acting)
         if row and row.state == State.INTENDED:
             wait([lines] if lines else [], max(0, log_by - self.clock.monotonic()))
             self._delete(live, row, lines, repeat=_is_intent(earlier))

@@ -1,10 +1,16 @@
 """Beside the settings on failed starts."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from caulk.config.starts import StartSettings, built_in_policy
 from caulk.features.resubmit.logic import reach
 
 
 class ResubmitSettings(StartSettings, frozen=True):
+    resubmit_hold_seconds: Annotated[int, Field(ge=0, le=600)] = 60
+    """How long the webhook may refuse a kubelet's report of a failed start. With 0 it waits 2 s, and refuses none."""
     avoid_bad_hosts: bool = False
     """Make replacement pods prefer other hosts. Needs the webhook. Leave it off beside Karpenter."""
 

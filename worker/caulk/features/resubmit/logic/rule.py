@@ -5,10 +5,11 @@ from dataclasses import replace
 from caulk.domain import names, workflows
 from caulk.domain.pods import Failure
 from caulk.domain.reasons import Reason
-from caulk.domain.snapshot import Snapshot
+from caulk.domain.snapshot import Counts, Snapshot
 from caulk.domain.starts.judge import Check, Config, Objection, judge, limit_reached, out_of_scope
 from caulk.domain.verdicts import Verdict
 from caulk_events import argo, kueue
+from caulk_events.models import Obj
 
 #: Argo's and Kueue's. They would keep a deleted pod until Argo has seen it fail, so they are removed first.
 FINALIZERS = (argo.STATUS_FINALIZER, kueue.MANAGED)
@@ -59,7 +60,7 @@ def _node_is_not_pending(snapshot: Snapshot, verdict: Verdict, config: Config) -
     """Argo makes a new pod only for a Pending node. A kubelet can refuse before the node is in the status."""
     workflow = snapshot.workflow or {}
     if workflows.nodes_are_hidden(workflow):
-        return Objection(Reason.NODE_UNKNOWN, "The Workflow's nodes are offloaded or unreadable.")
+        return _node_may_have_moved(snapshot, workflow)
     phase = workflows.node(workflow, names.node_of(snapshot.pod)[0]).get("phase") or "Pending"
     if phase == "Running":
         return Objection(Reason.NODE_RUNNING, "Argo holds the task to be Running, and would not replace the pod.")
@@ -68,9 +69,20 @@ def _node_is_not_pending(snapshot: Snapshot, verdict: Verdict, config: Config) -
     return None
 
 
+def _node_may_have_moved(snapshot: Snapshot, workflow: Obj) -> Objection | None:
+    """A node leaves Pending only for a pod that Argo saw run or fail, or for a timeout."""
+    seen, why = snapshot.seen, "The Workflow's nodes are offloaded or unreadable; argo_server_url gives the offloaded."
+    untouched = snapshot.first_of_its_node and snapshot.counts == Counts() and not (seen.gap or seen.erased)
+    if not untouched or workflows.may_time_out(workflow, snapshot.pod):
+        return Objection(Reason.NODE_UNKNOWN, why)
+    if not snapshot.watched:
+        return Objection(Reason.NOT_WATCHED_YET, "The watcher has not caught up with this pod.", wait=True)
+    return None
+
+
 def _too_late(snapshot: Snapshot, verdict: Verdict, config: Config) -> bool:
     checks = (_workflow_is_over, _node_is_not_pending)
-    return snapshot.pod_gone or any(check(snapshot, verdict, config) for check in checks)
+    return snapshot.pod_gone or any((found := check(snapshot, verdict, config)) and not found.wait for check in checks)
 
 
 _OBSTACLES: tuple[Check, ...] = (
