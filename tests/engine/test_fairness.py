@@ -16,5 +16,14 @@ def test_another_namespace_overtakes_a_flood_of_which_nothing_is_lost(redis_serv
     tasks.wake(Lane.RESCUE, ["quiet/pod/uid"])
     messages = reversed(wiring.redis.lrange("caulk:celery:rescue", 0, -1))
     keys = [json.loads(base64.b64decode(json.loads(message)["body"]))[0][0] for message in messages]
-    assert keys.index("quiet/pod/uid") < 200
+    assert keys.index("quiet/pod/uid") < 5
     assert set(wiring.queue.due(Lane.RESCUE, 10_000)) == {*flood, "quiet/pod/uid"}
+
+
+def test_timers_serve_namespaces_in_turn(redis_server):
+    queue = APP.wire(Settings(redis_url=redis_server.url)).queue
+    queue.add(Lane.RESCUE, [f"flood/pod-{n}/uid" for n in range(1000)])
+    queue.add(Lane.RESCUE, [f"quiet/pod-{n}/uid" for n in range(3)])
+    assert queue.get(Lane.RESCUE, "quiet/pod-0/uid")
+    offered = [key.partition("/")[0] for key in queue.offer(Lane.RESCUE, "no-messages", 1, 6)]
+    assert offered == ["flood", "quiet", "flood", "quiet", "flood", "flood"]

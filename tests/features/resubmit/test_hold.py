@@ -1,52 +1,22 @@
 """The hold's two sides, the webhook's and the worker's, each taking its step when the test says."""
 
-import json
 import time
 from functools import partial
 
-import msgspec
 import pytest
 from redis import RedisError
 
-from caulk.admission.review import Review
-from caulk.domain.keys import Lane
-from caulk.features.resubmit.logic import rule
-from caulk.features.resubmit.hold import Hold
 from caulk.store import pauses
+from tests.support.driving.holding import SLOWER, dropped, hold_of, review, settle, slow_down
 from tests.support.driving.rescuing import Lanes
 from tools.lab.builders import Pod, ended, running
-
-#: A report stays fresh this many times longer, so that no test depends on the speed of the machine.
-SLOWER = 100
 
 
 @pytest.fixture
 def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
-    monkeypatch.setattr("caulk.engine.workqueue.ALIVE_SECONDS", 300)
-    monkeypatch.setattr("caulk.features.resubmit.hold._REST_SECONDS", 300)
-    monkeypatch.setattr(rule, "unstored_seconds", lambda failure, real=rule.unstored_seconds: SLOWER * real(failure))
-    return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
-
-
-def hold_of(lanes, worker=None, alive=True):
-    if alive:
-        lanes.wiring.queue.beat(Lane.RESCUE)
-    lanes.wiring.send = lambda *_: worker and worker()
-    return Hold(lanes.wiring, "resubmit")
-
-
-def review(old, new, seconds=20, ago=0, **fields):
-    """`old` may be the live object."""
-    before, after = (msgspec.Raw(json.dumps(getattr(pod, "obj", pod)).encode()) for pod in (old, new))
-    return Review(
-        "1",
-        "UPDATE",
-        sub_resource="status",
-        object=after,
-        old_object=before,
-        **fields,
-        received=time.monotonic() - ago,
-        deadline=time.monotonic() + seconds,
+    slow_down(monkeypatch)
+    return partial(
+        Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url, resubmit_hold_seconds=0
     )
 
 
@@ -56,19 +26,6 @@ def test_the_pod_is_deleted_for_a_failure_that_was_only_reported(start, cluster,
     lanes.publish(pod := Pod(lanes.workflow()).create(cluster))
     assert hold_of(lanes, lambda: lanes.rescue(pod))(review(lanes.live(pod), failure(pod))).outcome == "held"
     assert lanes.live(pod) is None
-
-
-def dropped(lanes, failed, ago=0):
-    """The kubelet's report reaches the webhook, and is never stored."""
-    hold_of(lanes)(review(lanes.live(failed), failed, seconds=0, ago=ago))
-
-
-def settle(lanes, pod):
-    for _ in range(5):
-        lanes.publish(pod) if lanes.live(pod) else None
-        if lanes.rescue(pod) is None:
-            return
-    raise AssertionError("the pod is judged again and again")
 
 
 FINALIZERS = pytest.mark.parametrize("finalizers", [[], ["workflows.argoproj.io/status"]], ids=["bare", "finalized"])

@@ -1,0 +1,115 @@
+"""Reads of a Workflow that many failed pods share, or whose nodes are offloaded."""
+
+import json
+import threading
+from functools import partial
+
+import pytest
+
+from caulk_events.stream import Entry
+from tests.support.driving.holding import dropped, settle, slow_down
+from tests.support.driving.rescuing import Lanes
+from tools.lab.builders import Pod, Workflow, running
+from tools.lab.servers.scripted import Scripted
+
+
+@pytest.fixture
+def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+    slow_down(monkeypatch)
+    monkeypatch.setattr("caulk.features.resubmit.owners.KEPT_SECONDS", 300)
+    return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
+
+
+def counted_reads(lanes, before=lambda key: None):
+    reads, read = [], lanes.wiring.cluster.workflow
+    lanes.wiring.cluster.workflow = lambda key: (reads.append(key), before(key), read(key))[-1]
+    return reads
+
+
+def fail(lanes, pod, *, stored):
+    if stored:
+        lanes.publish(pod.lost_in_init().report(lanes.cluster))
+    else:
+        dropped(lanes, pod.lost_in_init())
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["only reported", "stored"])
+def test_one_read_serves_the_failures_before_it_and_none_after(start, cluster, stored):
+    lanes = start()
+    workflow, reads = lanes.workflow(), counted_reads(lanes)
+    *early, late = (Pod(workflow, f"task-{n}").create(cluster) for n in range(11))
+    for pod in early:
+        fail(lanes, pod, stored=stored)
+    for pod in early:
+        lanes.rescue(pod)
+    assert (len(reads), lanes.deletions()) == (1, [200] * 10)
+    cluster.patch("Workflow", workflow.namespace, workflow.name, {"spec": {"shutdown": "Stop"}})
+    fail(lanes, late, stored=stored)
+    lanes.rescue(late)
+    assert (len(reads), lanes.verdict(late)) == (2, ("left", "StoppedOnPurpose"))
+
+
+def test_a_read_that_hangs_keeps_one_slot_and_no_other_workflow_waits(start, cluster):
+    lanes, reading, go_on = start(), threading.Event(), threading.Event()
+    slow, quick = lanes.workflow(), Workflow("quick", lanes.namespace).node().create(cluster)
+    counted_reads(lanes, lambda key: key.name == slow.name and (reading.set(), go_on.wait(120)))
+    first, second, other = (
+        lanes.failed_pod(each, task=task) for each, task in ((slow, "a"), (slow, "b"), (quick, "c"))
+    )
+    (thread := threading.Thread(target=lanes.rescue, args=[first])).start()
+    assert reading.wait(60)
+    assert (lanes.rescue(second), lanes.rescue(other), lanes.deletions()) == (0, None, [200])
+    go_on.set()
+    thread.join()
+    assert (lanes.rescue(second), lanes.deletions()) == (None, [200] * 3)
+
+
+def offloaded(lanes, **template):
+    templates = [{"name": "step", **template}, {"name": "other", "timeout": "1m"}]
+    workflow = Workflow(namespace=lanes.namespace).spec(templates=templates)
+    return workflow.status(phase="Running", nodes={}, offloadNodeStatusVersion="fnv:1").create(lanes.cluster)
+
+
+def had_an_earlier_pod(lanes, pod):
+    earlier = pod.meta(uid="earlier").main_running()
+    lanes.wiring.stream.append([Entry(earlier.event("DELETED").encode(), ())])
+    lanes.intake()
+
+
+DOUBTS = {
+    "unwatched": lambda lanes, pod: lanes.publish(pod, "LISTED"),
+    "stored as failed": lambda lanes, pod: lanes.publish(pod.lost_in_init().report(lanes.cluster)),
+    "not the first": had_an_earlier_pod,
+}
+
+
+@pytest.mark.parametrize("doubt", [None, *DOUBTS, "timeout", "pendingTimeout"])
+def test_the_header_is_enough_only_for_a_node_that_cannot_have_moved(start, cluster, doubt):
+    lanes = start()
+    workflow = offloaded(lanes, **({doubt: "1m"} if doubt and doubt not in DOUBTS else {}))
+    lanes.publish(pod := Pod(workflow).containers("Pending", init=running()).create(cluster))
+    DOUBTS.get(doubt, lambda *_: None)(lanes, pod)
+    dropped(lanes, pod.lost_in_init())
+    settle(lanes, pod)
+    assert lanes.verdict(pod) == (("left", "NodePhaseUnknown") if doubt else ("intended", "ContainerLost"))
+    assert bool(lanes.live(pod)) == bool(doubt)
+
+
+@pytest.mark.parametrize(
+    ("phase", "differs", "reason"),
+    [
+        ("Pending", {}, "ContainerLost"),
+        ("Running", {}, "NodeRunning"),
+        ("Pending", {"uid": "a-namesake"}, "NodePhaseUnknown"),
+        ("Pending", {"resourceVersion": "1"}, "NodePhaseUnknown"),
+        (None, {}, "NodePhaseUnknown"),
+    ],
+)
+def test_argo_server_gives_the_offloaded_nodes_of_the_same_workflow(start, tmp_path, phase, differs, reason):
+    workflow = offloaded(start())
+    whole = workflow.meta(**differs).status(offloadNodeStatusVersion="").node(phase=phase).obj
+    with Scripted(lambda _: whole if phase else (503, {}, {}), tmp_path) as server:
+        url = json.loads(server.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
+        lanes = start(argo_server_url=url)
+        settle(lanes, pod := lanes.failed_pod(workflow))
+    assert lanes.verdict(pod)[1] == reason

@@ -1,0 +1,149 @@
+"""The hold refuses a report until its pod is judged."""
+
+from functools import partial
+
+import pytest
+
+from caulk.admission.review import User
+from caulk.domain.keys import Lane
+from caulk.errors import StoreUnavailableError
+from caulk.features.resubmit.holds import MOST_PER_HOST
+from caulk.store import pauses
+from tests.support.driving.holding import SLOWER, dropped, hold_of, review, settle, slow_down
+from tests.support.driving.rescuing import Lanes
+from tools.lab.builders import Pod, Workflow
+from tools.lab.waiting import eventually
+
+
+@pytest.fixture
+def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+    slow_down(monkeypatch)
+    return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
+
+
+def send(lanes, failed, worker=None, **fields):
+    return hold_of(lanes, worker)(review(lanes.live(failed) or failed.erased(), failed, **fields))
+
+
+def placed(lanes, phase="Pending"):
+    lanes.publish(pod := Pod(lanes.workflow(phase)).erased().create(lanes.cluster))
+    return pod
+
+
+def test_a_report_is_refused_until_the_pod_is_deleted_and_is_published_once(start):
+    lanes = start()
+    pod, before = placed(lanes), lanes.wiring.stream.backlog()
+    answers = [send(lanes, pod.lost_in_init()) for _ in range(3)]
+    assert [answer.outcome for answer in answers] == ["refused"] * 3
+    assert "within 60 s the pod is deleted or the report accepted" in answers[0].refusal
+    assert lanes.wiring.stream.backlog() == before + 1
+    assert send(lanes, pod.refused()).refusal
+    assert lanes.wiring.stream.backlog() == before + 2
+    settle(lanes, pod)
+    assert lanes.live(pod) is None
+
+
+def test_a_verdict_that_comes_at_once_needs_no_refusal(start, monkeypatch):
+    monkeypatch.setattr("caulk.features.resubmit.hold.AT_ONCE_SECONDS", 15)
+    pod = placed(lanes := start())
+    assert send(lanes, pod.refused(), lambda: lanes.rescue(pod)) == ("held", (), (), None)
+
+
+def test_the_report_of_a_pod_that_is_left_is_accepted_from_then_on(start):
+    pod = placed(lanes := start(), "Running")
+    assert send(lanes, pod.lost_in_init()).refusal
+    settle(lanes, pod)
+    assert (lanes.verdict(pod), send(lanes, pod.lost_in_init()).outcome) == (("left", "NodeRunning"), "passed")
+
+
+def test_the_refusal_ends_at_its_bound_and_does_not_begin_again(start):
+    pod = placed(lanes := start(resubmit_hold_seconds=2))
+    assert send(lanes, pod.lost_in_init()).refusal
+    eventually(lambda: send(lanes, pod.lost_in_init()).outcome == "expired")
+    assert send(lanes, pod.refused()).refusal is None
+
+
+def test_a_late_worker_waits_for_the_report_to_come_again(start):
+    pod = placed(lanes := start())
+    dropped(lanes, pod.refused(), ago=3 * SLOWER)
+    assert (lanes.rescue(pod), lanes.deletions(), lanes.verdict(pod)) == (None, [], None)
+    assert send(lanes, pod.refused()).refusal
+    settle(lanes, pod)
+    assert lanes.deletions() == [200]
+
+
+def test_an_intent_whose_report_never_comes_again_is_taken_back(start):
+    pod = placed(lanes := start())
+    dropped(lanes, pod.refused())
+
+    def kubelet_restarts():
+        lanes.wiring.redis.delete(f"caulk:report:{pod.uid}")
+        lanes.cluster.patch("Pod", pod.namespace, pod.name, {"metadata": {"labels": {"a": "b"}}})
+
+    lanes.before_deleting(kubelet_restarts)
+    assert lanes.rescue(pod) == 0
+    assert 0 < lanes.rescue(pod) <= 60
+    assert lanes.verdict(pod)[0] == "intended"
+    settle(lanes, pod.main_running().report(lanes.cluster))
+    assert (lanes.verdict(pod), bool(lanes.live(pod))) == (("left", "MainStarted"), True)
+
+
+def test_an_outage_of_the_workers_sql_does_not_end_the_refusal(start):
+    pod = placed(lanes := start())
+    dropped(lanes, pod.lost_in_init())
+
+    def fail():
+        raise StoreUnavailableError
+
+    lanes.before_deleting(fail)
+    with pytest.raises(StoreUnavailableError):
+        lanes.rescue(pod)
+    assert send(lanes, pod.lost_in_init()).refusal
+
+
+@pytest.mark.parametrize("why", ["paused", "not selected"])
+def test_nothing_is_refused_where_caulk_will_not_act_even_if_no_worker_says_so(start, why):
+    pod = placed(lanes := start())
+    assert send(lanes, pod.refused()).refusal
+    if why == "paused":
+        with lanes.database.write() as connection:
+            pauses.add(connection, [pauses.Pause("", pod.namespace, "someone", "", 0)])
+    else:
+        lanes = start(act_namespace_selector="caulk=on")
+    eventually(lambda: send(lanes, pod.refused()).outcome == "passed")
+
+
+@pytest.mark.parametrize(("silence", "outcome"), [(30, "refused"), (61, "unattended"), (None, "unattended")])
+def test_reports_are_refused_only_while_a_worker_was_lately_seen(start, silence, outcome):
+    pod = placed(lanes := start())
+    if silence:
+        lanes.wiring.redis.set("caulk:seen:rescue", 1, ex=3600 - silence)
+    assert not lanes.wiring.queue.alive(Lane.RESCUE)
+    assert hold_of(lanes, alive=False)(review(lanes.live(pod), pod.refused())).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("user", "refused"),
+    [
+        ("system:node:gpu-1", True),
+        ("system:kube-controller-manager", False),
+        ("system:kube-scheduler", False),
+        ("system:serviceaccount:kube-system:pod-garbage-collector", False),
+    ],
+)
+def test_the_control_plane_is_never_refused(start, user, refused):
+    pod = placed(lanes := start())
+    assert bool(send(lanes, pod.refused(), seconds=0.2, user_info=User(user)).refusal) == refused
+
+
+def test_only_so_many_pods_of_one_host_are_refused_at_a_time(start):
+    first = placed(lanes := start())
+    others = [Pod(Workflow(namespace=lanes.namespace), f"task-{n}").erased() for n in range(MOST_PER_HOST)]
+
+    def refused(pod):
+        return bool(hold_of(lanes)(review(pod, pod.refused(), seconds=0)).refusal)
+
+    assert [refused(pod) for pod in (first, *others)] == [True] * MOST_PER_HOST + [False]
+    assert refused(others[-1].spec(nodeName="another"))
+    settle(lanes, first)
+    assert refused(others[-1].meta(uid="next"))
