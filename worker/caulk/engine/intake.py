@@ -15,7 +15,7 @@ from caulk.engine import completeness
 from caulk.engine.controller import Change
 from caulk.engine.manager import Manager
 from caulk.engine.wiring import Wiring
-from caulk.store import dead_letters, derived, progress, runs
+from caulk.store import dead_letters, derived, first_sight, progress, runs
 from caulk.store.database import is_beyond_a_limit, is_outage
 from caulk.store.statements import chunks
 from caulk_events import argo
@@ -51,6 +51,8 @@ class _Item:
     cause: str | None = None
     #: The fault is the object's own, so its author could repeat it at will, and no release would cure it.
     refused: bool = False
+    #: The nodes that were stored ahead of the event.
+    touched: set[derived.NodeKey] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         try:
@@ -103,6 +105,8 @@ class Intake:
             return False
         self._resize(batch)
         items = [_Item(*pair) for pair in batch.entries]
+        for item in items:
+            self._store_nodes_first(item)
         if items:
             self._give_way()
         with self._database.write(derived.LOCK) as connection:
@@ -123,6 +127,18 @@ class Intake:
             if lacking:
                 samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}", self._clock.now())
         return batch.is_full
+
+    def _store_nodes_first(self, item: _Item) -> None:
+        if item.cause or not item.event or item.event.kind != argo.WORKFLOW:
+            return
+        try:
+            for touched in first_sight.store_nodes(self._database, item.event.object):
+                item.touched |= touched
+                self._give_way()
+        except Exception as error:
+            # Storing the event meets the same fault, and makes a dead letter of it.
+            if is_outage(error):
+                raise
 
     def _give_way(self) -> None:
         """A storm keeps the lane busy, so a wait that ran out earns intake as long without one."""
@@ -170,10 +186,10 @@ class Intake:
                         gone for listing in events for gone in _close_list(connection, listing, self._clock.now())
                     ]
                 ended = completeness.just_ended(connection, events)
-                found = [
-                    self._manager.on_stored(Change(connection, chunk, derived.ingest(connection, chunk, live=True)))
-                    for chunk in chunks(events)
-                ]
+                found, ahead = [], {node for item in items for node in item.touched}
+                for chunk in chunks(events):
+                    touched = derived.ingest(connection, chunk, live=True) | ahead
+                    found.append(self._manager.on_stored(Change(connection, chunk, touched)))
                 lacking = [(Key.of(workflow), completeness.lacks_outputs(connection, workflow)) for workflow in ended]
         except Exception as error:
             if is_outage(error):

@@ -63,7 +63,7 @@ def ingest(
     upsert(connection, schema.specs, [{"workflow_uid": uid, "body": body} for uid, body in fold.specs.items()])
     touched |= _save_nodes(connection, before, fold) | _save_attempts(connection, before, fold)
     touched |= _save_reports(connection, before, fold)
-    _derive_outputs(connection, touched)
+    derive_outputs(connection, touched)
     return touched
 
 
@@ -74,7 +74,7 @@ def _changed(before: Mapping[K, V], after: Mapping[K, V]) -> list[V]:
 def settle(connection: Connection, owners: Mapping[str, str]) -> set[NodeKey]:
     """Give each workflow's UID to the namespace that owns it, and derive the outputs of what has moved."""
     touched = {key for uid, namespace in owners.items() for key in claims.settle(connection, uid, namespace)}
-    _derive_outputs(connection, touched)
+    derive_outputs(connection, touched)
     return touched
 
 
@@ -197,7 +197,7 @@ def _adopt_events(connection: Connection, new: Sequence[Attempt], fold: Fold) ->
             connection.execute(_BIND, moves)
 
 
-def _derive_outputs(connection: Connection, touched: Collection[NodeKey]) -> None:
+def derive_outputs(connection: Connection, touched: Collection[NodeKey]) -> None:
     for keys in chunks(sorted(touched), 500):
         nodes = of_nodes(connection, Node, keys)
         attempts = of_nodes(connection, Attempt, keys)
