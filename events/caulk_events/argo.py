@@ -35,6 +35,7 @@ INIT = "init"
 MAIN = "main"
 WAIT = "wait"
 SUPERVISOR = "supervisor"
+TEMPLATE_VARIABLE = "ARGO_TEMPLATE"
 
 FINISHED_PHASES = frozenset({"Succeeded", "Failed", "Error", "Skipped", "Omitted"})
 FAILED_PHASES = ("Failed", "Error")

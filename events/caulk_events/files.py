@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import msgspec
 
-from caulk_events import argo
+from caulk_events import argo, surroundings
 from caulk_events.documents import documents
 from caulk_events.limits import MAX_DEPTH
 from caulk_events.models import Event, EventType, Obj, UnreadableError
@@ -61,12 +61,13 @@ def _read(file: IO[bytes] | gzip.GzipFile, limit: int) -> bytearray:
 class FileReader:
     """Turns files into trimmed events, and counts the objects of other kinds that it skips."""
 
-    def __init__(self, trim: Trimmer) -> None:
-        self._trim = trim
+    def __init__(self, trim: Trimmer, around: surroundings.Surroundings | None = None) -> None:
+        """With `around`, Events and Leases are added to that."""
+        self._trim, self._around, self._others = trim, around, 0
         self.skipped: Counter[str] = Counter()
 
     def read(self, file: IO[bytes]) -> Iterator[Event]:
-        found = False
+        found, self._others = False, 0
         for line, document in documents(read_text(file)):
             try:
                 for event in self._events(document, f"line {line}"):
@@ -74,7 +75,7 @@ class FileReader:
                     yield event
             except RecursionError as error:
                 raise UnreadableError(f"line {line}: nested too deeply") from error
-        if not found:
+        if not (found or self._others):
             others = f", only {', '.join(self.skipped)}" if self.skipped else ""
             raise UnreadableError(f"it holds no pod, Workflow or task result{others}. {_HOW}")
 
@@ -108,13 +109,20 @@ class FileReader:
             return
         if not isinstance(obj, dict) or not isinstance(kind := obj.get("kind") or kind or _implied_kind(obj), str):
             raise UnreadableError(f"{place}: not a Kubernetes object, as it has no `kind`. {_HOW}")
+        if self._around and kind in surroundings.KINDS:
+            try:
+                self._around.add(kind, obj)
+            except ValueError as error:
+                raise UnreadableError(f"{place}: this {kind} cannot be read: {error}") from error
+            self._others += 1
+            return
         if kind not in argo.KINDS:
             self.skipped[kind] += 1
             return
         if isinstance(meta := obj.get("metadata"), dict) and "generateName" in meta and "name" not in meta:
             raise UnreadableError(f"{place}: this {kind} has no name, so it was never submitted. {_HOW}")
         try:
-            trimmed = self._trim(kind, msgspec.json.encode(obj))
+            trimmed = self._trim(kind, msgspec.json.encode(obj), again="v" in envelope)
             _normalize(trimmed)
             if envelope["type"] == EventType.VANISHED:
                 trimmed = {"kind": kind, "metadata": trimmed["metadata"]}

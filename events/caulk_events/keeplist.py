@@ -67,11 +67,21 @@ class Container(TypedDict, total=False):
     restartPolicy: str
 
 
+class Mount(TypedDict, total=False):
+    mountPath: str
+
+
+class PodContainer(Container, total=False):
+    volumeMounts: list[Mount]
+    #: caulk's own: whether a tool injected it, and it is none of the task's code. See `helpers`.
+    helper: bool
+
+
 class PodSpec(Scheduling, total=False):
     nodeName: str
     restartPolicy: str
-    initContainers: list[Container]
-    containers: list[Container]
+    initContainers: list[PodContainer]
+    containers: list[PodContainer]
     resources: Resources
     overhead: dict[str, Any]
     priority: int

@@ -9,6 +9,7 @@ from typing import Any, cast
 import msgspec
 
 from caulk_events import argo, compressed, keeplist, kueue, limits
+from caulk_events.helpers import Helpers
 from caulk_events.models import AnyObject, Obj, UnreadableError
 
 #: KFP's drivers pass the whole pod spec, environment included, in this output.
@@ -20,6 +21,8 @@ MAX_ANNOTATION = 1024
 _MAX_SCHEMES = 8
 #: The depth of an artifact's fields in a Workflow's nodes.
 _ARTIFACT_DEPTH = 8
+#: Mounts that Argo and Kubernetes give to every pod.
+_USUAL_MOUNTS = ("/var/run/argo", "/var/run/secrets/", "/mainctrfs/", "/argo-bin")
 
 _Decoder = msgspec.json.Decoder[Any]
 _Json = bytes | bytearray | str | msgspec.Raw
@@ -67,11 +70,14 @@ def is_task_pod(pod: AnyObject) -> bool:
 
 
 class Trimmer:
-    def __init__(self, masks: Iterable[str] = DEFAULT_MASKS) -> None:
-        self._masks = frozenset(masks)
+    def __init__(self, masks: Iterable[str] = DEFAULT_MASKS, helpers: Iterable[str] = ()) -> None:
+        self._masks, self._helpers = frozenset(masks), Helpers(helpers)
 
-    def __call__(self, kind: str, data: _Json) -> Obj:
-        """Trim the JSON of a pod, Workflow, task result or Workload."""
+    def __call__(self, kind: str, data: _Json, *, again: bool = False) -> Obj:
+        """Trim the JSON of a pod, Workflow, task result or Workload.
+
+        `again` says that some release has trimmed it, so that what it lacks proves nothing.
+        """
         obj: Obj = _decode(_SHAPES[kind], data)
         obj["kind"] = kind
         obj["apiVersion"] = argo.api_version(kind)
@@ -85,6 +91,9 @@ class Trimmer:
             self._workflow(obj)
         elif kind == argo.POD:
             limits.check_name(meta.get("annotations", {}).get(argo.NODE_NAME, ""))
+            _mounts(obj.get("spec", {}))
+            if not again:
+                self._helpers.note(obj, data)
         elif kind == argo.TASK_RESULT:
             self._outputs(obj.get("outputs"))
             for owner in meta.get("ownerReferences", ()):
@@ -181,6 +190,15 @@ def _is_document(value: str) -> bool:
 def _nodes(data: _Json, mend: bool) -> dict[str, Obj]:
     nodes: dict[str, Obj] = _decode(_NODES, data, mend=mend)
     return nodes
+
+
+def _mounts(spec: Obj) -> None:
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        mounts = container.get("volumeMounts", ())
+        if kept := [mount for mount in mounts if not mount.get("mountPath", "").startswith(_USUAL_MOUNTS)]:
+            container["volumeMounts"] = kept
+        else:
+            container.pop("volumeMounts", None)
 
 
 def _location(location: Obj) -> None:

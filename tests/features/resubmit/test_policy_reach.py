@@ -99,7 +99,7 @@ def test_nor_does_the_built_in_policy():
 
 
 def test_the_reasons_of_stuck_pods_are_those_of_the_rule():
-    assert set(reach.STUCK) == {stuck._CREATE_ERROR, *stuck._SANDBOX_FAULTS}
+    assert set(reach.STUCK) == {stuck.CREATE_ERROR, stuck._CLAIM_FAULT, *stuck._SANDBOX_FAULTS}
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,13 @@ def matching(pattern: str, what: str) -> AfterValidator:
 Listed = BeforeValidator(_split)
 NoLastSlash = AfterValidator(lambda path: path.rstrip("/"))
 Namespace = Annotated[str, matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "the name of a namespace")]
+ContainerName = Annotated[str, matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "the name of a container")]
+ContainerPattern = Annotated[
+    str, matching(r"[a-z0-9][-a-z0-9]{0,62}\*?", "the name of a container, or the start of one and *")
+]
+KeyPattern = Annotated[
+    str, matching(r"[A-Za-z0-9][-\w./]*\*?", "the name of a resource or an annotation, or the start of one and *")
+]
 DatabaseUrl = Annotated[
     str,
     matching(r"sqlite:///.+|postgres(ql)?(\+psycopg)?://.*", "sqlite:///PATH or postgresql://HOST/DATABASE"),

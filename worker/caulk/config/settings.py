@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, IPvAnyNetwork, WithJsonSchema, create_mod
 
 from caulk.config.fields import (
     Address,
+    ContainerPattern,
     DatabaseUrl,
     HttpUrl,
     LabelValue,
@@ -67,6 +68,8 @@ class Settings(
     """Output parameters whose values are never stored, besides `pod-spec-patch`. `result` masks results."""
     unmask_outputs: Annotated[tuple[str, ...], Listed] = ()
     """Outputs to store although caulk masks them by default."""
+    helper_containers: Annotated[tuple[ContainerPattern, ...], Listed] = ()
+    """More injected proxies and agents that are none of a task's code, such as `log-agent` or `acme-*`."""
     argo_server_url: HttpUrl | None = None
     """Argo Server, for offloaded nodes, for retrying workflows that are not KFP's, and for archived logs outside S3."""
     argo_server_token_file: str | None = None

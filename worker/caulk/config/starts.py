@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from caulk.config.fields import Limit, Seconds
+from caulk.config.fields import ContainerName, KeyPattern, Limit, Listed, Seconds
 from caulk.config.settings import Settings
 from caulk.domain.starts import guard, judge, policy
 from caulk.domain.words import AnyCase
@@ -16,12 +16,18 @@ from caulk_events.documents import yaml_documents
 class StartSettings(Settings, frozen=True):
     resubmit_pods: Annotated[Literal["gpu", "all"], AnyCase] = "gpu"
     """Which task pods to resubmit: those that ask for a GPU, or all."""
+    resubmit_gpu_names: Annotated[tuple[KeyPattern, ...], Listed] = ()
+    """More resources and annotations by which a pod asks for a GPU, such as `acme.com/npu` or `acme.com/*`."""
+    resubmit_host_checks: Annotated[tuple[ContainerName, ...], Listed] = ()
+    """More injected init containers that test the host, so that their failure is the host's."""
     resubmit_limit: Limit = 3
     """Resubmissions per task."""
     resubmit_refusal_limit: Limit = 40
     """Resubmissions per task of pods that a kubelet refused before any container ran."""
     resubmit_stuck_seconds: Annotated[int, Field(ge=0, le=86400)] = 600
-    """How long a host must have failed to create a pod's first container. 0 leaves stuck pods alone."""
+    """How long a host must have failed to prepare a pod's devices or create a container. 0 leaves stuck pods alone."""
+    resubmit_stop_stuck: bool = False
+    """Stop a pod whose `main` has lacked a device for that long, and resubmit it if `main` was never created."""
     resubmit_per_minute: Annotated[int, Field(ge=1)] = 6000
     """Deletions per minute in the whole cluster."""
     resubmit_namespace_share: Annotated[float, Field(gt=0, le=1)] = 0.5
@@ -42,12 +48,18 @@ class StartSettings(Settings, frozen=True):
     @cached_property
     def judging(self) -> judge.Config:
         return judge.Config(
-            policy=policy.combine(built_in_policy(), self.resubmit_policy),
+            policy=policy.combine(self.base_policy, self.resubmit_policy),
             all_pods=self.resubmit_pods == "all",
             limit=self.resubmit_limit,
             refusal_limit=self.resubmit_refusal_limit,
             stuck_seconds=self.resubmit_stuck_seconds,
+            gpu_names=self.resubmit_gpu_names,
+            stops_stuck=self.resubmit_stop_stuck,
         )
+
+    @property
+    def base_policy(self) -> tuple[policy.Entry, ...]:
+        return policy.with_host_checks(built_in_policy(), self.resubmit_host_checks)
 
     @property
     def guard(self) -> guard.Limits:

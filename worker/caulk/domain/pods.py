@@ -1,12 +1,13 @@
 """What one sighting of a pod shows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from caulk_events import argo
-from caulk_events.keeplist import Condition, Container, ContainerStatus, Pod, Stage
+from caulk_events.keeplist import Condition, Container, ContainerStatus, Pod, PodContainer, Stage
 from caulk_events.models import AnyObject
 
 #: The kubelet's stand-in for a container of which the runtime has no record.
@@ -19,9 +20,15 @@ _REFUSED = re.compile(
 )
 _GPU = re.compile(
     r"gpu|^nvidia\.com/(?!hostdev|mlnx|rdma|sriov|roce)|^amd\.com/|^habana\.ai/|^hygon\.com/dcu"
-    r"|^google\.com/tpu|^aws\.amazon\.com/neuron|^huawei\.com/ascend|^cambricon\.com/mlu",
+    r"|^google\.com/tpu|^aws\.amazon\.com/neuron|^huawei\.com/ascend|^cambricon\.com/v?mlu"
+    r"|/(v?cuda|v?[nxi]pu|ppu|[vs]?gcu|gaudi)\b|^(iluvatar|furiosa|rebellions)\.ai/|^tenstorrent\.com/"
+    r"|^npu\.intel\.com/|^qualcomm\.com/qaic|^ibm\.com/(spyre|aiu)|^enflame\.com/",
     re.IGNORECASE,
 )
+#: KAI's and Run:ai's annotations, with which a pod gets part of a GPU and names no resource.
+_FRACTION, _MEMORY, _DEVICES = "gpu-fraction", "gpu-memory", "gpu-fraction-num-devices"
+_AMOUNT = re.compile(r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)([kKMGT]i?)?\s*")
+_NONE = re.compile(r"\s*(0*\.?0*|false|no|none|off)\s*", re.IGNORECASE)
 #: Kubernetes takes 1e999 as a quantity, and SQL takes no infinite product.
 _MOST_GPUS = 1e9
 #: How `main` ends in Argo's init-less layout when the supervisor could not prepare it.
@@ -41,7 +48,7 @@ class Failure:
     condition: str | None = None
     #: The kubelet turned the pod away.
     refused: bool = False
-    #: Nothing has ended: the host keeps failing to create the pod's first container.
+    #: Nothing has failed by itself: the host keeps failing to create a container.
     stuck: bool = False
 
     def __str__(self) -> str:
@@ -83,7 +90,26 @@ def gpus(pod: Pod) -> float:
     """How many accelerators the pod asks for. A DRA claim counts as one, whatever its device."""
     spec = pod.get("spec", {})
     regular = sum(map(_gpus, spec.get("containers", ())))
-    return max(regular, *map(_gpus, spec.get("initContainers", ())), len(spec.get("resourceClaims", ())))
+    return max(regular, *map(_gpus, spec.get("initContainers", ())), len(spec.get("resourceClaims", ())), _shares(pod))
+
+
+def _shares(pod: Pod) -> float:
+    notes = pod["metadata"].get("annotations", {})
+    if _FRACTION not in notes and _MEMORY not in notes:
+        return 0
+    found = (_AMOUNT.fullmatch(notes.get(name, "")) for name in (_FRACTION, _MEMORY, _DEVICES))
+    fraction, memory, devices = (float(amount[1]) if amount else 0 for amount in found)
+    return min(fraction or memory, 1) * (devices or 1)
+
+
+def asks_for(pod: Pod, patterns: Sequence[str]) -> bool:
+    """Whether the pod has a resource or an annotation of such a name, with a value that does not mean none."""
+    resources = [container.get("resources", {}) for container in _containers(pod)]
+    sides = (side for each in resources for side in (each.get("requests", {}), each.get("limits", {})))
+    asked = (pair for side in (pod["metadata"].get("annotations", {}), *sides) for pair in side.items())
+    return any(
+        fnmatchcase(name, each) and not _NONE.fullmatch(str(value)[:99]) for name, value in asked for each in patterns
+    )
 
 
 def _gpus(container: Container) -> float:
@@ -99,6 +125,20 @@ def _gpus(container: Container) -> float:
     return count
 
 
+def _containers(pod: Pod) -> list[PodContainer]:
+    spec = pod.get("spec", {})
+    return [*spec.get("initContainers", ()), *spec.get("containers", ())]
+
+
+def container(pod: Pod, name: str | None) -> PodContainer:
+    """Empty if the pod has none of that name."""
+    return next((each for each in _containers(pod) if name and each.get("name") == name), {})
+
+
+def _not_the_task(pod: Pod) -> set[str]:
+    return {argo.WAIT, *(c.get("name", "") for c in pod.get("spec", {}).get("containers", ()) if c.get("helper"))}
+
+
 def statuses(pod: Pod) -> Iterator[ContainerStatus]:
     status = pod.get("status", {})
     yield from status.get("initContainerStatuses", ())
@@ -111,11 +151,12 @@ def status_of(pod: Pod, name: str) -> ContainerStatus:
 
 
 def mains(pod: Pod) -> list[ContainerStatus]:
-    """The status of every regular container but `wait`: sidecars and container-set members are user code."""
+    """The status of every regular container but `wait` and helpers: sidecars and set members are user code."""
     found = {status["name"]: status for status in pod.get("status", {}).get("containerStatuses", ())}
     for container in pod.get("spec", {}).get("containers", ()):
         found.setdefault(name := container.get("name", ""), {"name": name})
-    return [status for name, status in found.items() if name != argo.WAIT]
+    others = _not_the_task(pod)
+    return [status for name, status in found.items() if name not in others]
 
 
 def ending(status: ContainerStatus | None) -> Stage:
@@ -148,8 +189,8 @@ def started(status: ContainerStatus) -> bool:
 
 
 def main_started(pod: Pod) -> bool:
-    regular = pod.get("status", {}).get("containerStatuses", ())
-    return phase(pod) == "Succeeded" or any(started(status) for status in regular if status["name"] != argo.WAIT)
+    regular, others = pod.get("status", {}).get("containerStatuses", ()), _not_the_task(pod)
+    return phase(pod) == "Succeeded" or any(started(status) for status in regular if status["name"] not in others)
 
 
 def _sidecars(pod: Pod) -> set[str]:
@@ -240,13 +281,12 @@ def _culprit(pod: Pod) -> ContainerStatus | None:
     for reasons in (_START_ERRORS, ("Unknown",), (PLACEHOLDER,)):
         ended = [status for status in regular if ending(status).get("reason") in reasons]
         if ended:
-            return min(ended, key=lambda status: status["name"] == argo.WAIT)
+            return min(ended, key=lambda status: status["name"] in _not_the_task(pod))
     main = status_of(pod, argo.MAIN)
     return main if ending(main).get("exitCode") == _SUPERVISOR_FAILED and is_initless(pod) else None
 
 
 def _restarts(pod: Pod, name: str) -> bool:
-    spec = pod.get("spec", {})
-    containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
-    own = any(c.get("name") == name and c.get("restartPolicy") for c in containers)
-    return own or spec.get("restartPolicy", "Never") != "Never"
+    return (
+        bool(container(pod, name).get("restartPolicy")) or pod.get("spec", {}).get("restartPolicy", "Never") != "Never"
+    )

@@ -69,3 +69,5 @@ class Snapshot:
     #: The pod's Kubernetes Events and its host's Lease. Read only for a pod that may be stuck.
     events: Sequence[Obj] = ()
     lease: Obj | None = None
+    #: No cluster was asked, so a missing Lease says nothing.
+    offline: bool = False

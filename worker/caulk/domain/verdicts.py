@@ -30,6 +30,8 @@ class Verdict:
     wait: bool = False
     #: The pod was itself a replacement, and resubmitting is not curing its task.
     relapse: bool = False
+    #: `main` can still start, so the pod is not to be deleted, but stopped and then judged. Never with `act`.
+    stop: bool = False
 
     def state(self, *, acting: bool) -> State:
         if self.act:

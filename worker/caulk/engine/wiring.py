@@ -77,7 +77,7 @@ class Wiring:
 
     @cached_property
     def trim(self) -> Trimmer:
-        return Trimmer(self.settings.masks)
+        return Trimmer(self.settings.masks, self.settings.helper_containers)
 
     @cached_property
     def stream(self) -> "Stream":

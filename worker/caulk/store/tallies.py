@@ -37,7 +37,8 @@ def load(
 ) -> guard.Load:
     cluster, own = connection.execute(_RATES, {"since": now - guard.RATE_SECONDS, "namespace": namespace}).one()
     on_host = {"since": now - guard.HOST_SECONDS, "namespace": namespace, "host": host or ""}
-    tasks = 0 if connection.scalar(_BEGUN, {"budget": budget}) else connection.scalar(_ON_HOST, on_host) or 0
+    begun = budget and connection.scalar(_BEGUN, {"budget": budget})
+    tasks = 0 if begun else connection.scalar(_ON_HOST, on_host) or 0
     stopped_by = next(iter(breakers(connection, now, limits, [namespace])), None)
     return guard.Load(cluster, own, tasks, stopped_by)
 

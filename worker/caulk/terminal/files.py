@@ -11,15 +11,16 @@ from caulk.terminal import printing
 if TYPE_CHECKING:
     from caulk.config.settings import Settings
     from caulk_events.models import Event
+    from caulk_events.surroundings import Surroundings
 
 
-def read_events(files: Sequence[str], settings: "Settings") -> list["Event"]:
+def read_events(files: Sequence[str], settings: "Settings", around: "Surroundings | None" = None) -> list["Event"]:
     """Every file is read to its end first, so that a fault in any of them changes nothing."""
     from caulk_events.files import FileReader
     from caulk_events.models import UnreadableError
     from caulk_events.trim import Trimmer
 
-    reader, events = FileReader(Trimmer(settings.masks)), []
+    reader, events = FileReader(Trimmer(settings.masks, settings.helper_containers), around), []
     for file in files:
         name = "standard input" if file == "-" else file
         try:

@@ -10,8 +10,8 @@ from caulk.domain.keys import Key
 from caulk.domain.pods import Failure
 from caulk.domain.reasons import Reason
 from caulk.domain.snapshot import Snapshot
-from caulk.domain.starts import stuck
-from caulk.domain.starts.policy import Entry
+from caulk.domain.starts import hung, own, stuck
+from caulk.domain.starts.policy import HOST_CHECKS, Entry
 from caulk.domain.verdicts import Verdict
 from caulk_events import argo, kueue
 from caulk_events.keeplist import Pod
@@ -20,6 +20,8 @@ from caulk_events.trim import is_task_pod
 
 OPT_OUT = "caulk/resubmit"
 _NO = ("false", "no", "off", "never", "0", "disabled")
+#: The policy's entries that go by a runtime's words alone, and the one that a look at the pod can put in their place.
+_BY_MESSAGE, _BAD_SPEC = ("GPURuntimeFault", "RuntimeFault"), "BadContainerSpec"
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,27 @@ class Config:
     refusal_limit: int
     #: 0 if stuck pods are not looked for.
     stuck_seconds: int
+    gpu_names: tuple[str, ...] = ()
+    stops_stuck: bool = False
 
     def covers(self, pod: Pod) -> bool:
-        return self.all_pods or pods.gpus(pod) > 0
+        return self.all_pods or self.asks_for_gpu(pod)
+
+    def asks_for_gpu(self, pod: Pod) -> bool:
+        return pods.gpus(pod) > 0 or (bool(self.gpu_names) and pods.asks_for(pod, self.gpu_names))
 
     def suspects(self, pod: Pod) -> bool:
         return pods.failure(pod) is not None and self.covers(pod)
 
     def may_be_stuck(self, pod: Pod, now: float) -> bool:
-        return stuck.overdue(pod, now, self.stuck_seconds) and self.covers(pod)
+        return (stuck.overdue(pod, now, self.stuck_seconds) and self.covers(pod)) or self.may_hang(pod, now)
+
+    def may_hang(self, pod: Pod, now: float) -> bool:
+        return self.stops_stuck and hung.overdue(pod, now, self.stuck_seconds) and self.covers(pod)
+
+    def stuck(self, snapshot: Snapshot) -> Failure | None:
+        found = stuck.failure(snapshot, self.stuck_seconds)
+        return found or (hung.failure(snapshot, self.stuck_seconds) if self.stops_stuck else None)
 
 
 class Objection(NamedTuple):
@@ -57,12 +71,13 @@ def deserves_another_try(snapshot: Snapshot, config: Config) -> Verdict:
 
 
 def judge(snapshot: Snapshot, config: Config, obstacles: Sequence[Check]) -> Verdict:
-    pod = snapshot.pod
+    pod = own.by_template(snapshot.pod, snapshot.workflow)
+    snapshot = replace(snapshot, pod=pod)
     if not is_task_pod(pod):
         return Verdict(False, Reason.NOT_A_TASK, "This pod does not run a task of an Argo workflow.")
-    failure = pods.failure(pod) or stuck.failure(snapshot, config.stuck_seconds)
+    failure = hung.after_stop(pod) or pods.failure(pod) or config.stuck(snapshot)
     if failure is None:
-        return _without_failure(snapshot)
+        return _without_failure(snapshot, config)
     verdict = _blame(snapshot, failure, config)
     if not verdict.act:
         return verdict
@@ -74,16 +89,26 @@ def judge(snapshot: Snapshot, config: Config, obstacles: Sequence[Check]) -> Ver
             return replace(
                 verdict, act=False, reason=objection.reason, message=message, relapse=relapse, wait=objection.wait
             )
+    if _hangs(pod, failure):
+        why = f"The host lacks a device that main needs, and main can still start: {failure}"
+        return replace(verdict, act=False, stop=True, message=why)
     return verdict
 
 
-def _without_failure(snapshot: Snapshot) -> Verdict:
+def _hangs(pod: Pod, failure: Failure) -> bool:
+    return failure.stuck and hung.fault(pod) is not None
+
+
+def _without_failure(snapshot: Snapshot, config: Config) -> Verdict:
     if snapshot.seen.main_started or pods.main_started(snapshot.pod):
         return Verdict(False, Reason.MAIN_STARTED, "The task's code started, so its outcome is its own.")
     waiting = (status.get("state", {}).get("waiting", {}) for status in pods.statuses(snapshot.pod))
     cause = next((w["reason"] for w in waiting if w.get("reason", "PodInitializing") != "PodInitializing"), "")
     detail = f" ({cause})" if cause else ""
-    return Verdict(False, Reason.NO_FAILURE, f"No failure was reported, and a waiting pod can still start{detail}.")
+    message = f"No failure was reported, and a waiting pod can still start{detail}."
+    if not config.stops_stuck and hung.fault(snapshot.pod):
+        message += " Its host lacks a device; with resubmit_stop_stuck caulk would stop the pod and judge it."
+    return Verdict(False, Reason.NO_FAILURE, message)
 
 
 def _blame(snapshot: Snapshot, failure: Failure, config: Config) -> Verdict:
@@ -103,6 +128,8 @@ def _blame(snapshot: Snapshot, failure: Failure, config: Config) -> Verdict:
         return Verdict(False, Reason.UNKNOWN_CAUSE, message, failure, wait=unsettled)
     if entry.verdict == "leave":
         return Verdict(False, entry.name, f"{entry.hint} The failure: {failure}".strip(), failure, wait=unsettled)
+    if entry.name in _BY_MESSAGE and (why := own.fault(pod, failure)):
+        return Verdict(False, _BAD_SPEC, f"{why} The failure: {failure}", failure)
     message = f"{entry.hint} Main never started: {failure}".strip()
     free = failure.refused and statuses_erased(pod)
     # Refusals repeat on every new host until its driver is up, so they are no relapse.
@@ -112,7 +139,9 @@ def _blame(snapshot: Snapshot, failure: Failure, config: Config) -> Verdict:
 
 def _entry(snapshot: Snapshot, failure: Failure, config: Config) -> Entry | None:
     namespace = snapshot.pod["metadata"]["namespace"]
-    return next((entry for entry in config.policy if entry.match(failure, namespace)), None)
+    injected = pods.container(snapshot.pod, failure.container).get("helper", True)
+    entries = (entry for entry in config.policy if injected or entry.name not in HOST_CHECKS)
+    return next((entry for entry in entries if entry.match(failure, namespace)), None)
 
 
 def opts_out(obj: AnyObject) -> bool:
@@ -139,8 +168,12 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> Objection | 
     pod, seen = snapshot.pod, snapshot.seen
     if seen.main_started or pods.main_started(pod):
         return Objection(Reason.MAIN_STARTED, "The task's code started, and may have had effects.")
-    if failure.stuck and not stuck.host_is_heard(snapshot):
+    # A stopped pod has its kubelet's last word, and one that hangs is not deleted before it has that too.
+    needs_no_lease = pods.phase(pod) == "Failed" or (_hangs(pod, failure) and snapshot.offline and not snapshot.lease)
+    if failure.stuck and not (needs_no_lease or stuck.host_is_heard(snapshot)):
         return Objection(Reason.HOST_SILENT, "The host has not renewed its lease, so the pod may be running.")
+    if _events_show_main(snapshot):
+        return _doubt("The pod's Events say that a container of the task started.")
     doubt = None
     declared_dead = failure.condition == "DeletionByPodGC" or failure.reason == "NodeLost"
     if declared_dead and not ((failed := pods.failed_init(pod)) and pods.has_record(failed)):
@@ -161,11 +194,20 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> Objection | 
     return _doubt(doubt) if doubt else None
 
 
+def _events_show_main(snapshot: Snapshot) -> bool:
+    started = {e.get("involvedObject", {}).get("fieldPath") for e in snapshot.events if e.get("reason") == "Started"}
+    return bool(started) and any(f"spec.containers{{{main['name']}}}" in started for main in pods.mains(snapshot.pod))
+
+
 def _doubt_after_init(pod: Pod, failure: Failure) -> Objection | None:
     """Once init is done `waiting` proves nothing, so the runtime itself must vouch that nothing ran."""
     if pods.init_ran_again(pod):
         return _doubt("Init ran again in a new sandbox, and the statuses say nothing of the old one.")
     if all(map(pods.could_not_start, pods.mains(pod))):
+        return None
+    if failure.stuck and not hung.has_witness(pod):
+        return _doubt("Init had finished, and the runtime has no record of what came after.")
+    if _hangs(pod, failure):
         return None
     if pods.phase(pod) != "Failed":
         return _doubt("Another of the pod's containers can still start.")._replace(wait=True)

@@ -12,6 +12,9 @@ from caulk.domain.words import AnyCase
 
 #: How much of each end of a message is matched. A task can make it as long as its command, and patterns backtrack.
 _MATCHED = 4096
+_CHECK, _LISTED_CHECK = "HostCheckFailed", "ListedCheckFailed"
+#: The entries that are only for init containers which a tool has injected.
+HOST_CHECKS = ("MeshNotReady", _CHECK, _LISTED_CHECK)
 _OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
@@ -82,6 +85,16 @@ class Entry(BaseModel, frozen=True, extra="forbid"):
         if name in set(Reason):
             raise ValueError(f"{name} is one of caulk's own reasons; choose another name")
         return name
+
+
+def with_host_checks(built_in: Sequence[Entry], names: Sequence[str]) -> tuple[Entry, ...]:
+    """More checks, with any exit code that is not a signal's."""
+    if not names:
+        return tuple(built_in)
+    place = next(index for index, entry in enumerate(built_in) if entry.name == _CHECK)
+    match = Match(container=tuple(names), reason=("Error",), exit_code=tuple(range(1, 128)))
+    listed = built_in[place].model_copy(update={"name": _LISTED_CHECK, "match": match})
+    return (*built_in[:place], listed, *built_in[place:])
 
 
 def combine(built_in: Sequence[Entry], own: Sequence[Entry]) -> tuple[Entry, ...]:

@@ -1,4 +1,4 @@
-"""Pods that never fail, because their host cannot even create their first container."""
+"""Pods that never fail, because their host cannot even prepare their devices or create their first container."""
 
 import re
 
@@ -8,14 +8,23 @@ from caulk.domain.snapshot import Snapshot
 from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
-_CREATE_ERROR = "CreateContainerError"
-_CREATING = ("PodInitializing", "ContainerCreating", _CREATE_ERROR)
+CREATE_ERROR = "CreateContainerError"
+_CREATING = ("PodInitializing", "ContainerCreating", CREATE_ERROR)
 _SANDBOX_FAULTS = ("FailedCreatePodSandBox", "FailedCreatePodContainer")
+_CLAIM_FAULT = "FailedPrepareDynamicResources"
 #: Events that show the pod waiting for something else, or getting further.
-_OTHER_CAUSES = ("FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedPrepareDynamicResources", "Created")
+_OTHER_CAUSES = ("FailedMount", "FailedAttachVolume", "FailedMapVolume", _CLAIM_FAULT, "Created")
 _FETCHING = ("Pulling", "Pulled", "BackOff", "Failed")
 _NOT_THE_RUNTIME = re.compile(
     r"pull(ing)? (and unpack )?image|sandbox image|ErrImage|ImagePull|(secret|configmap).* not found", re.IGNORECASE
+)
+#: The call may have done its work all the same.
+TIMEOUT = re.compile(r"deadline ?exceeded|context cancel|timed out|timeout|is reserved for", re.IGNORECASE)
+#: The claim waits for the control plane or for other pods, as it would on any host.
+_NOT_THE_DRIVER = re.compile(
+    r"not created yet|not allowed to use|not (yet )?allocated|fetch ResourceClaim|resourceclaim.{0,300} not found"
+    r"|was not created for|ComputeDomain.{0,300} not (ready|found)",
+    re.IGNORECASE,
 )
 #: After a burst a kubelet sends one Event per pod every 5 minutes.
 _STILL_FAILING_SECONDS = 360
@@ -38,22 +47,28 @@ def failure(snapshot: Snapshot, seconds: int) -> Failure | None:
         return None
     waiting = (status["state"]["waiting"]["reason"] for status in pods.statuses(snapshot.pod))
     # Each try to create a container pulls its image again, so there a pull is no sign of waiting for one.
-    in_container = _CREATE_ERROR in waiting
+    in_container = CREATE_ERROR in waiting
     if not in_container and pods.condition(snapshot.pod, "PodReadyToStartContainers"):
         return None  # the sandbox is up, although the kubelet may have dropped the Events that would say so
-    kinds = ("Failed",) if in_container else _SANDBOX_FAULTS
-    faults = [
-        e for e in snapshot.events if e.get("reason") in kinds and not _NOT_THE_RUNTIME.search(e.get("message", ""))
-    ]
+    kinds = ("Failed",) if in_container else (*_SANDBOX_FAULTS, _CLAIM_FAULT)
+    faults = [event for event in snapshot.events if event.get("reason") in kinds and _is_the_hosts(event)]
     if not faults:
         return None
     latest = max(faults, key=_last)
+    faults = [event for event in faults if (event["reason"] == _CLAIM_FAULT) == (latest["reason"] == _CLAIM_FAULT)]
     others = _OTHER_CAUSES if in_container else (*_OTHER_CAUSES, *_FETCHING)
-    if any(event.get("reason") in others and _last(event) >= _last(latest) for event in snapshot.events):
+    if any(e.get("reason") in others and _last(e) >= _last(latest) and e not in faults for e in snapshot.events):
         return None
-    if snapshot.now - min(map(_first, faults)) < seconds or snapshot.now - _last(latest) > _STILL_FAILING_SECONDS:
+    if snapshot.now - min(map(first_seen, faults)) < seconds or snapshot.now - _last(latest) > _STILL_FAILING_SECONDS:
         return None
-    return Failure(_CREATE_ERROR if in_container else latest["reason"], latest.get("message", ""), stuck=True)
+    return Failure(CREATE_ERROR if in_container else latest["reason"], latest.get("message", ""), stuck=True)
+
+
+def _is_the_hosts(event: Obj) -> bool:
+    message = event.get("message", "")
+    if event["reason"] == _CLAIM_FAULT:
+        return not (_NOT_THE_DRIVER.search(message) or TIMEOUT.search(message))
+    return not _NOT_THE_RUNTIME.search(message)
 
 
 def host_is_heard(snapshot: Snapshot) -> bool:
@@ -62,7 +77,7 @@ def host_is_heard(snapshot: Snapshot) -> bool:
     return renewed is not None and snapshot.now - renewed < min(spec.get("leaseDurationSeconds") or _LEASE_SECONDS, 120)
 
 
-def _first(event: Obj) -> float:
+def first_seen(event: Obj) -> float:
     return times.to_seconds(event.get("firstTimestamp") or event.get("eventTime")) or float("inf")
 
 

@@ -40,6 +40,7 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
     """Say why caulk did or did not act on a workflow's pods.
 
     With -f it needs no cluster, Redis or store, and judges each pod as of the file's last event.
+    Give a stuck pod's Events and its host's Lease too.
 
     \b
     Examples:
@@ -52,8 +53,10 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
     settings = invocation.settings()
     if workflow is None:
         from caulk.features.diagnosis.explain import from_events
+        from caulk_events.surroundings import Surroundings
 
-        listing = from_events(read_events(files, settings), invocation.app(), settings, Clock().now())
+        events = read_events(files, settings, around := Surroundings())
+        listing = from_events(events, invocation.app(), settings, Clock().now(), around)
     else:
         listing = invocation.ask(VERDICTS, workflow=workflow, task=task)
     if invocation.is_table():

@@ -1,9 +1,11 @@
 """Run the rules on pods from files or from the store, and change nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from caulk.config.settings import Settings
+from caulk.domain import pods, times
 from caulk.domain.derive.fold import Fold, written_at
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.snapshot import Snapshot
@@ -13,15 +15,23 @@ from caulk.engine.feature import App
 from caulk.engine.query import Listing
 from caulk_events import argo
 from caulk_events.models import Event, Obj
+from caulk_events.surroundings import Surroundings
 from caulk_events.trim import is_task_pod
 
 if TYPE_CHECKING:
     from caulk.store.ledger import Action
 
 
-def from_events(events: Sequence[Event], app: App, settings: Settings, now: float) -> Listing:
-    """Judge each pod as things stand after the last event."""
-    now = next((event.at for event in reversed(events) if event.at), now)
+_LAST_SECOND = 253_402_300_799
+
+
+def from_events(
+    events: Sequence[Event], app: App, settings: Settings, now: float, around: Surroundings | None = None
+) -> Listing:
+    """Judge each pod as things stand after the last event, Kubernetes Event or renewal of a Lease."""
+    around = around or Surroundings()
+    received = next((event.at for event in reversed(events) if event.at), None)
+    now = max(filter(None, (received, *map(times.to_seconds, around.times))), default=now)
     fold = Fold()
     fold.add(events)
     results: dict[tuple[str, str], str] = {}
@@ -42,13 +52,23 @@ def from_events(events: Sequence[Event], app: App, settings: Settings, now: floa
         is_last = last[attempt.workflow_uid, attempt.node_id] is attempt
         written = results.get((attempt.namespace, attempt.node_id)) if is_last else None
         gone = fold.workflows[attempt.workflow_uid].deleted
-        snapshots.append(snapshot_of(attempt, workflows[attempt.workflow_uid], now, gone, written))
+        snapshots.append(_amid(snapshot_of(attempt, workflows[attempt.workflow_uid], now, gone, written), around))
     rules = explainers(app, settings)
     rows = list(rows_of(snapshots, rules))
     for uid, workflow in workflows.items():
         rows += workflow_rows(fold.workflows[uid].namespace, workflow, [], rules)
     notes = [] if rows else ["There is no pod to explain. Give the pods as well as the Workflow."]
+    if rows and around.times:
+        notes.append(f"Judged as of {times.to_text(min(now, _LAST_SECOND))}, the last time in the input.")
     return Listing(rows, [*notes, *(note for each in rules for note in each.notes(snapshots))])
+
+
+def _amid(snapshot: Snapshot, around: Surroundings) -> Snapshot:
+    """The service reads no Events of a pod that has failed. Of those, only a doubt about `main` is taken here."""
+    events = around.events_of(pod := snapshot.pod)
+    if pods.failure(pod):
+        events = [e for e in events if not e["involvedObject"].get("fieldPath", "").startswith("spec.initContainers")]
+    return replace(snapshot, events=events, lease=around.lease_of(pods.host(pod)))
 
 
 def explainers(app: App, settings: Settings) -> list[Explainer[Any]]:
@@ -70,6 +90,7 @@ def snapshot_of(
         workflow_gone=workflow_gone,
         pod_gone=attempt.deleted,
         result_written_at=result_written_at,
+        offline=True,
     )
 
 

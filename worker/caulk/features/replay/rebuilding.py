@@ -44,7 +44,7 @@ class Rebuilding:
         for identifier, record in records:
             event = self._events.of(record)
             if self._trim and event.kind in argo.KINDS and event.type != EventType.VANISHED:
-                event = event.model_copy(update={"object": self._trim(event.kind, dump(event.object))})
+                event = event.model_copy(update={"object": self._trim(event.kind, dump(event.object), again=True)})
             fold.add([event])
             again = fold.history.pop() if fold.history else None
             workflow = fold.workflows.get(self.uid)

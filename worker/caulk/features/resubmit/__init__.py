@@ -29,6 +29,7 @@ FEATURE = Feature(
         "resubmit",
         {
             "delete": ("resubmit", "resubmitted"),
+            "stop-stuck": ("stop the stuck pod of", "stopped the stuck pod of"),
             "complete-result": ("complete the task result of", "completed the task result of"),
             "avoid-hosts": ("avoid bad hosts for", "avoided bad hosts for"),
         },

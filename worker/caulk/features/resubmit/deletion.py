@@ -12,7 +12,6 @@ from caulk.domain.derive.rows import Attempt
 from caulk.domain.keys import Key
 from caulk.domain.reasons import Reason
 from caulk.domain.snapshot import Seen, Snapshot
-from caulk.domain.starts import stuck
 from caulk.domain.starts.judge import Config
 from caulk.engine import sightings
 from caulk.engine.cluster import optional
@@ -94,7 +93,7 @@ class Pods:
         if not alone.pod_gone and self._config.may_be_stuck(pod, found.now):
             with optional("tell whether a pod is stuck; grant `list` on events and `get` on node leases"):
                 found = replace(found, events=client.events_of(pod), lease=client.lease_of(pods.host(pod) or ""))
-            if not stuck.failure(found, self._config.stuck_seconds):
+            if not self._config.stuck(found):
                 return found
         if live and live.reported:
             workflow = self._workflows.of(pod, live.since)

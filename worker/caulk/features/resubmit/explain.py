@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from caulk.store.ledger import Action
 
 _ALONE = "Judged from the pod alone: its Workflow was not given, and could still rule this out."
+_STOPS = "caulk would stop the pod, and delete it only if its kubelet then reports that main was never created."
 _OUTCOMES = {
     State.DONE: "caulk deleted the pod, and Argo made a new one.",
     State.WOULD: "caulk would have resubmitted the pod, but was only observing.",
@@ -45,9 +46,13 @@ class Verdicts(Explainer[ResubmitSettings]):
         if not self.settings.enables(self.rule):
             return None
         verdict = resubmit.decide(snapshot, self.settings.judging)
-        message = verdict.message
+        message = f"{_STOPS} {verdict.message}" if verdict.stop else verdict.message
+        if verdict.stop and snapshot.lease is None:
+            message = f"{message.rstrip('.')}. The host's Lease was not given, and must be fresh."
         if argo.WORKFLOW_LABEL in labels(snapshot.pod) and snapshot.workflow is None:
-            message = f"{message.rstrip('.')}. {_ALONE if verdict.act else _ALONE.partition(',')[0] + '.'}"
+            message = (
+                f"{message.rstrip('.')}. {_ALONE if verdict.act or verdict.stop else _ALONE.partition(',')[0] + '.'}"
+            )
         return _words(verdict) | {"message": message, "host_fault": verdict.host_fault}
 
     def recorded(self, row: "Action") -> Obj | None:
@@ -116,4 +121,4 @@ def _as_judged(snapshot: Snapshot, row: "Action") -> Snapshot:
 
 
 def _words(verdict: Verdict) -> Obj:
-    return {"verdict": "resubmit" if verdict.act else "leave", "reason": str(verdict.reason)}
+    return {"verdict": "resubmit" if verdict.act or verdict.stop else "leave", "reason": str(verdict.reason)}

@@ -21,7 +21,7 @@ from caulk.domain.wishes import Wish
 from caulk.engine.cluster import optional
 from caulk.engine.controller import Change, Controller, Result
 from caulk.features.resubmit.logic import placement, replacement, wishes
-from caulk.features.resubmit.logic.wishes import AVOID_HOSTS, COMPLETE_RESULT
+from caulk.features.resubmit.logic.wishes import AVOID_HOSTS, COMPLETE_RESULT, STOP
 from caulk.features.resubmit.settings import ResubmitSettings
 from caulk.store import derived, ledger
 from caulk.store.ledger import Action
@@ -56,7 +56,7 @@ class Replacements(Controller[ResubmitSettings]):
         return (row.about.workflow for row in ledger.closed_in_running_workflows(connection, DELETE))
 
     def key_of(self, row: Action) -> Key | None:
-        return super().key_of(row) if row.action != DELETE or row.acted_at else None
+        return super().key_of(row) if row.action not in (DELETE, STOP) or row.acted_at else None
 
     def reconcile(self, key: Key) -> Result:
         with self.database.read() as connection:

@@ -24,6 +24,7 @@ from caulk.features.resubmit.deletion import FinalizerKeptError, Live, Pods
 from caulk.features.resubmit.holds import Holds
 from caulk.features.resubmit.logic import rule, wishes
 from caulk.features.resubmit.settings import ResubmitSettings
+from caulk.features.resubmit.stopping import Stops
 from caulk.store import ledger, runs
 from caulk.store.ledger import Action
 from caulk_events import argo
@@ -59,6 +60,10 @@ class Rescue(Controller[ResubmitSettings]):
         return Pods(self.wiring)
 
     @cached_property
+    def stops(self) -> Stops:
+        return Stops(self.wiring, self.rule)
+
+    @cached_property
     def _enabled(self) -> bool:
         return self.settings.enables(self.rule)
 
@@ -83,11 +88,13 @@ class Rescue(Controller[ResubmitSettings]):
         states = ledger.states(connection, self.rule, [each.uid for each in failed])
         found = [each for each in failed if states.get(each.uid) in self.undecided()]
         if config.stuck_seconds:  # a stuck pod sends no event
-            found += (each for each in store.pending(connection) if config.may_be_stuck(each.pod, now))
+            pending = store.pending(connection, after_init=config.stops_stuck)
+            found += (each for each in pending if config.may_be_stuck(each.pod, now))
         return (Key(each.namespace, each.name, each.uid) for each in found)
 
     def key_of(self, row: Action) -> Key | None:
-        return Key(row.namespace, row.target, row.target_uid) if row.action == DELETE and not row.acted_at else None
+        unfinished = row.action in (DELETE, wishes.STOP) and not row.acted_at
+        return Key(row.namespace, row.target, row.target_uid) if unfinished else None
 
     def on_replay(self, connection: Connection, workflow: Workflow) -> Iterable[Key]:
         wanted = self.settings.acts(self.rule) and not workflow.finished_at
@@ -95,6 +102,7 @@ class Rescue(Controller[ResubmitSettings]):
         return (Key(each.namespace, each.name, each.uid) for each in failed if not each.deleted)
 
     def reconcile(self, key: Key) -> Result:
+        self.stops.settle(key)
         with self.wiring.once(Holds).answering(key.uid) as held:
             earlier, mode = self.actions.standing(DELETE, key.namespace, key.uid)
             if not mode.is_free:
@@ -123,7 +131,12 @@ class Rescue(Controller[ResubmitSettings]):
             return row
         log_by = self.clock.monotonic() + (0 if _is_intent(earlier) else LOG_SECONDS)
         lines = self.pods.read_log(live) if promising else None
-        row = self.decide(self.pods.gather(alone, live), earlier, mode.acting)
+        found = self.stops.vouched(self.pods.gather(alone, live))
+        if config.may_hang(found.pod, found.now) and (verdict := rule.decide(found, config)).stop:
+            self.stops.stop(found, verdict, live.until)
+            if not (earlier and earlier.state in OPEN):
+                return None
+        row = self.decide(found, earlier, mode.acting)
         if row and row.state == State.INTENDED:
             wait([lines] if lines else [], max(0, log_by - self.clock.monotonic()))
             self._delete(live, row, lines, repeat=_is_intent(earlier))

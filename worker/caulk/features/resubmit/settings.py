@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from caulk.config.starts import StartSettings, built_in_policy
+from caulk.config.starts import StartSettings
 from caulk.features.resubmit.logic import reach
 
 
@@ -16,4 +16,4 @@ class ResubmitSettings(StartSettings, frozen=True):
 
     def warnings(self) -> list[str]:
         own, finds_stuck = self.resubmit_policy, bool(self.resubmit_stuck_seconds)
-        return [*super().warnings(), *reach.Reach(built_in_policy(), own, self.namespaces, finds_stuck).warnings()]
+        return [*super().warnings(), *reach.Reach(self.base_policy, own, self.namespaces, finds_stuck).warnings()]

@@ -7,10 +7,11 @@ from caulk.store.schema import attempts, workflows
 from caulk.store.statements import fetch
 
 
-def pending(connection: Connection) -> list[Attempt]:
-    """Pods on a host that have not got past init."""
+def pending(connection: Connection, *, after_init: bool = False) -> list[Attempt]:
+    """Pods on a host that have not got past init or, with `after_init`, not as far as `main`."""
+    beyond = attempts.c.main_started if after_init else attempts.c.init_finished
     present = text("phase = 'Pending' AND NOT deleted")
-    return fetch(connection, Attempt, attempts, present, attempts.c.host.is_not(None), ~attempts.c.init_finished)
+    return fetch(connection, Attempt, attempts, present, attempts.c.host.is_not(None), ~beyond)
 
 
 def failed_and_present(connection: Connection) -> list[Attempt]:

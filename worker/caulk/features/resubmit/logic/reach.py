@@ -14,7 +14,7 @@ from caulk.domain.words import suggestion
 from caulk_events import argo
 
 #: The reasons of `stuck.failure`, which no container or pod ends with.
-STUCK = ("CreateContainerError", "FailedCreatePodSandBox", "FailedCreatePodContainer")
+STUCK = ("CreateContainerError", "FailedCreatePodSandBox", "FailedCreatePodContainer", "FailedPrepareDynamicResources")
 _RAN = ("Error", "OOMKilled")
 _OF_A_CONTAINER = (*_RAN, "StartError", "ContainerCannotRun", "Unexplained")
 _WAITING = (
