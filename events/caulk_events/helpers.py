@@ -99,9 +99,11 @@ class Helpers:
                 container["helper"] = False
 
     def _candidates(self, pod: Obj) -> list[Obj]:
+        """In an older Argo the name `supervisor` is free for authors, so the init-less layout's needs proof too."""
         named = {container.get("name", ""): container for container in pod.get("spec", {}).get("containers", ())}
         others = (name for name in named if name not in ("", argo.MAIN, argo.WAIT))
-        return [named[name] for name in others if self._listed.match(name)]
+        executor = argo.WAIT if argo.WAIT in named else argo.SUPERVISOR
+        return [named[name] for name in others if name == executor or self._listed.match(name)]
 
 
 def _failed_inits(pod: Obj) -> list[Obj]:

@@ -154,6 +154,11 @@ class Pod(_Builder):
     def adding(self, name, field="containers", **fields):
         return self.spec(**{field: [*self.obj["spec"][field], {"name": name, "image": "extra", **fields}]})
 
+    def initless(self):
+        """In Argo 4.1's other layout, before its kubelet's first report."""
+        wait, *others = self.obj["spec"]["containers"]
+        return self.spec(initContainers=[], containers=[wait | {"name": "supervisor"}, *others]).erased()
+
     def containers(self, phase, **states):
         """Replace the status. Containers that are not named are waiting."""
 

@@ -126,6 +126,21 @@ def test_a_hit_delivers_the_outputs_as_its_argo_needs(caching, argo, by_annotati
         assert [owner["uid"] for owner in result["metadata"]["ownerReferences"]] == [workflow.uid]
 
 
+def test_an_initless_pod_is_served_by_a_task_result_until_its_artifact_is_lost(caching):
+    run(caching, initless=True)
+
+    workflow, pod = ask(caching, initless=True)
+
+    (stub,) = pod.obj["spec"]["containers"]
+    assert (is_hit(pod), stub["image"]) == (True, "quay.io/argoproj/argoexec:v4.1.2")
+    assert ARGO + "outputs" not in pod.obj["metadata"]["annotations"]
+    assert result_of(caching, pod)["outputs"] == produced()
+    assert not hits(caching, main_with(args=["--other"]), initless=True)
+    message = "failed to load non-plugin input artifacts: artifact data failed to load: no results for key: data.tgz"
+    caching.lose_artifact(workflow, "runs/data.tgz", message, initless=True)
+    assert not hits(caching, initless=True)
+
+
 def test_a_hit_records_its_source_and_makes_no_entry(caching):
     maker = run(caching)
     workflow, pod = ask(caching)

@@ -107,10 +107,6 @@ def test_a_pod_is_resubmitted_when(case, reason):
         ),
         "it asks for a forbidden sysctl": (POD.refused("SysctlForbidden"), "RefusedForItsSpec"),
         "another finalizer would keep it": (LOST.meta(finalizers=["example.com/keep"]), "FinalizerWillStay"),
-        "it has Argo's init-less layout": (
-            POD.spec(initContainers=[], containers=[{"name": "supervisor"}, {"name": "main"}]).refused(),
-            "InitlessLayout",
-        ),
         "it opts out": (LOST.annotated(OPT_OUT), "OptedOut"),
         "it is no task": (LOST.meta(labels={}, ownerReferences=[]), "NotATask"),
     }

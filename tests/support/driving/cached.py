@@ -37,7 +37,7 @@ def produced(value="süd 🚀", key="runs/data.tgz"):
     }
 
 
-def task_pod(workflow, argo="4.1.2", template=TEMPLATE, task="train"):
+def task_pod(workflow, argo="4.1.2", template=TEMPLATE, task="train", initless=False):
     """As this version of Argo asks for it. `template` may be the text of ARGO_TEMPLATE."""
     version = tuple(map(int, argo.split(".")))
     text = {"name": "ARGO_TEMPLATE", "value": template if isinstance(template, str) else json.dumps(template)}
@@ -50,7 +50,9 @@ def task_pod(workflow, argo="4.1.2", template=TEMPLATE, task="train"):
         container.update(env=list(env), securityContext=LOCKED_DOWN)
     init.update(env=[text], image=f"quay.io/argoproj/argoexec:v{argo}")
     wait.update(image=init["image"], resources={"requests": {"cpu": "100m", "memory": "64Mi"}})
-    return pod
+    if initless:
+        wait["env"].append(text)
+    return pod.initless() if initless else pod
 
 
 def passed_by_kfp(pod, row_id=""):
@@ -100,7 +102,8 @@ class Caching:
             "startedAt": times.to_text(time.time() - ago - 1800),
             "finishedAt": times.to_text(time.time() - ago),
         }
-        pod.containers("Failed" if code else "Succeeded", init=ended(), wait=ended(), main=main).report(self.cluster)
+        argos = dict.fromkeys(("init", "wait", "supervisor"), ended())
+        pod.containers("Failed" if code else "Succeeded", **argos, main=main).report(self.cluster)
         result = Result(workflow, complete=complete).meta(creationTimestamp=times.to_text(time.time()))
         result.obj["outputs"] = produced() if outputs is None else outputs
         self.see(result, self.live(pod))
@@ -108,10 +111,16 @@ class Caching:
     def ledger(self, action):
         return [row.state for row in tables.rows(self.store.database, "ledger", rule="cache", action=action)]
 
-    def lose_artifact(self, workflow, key, message="artifact data failed to load: no results for key: data.tgz"):
+    def lose_artifact(
+        self, workflow, key, message="artifact data failed to load: no results for key: data.tgz", initless=False
+    ):
         """A later task of the workflow fails to load its input."""
         inputs = {"artifacts": [{"name": "data", "s3": {"key": key}}]}
         nodes = workflow.node("use", inputs=inputs).obj["status"]["nodes"]
         self.cluster.patch("Workflow", workflow.namespace, workflow.name, {"status": {"nodes": nodes}})
-        self.see(Pod(workflow, "use").containers("Failed", init=ended(1, message=message)))
+        pod, loader = Pod(workflow, "use"), ended(1, message=message)
+        if initless:
+            self.see(pod.initless().containers("Failed", supervisor=loader, main=ended(65)))
+        else:
+            self.see(pod.containers("Failed", init=loader))
         self.follow(workflow)

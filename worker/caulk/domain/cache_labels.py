@@ -81,8 +81,7 @@ def is_turned_off(pod: Pod) -> bool:
 
 def argo_version(pod: Pod) -> str | None:
     """From the tag of the executor's image."""
-    images = (c.get("image", "") for c in pod.get("spec", {}).get("containers", ()) if c.get("name") == argo.WAIT)
-    found = _TAG.search(next(images, ""))
+    found = _TAG.search(pods.container(pod, pods.executor(pod)).get("image", ""))
     return found[1] if found else None
 
 
@@ -93,8 +92,9 @@ def hits_lose_outputs(version: str | None) -> bool:
 
 
 def lost_artifact(pod: Pod) -> str | None:
-    """The name of the input artifact that the pod's init container found to be gone."""
-    message = pods.ending(pods.failed_init(pod)).get("message", "")
+    """The name of the input artifact that the pod's init container, or its supervisor, found to be gone."""
+    loader = pods.failed_init(pod) or (pods.status_of(pod, argo.SUPERVISOR) if pods.is_initless(pod) else None)
+    message = pods.ending(loader).get("message", "")
     found = re.search(r"artifact '?([\w-]+)'?(?: failed to load)?: (.*)", message, re.DOTALL)
     gone = r"(?i)not exist|not found|NoSuchKey|NoSuchBucket|no results for key|no such file|doesn't exist|\b404\b"
     return found[1] if found and re.search(gone, found[2]) else None

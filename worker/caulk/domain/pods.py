@@ -32,7 +32,7 @@ _NONE = re.compile(r"\s*(0*\.?0*|false|no|none|off)\s*", re.IGNORECASE)
 #: Kubernetes takes 1e999 as a quantity, and SQL takes no infinite product.
 _MOST_GPUS = 1e9
 #: How `main` ends in Argo's init-less layout when the supervisor could not prepare it.
-_SUPERVISOR_FAILED = 65
+SUPERVISOR_FAILED = 65
 
 
 @dataclass(frozen=True)
@@ -243,6 +243,11 @@ def is_initless(pod: Pod) -> bool:
     return argo.SUPERVISOR in names and argo.WAIT not in names
 
 
+def executor(pod: Pod) -> str:
+    """The name of Argo's container that reports the task's outputs."""
+    return argo.SUPERVISOR if is_initless(pod) else argo.WAIT
+
+
 def failure(pod: Pod) -> Failure | None:
     """None for a healthy or waiting pod, and for one whose `main` ended by itself."""
     status = pod.get("status", {})
@@ -283,7 +288,7 @@ def _culprit(pod: Pod) -> ContainerStatus | None:
         if ended:
             return min(ended, key=lambda status: status["name"] in _not_the_task(pod))
     main = status_of(pod, argo.MAIN)
-    return main if ending(main).get("exitCode") == _SUPERVISOR_FAILED and is_initless(pod) else None
+    return main if ending(main).get("exitCode") == SUPERVISOR_FAILED and is_initless(pod) else None
 
 
 def _restarts(pod: Pod, name: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select, text, union_all
 
+from caulk.domain import pods
 from caulk.domain.derive import walls
 from caulk.domain.derive.parts import Parts
 from caulk.domain.derive.rows import Attempt, Node, Output, Workflow
@@ -121,6 +122,12 @@ def attempts_that_failed(connection: Connection, workflow_uid: str) -> list[Atte
     return fetch(
         connection, Attempt, _attempts, _attempts.c.workflow_uid == workflow_uid, _attempts.c.failure.is_not(None)
     )
+
+
+def attempts_not_prepared(connection: Connection, workflow_uid: str) -> list[Attempt]:
+    """Those that failed to start, and those whose `main` ended as it does for an init-less supervisor that failed."""
+    failed = _attempts.c.failure.is_not(None) | (_attempts.c.exit_code == pods.SUPERVISOR_FAILED)
+    return fetch(connection, Attempt, _attempts, _attempts.c.workflow_uid == workflow_uid, failed)
 
 
 def latest_outputs(connection: Connection, workflow_uid: str) -> list[Output]:

@@ -114,7 +114,7 @@ def _without_failure(snapshot: Snapshot, config: Config) -> Verdict:
 def _blame(snapshot: Snapshot, failure: Failure, config: Config) -> Verdict:
     """Whose fault it was. The policy is asked last, so that no entry can outweigh a doubt about `main`."""
     pod = snapshot.pod
-    objection = _initless(pod) or _main_may_have_started(snapshot, failure)
+    objection = _initless(snapshot, failure) or _main_may_have_started(snapshot, failure)
     if objection := objection or _evicted_by_kueue(pod) or _deleted(snapshot, failure):
         return Verdict(False, objection.reason, f"{objection.why} The failure: {failure}", failure, wait=objection.wait)
     if queue_labels.EVICTED in pod["metadata"].get("annotations", {}):
@@ -157,11 +157,23 @@ def statuses_erased(pod: Pod) -> bool:
     return not records or pods.init_ran_again(pod) or bool(failed and failed.get("restartCount"))
 
 
-def _initless(pod: Pod) -> Objection | None:
-    if pods.is_initless(pod):
-        why = "In Argo's init-less layout main starts beside the setup, and Argo does not replace the pod."
-        return Objection(Reason.INITLESS, why)
-    return None
+def _initless(snapshot: Snapshot, failure: Failure) -> Objection | None:
+    """Here `main` can start with no report before it, so few failures prove anything. The usual doubts follow."""
+    pod, seen = snapshot.pod, snapshot.seen
+    if not pods.is_initless(pod):
+        return None
+    mains = pods.mains(pod)
+    restarted = seen.erased or any(status.get("restartCount") for status in pods.statuses(pod))
+    unstartable = bool(mains) and all(map(pods.could_not_start, mains))
+    # Without init containers, any earlier report of the kubelet's has counted as their end.
+    first_report = failure.refused and not (any(pods.statuses(pod)) or seen.init_finished)
+    # An init container of the author's or a mesh's keeps `main` back, as Argo's own does in the other layout.
+    held_back = pods.has_record(pods.failed_init(pod) or {"name": ""}) and not seen.init_finished
+    if not restarted and (unstartable or first_report or held_back):
+        return None
+    undecided = pods.phase(pod) == "Pending" and any(map(pods.could_not_start, mains)) and not pods.main_started(pod)
+    why = "In Argo's init-less layout main starts beside the setup, and this failure does not prove that it never ran."
+    return Objection(Reason.INITLESS, why, wait=undecided and not restarted)
 
 
 def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> Objection | None:

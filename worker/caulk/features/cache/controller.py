@@ -99,7 +99,7 @@ class Follower(Controller[CacheSettings]):
             if not attempts:
                 return None
             states = ledger.states_in(connection, self.rule, key.namespace, key.uid)
-            failed = runs.attempts_that_failed(connection, key.uid)
+            failed = runs.attempts_not_prepared(connection, key.uid)
         acting = (mode := self.actions.mode(key.namespace)).acting
         undecided = (None, State.WOULD, *OPEN) if acting else (None,)
 

@@ -42,5 +42,8 @@ class ResubmitChecks(Checks[ResubmitSettings]):
                 message = f"Argo's DEFAULT_REQUEUE_TIME is {value}, which leaves a rescue less time than the usual 10s."
                 yield warning("settings/argo", message, "Use the hold webhook, or raise it.")
         if any(map(pods.is_initless, installed.pods[:1])):
-            message = "Argo's pods have the init-less layout, in which a failed start cannot be resubmitted."
-            yield warning("settings/argo", message, "Turn initlessPod off in Argo's configuration.")
+            message = (
+                "Argo's pods have the init-less layout, in which few failed starts can be resubmitted: a kubelet's "
+                "first refusal and, with the hold webhook, a StartError of every task container."
+            )
+            yield warning("settings/argo", message, "To have the others rescued, turn initlessPod off in Argo.")

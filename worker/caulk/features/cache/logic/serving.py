@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import cast
 
-from caulk.domain import cache_labels
+from caulk.domain import cache_labels, pods
 from caulk.domain.patches import pointer
 from caulk.features.cache.logic import keys
 from caulk_events import argo
@@ -18,7 +18,6 @@ RESULT_LABEL = "caulk/cache-hit"
 #: Kubernetes allows 256 KiB for all of a pod's annotations.
 MAX_ANNOTATIONS = 250 << 10
 
-_TEMPLATE = "ARGO_TEMPLATE"
 #: From Argo 3.5.2, which is also when a pod without a task result began to hang its workflow.
 _WORKFLOW_UID = "ARGO_WORKFLOW_UID"
 _PER_POD_ENV = ("ARGO_", "TRACEPARENT", "TRACESTATE")
@@ -51,10 +50,10 @@ def identify(pod: AnyObject) -> Task | None:
         return None
     spec = pod["spec"]
     containers = {container["name"]: container for container in spec["containers"]}
-    main, wait = containers.get(argo.MAIN), containers.get(argo.WAIT)
+    main, wait = containers.get(argo.MAIN), containers.get(_executor(pod))
     if not main or not wait or not cache_labels.annotation(pod, argo.NODE_ID) or _is_tfx(pod, main):
         return None
-    texts = (_variable(container, _TEMPLATE) for container in (wait, *spec.get("initContainers", ())))
+    texts = (_variable(container, argo.TEMPLATE_VARIABLE) for container in (wait, *spec.get("initContainers", ())))
     try:
         template = keys.parse(next(filter(None, texts), ""))
         key = keys.key(template)
@@ -63,9 +62,13 @@ def identify(pod: AnyObject) -> Task | None:
     # The key holds nothing of a script, a container set or a resource, and a daemon's worth is in its running.
     if "container" not in template or template.get("daemon"):
         return None
-    return Task(
-        key, _fingerprint(key, pod, template), bool(_variable(wait, _TEMPLATE)), bool(_variable(wait, _WORKFLOW_UID))
-    )
+    # `wait` carries the template up to Argo 3.5, the last to read the annotation. A supervisor does for other ends.
+    by_annotation = wait["name"] == argo.WAIT and bool(_variable(wait, argo.TEMPLATE_VARIABLE))
+    return Task(key, _fingerprint(key, pod, template), by_annotation, bool(_variable(wait, _WORKFLOW_UID)))
+
+
+def _executor(pod: AnyObject) -> str:
+    return pods.executor(cast(Pod, pod))
 
 
 def _variable(container: Obj, name: str) -> str | None:
@@ -81,7 +84,8 @@ def _fingerprint(key: str, pod: AnyObject, template: Obj) -> str:
     """From the pod itself, so that a `podSpecPatch` and the workflow's volumes count."""
     spec = pod["spec"]
     volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
-    own = [c for c in (*spec.get("initContainers", ()), *spec["containers"]) if c["name"] not in (argo.INIT, argo.WAIT)]
+    argos = (argo.INIT, argo.WAIT) if _executor(pod) == argo.WAIT else (argo.SUPERVISOR,)
+    own = [c for c in (*spec.get("initContainers", ()), *spec["containers"]) if c["name"] not in argos]
     described = [
         {name: c.get(name) for name in _OF_CONTAINER}
         | {
@@ -130,7 +134,7 @@ def hit(pod: AnyObject, task: Task, source: str, outputs: str, execution_id: str
         cache_labels.METADATA_WRITTEN: "true",
     }
     # Argo's executor is the one image that every task pod can already pull and run.
-    wait = next(container for container in spec["containers"] if container["name"] == argo.WAIT)
+    wait = next(container for container in spec["containers"] if container["name"] == _executor(pod))
     stub = {name: wait[name] for name in ("image", "imagePullPolicy", "securityContext") if name in wait}
     # Its resources are ones that the namespace's LimitRange and quota accept.
     resources = {

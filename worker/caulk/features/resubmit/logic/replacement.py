@@ -42,7 +42,7 @@ def outcome(deleted: Pod, live: Pod | None, attempts: Sequence[Attempt], workflo
 
 def may_have_stuck_result(last: Attempt) -> bool:
     """Whether the node's last pod is over without its `wait` having finished the result."""
-    wait = pods.status_of(last.pod, argo.WAIT)
+    wait = pods.status_of(last.pod, pods.executor(last.pod))
     return (last.phase == "Failed" or last.deleted) and pods.ending(wait).get("exitCode") != 0
 
 
@@ -55,7 +55,7 @@ def result_is_stuck(node_id: str, workflow: Obj, pod: Pod | None, result: TaskRe
     status = workflow["status"]
     if status.get("phase") in argo.FINISHED_PHASES:
         return False
-    if pod and (pods.phase(pod) != "Failed" or pods.is_running(pods.status_of(pod, argo.WAIT))):
+    if pod and (pods.phase(pod) != "Failed" or pods.is_running(pods.status_of(pod, pods.executor(pod)))):
         return False
     if result:
         return bool(result["metadata"].get("labels", {}).get(argo.RESULT_COMPLETE_LABEL) == "false")
