@@ -60,6 +60,7 @@ FEATURE = Feature(
         Need(WORK, _ACTS, "create patch", RESULTS, "finish an abandoned task result"),
         to_post_events(_ACTS),
         to_tell_where(WEBHOOK, _ACTS.having("resubmit_hold_seconds"))._replace(optional=True),
+        to_tell_where(WEBHOOK, _ACTS.having("avoid_bad_hosts_always")),
     ),
     checks="checks:ResubmitChecks",
     explainer="explain:Verdicts",

@@ -1,4 +1,4 @@
-"""Steer a replacement pod away from hosts, as a preference only: a requirement could leave it nowhere to run."""
+"""Steer a new pod away from hosts, as a preference only: a requirement could leave it nowhere to run."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ _PREFERENCES = ("spec", "affinity", "nodeAffinity", "preferredDuringSchedulingIg
 
 
 def patch(pod: Pod, own: Sequence[str], bad: Sequence[str]) -> list[Obj]:
-    """The JSON Patch for a new pod whose task failed on the hosts in `own`. A first try is never touched."""
-    if not own or AVOIDED in pod["metadata"].get("annotations", {}) or pod["spec"].get("nodeName"):
+    """The JSON Patch for a new pod whose task failed on the hosts in `own`, if on any."""
+    if not (own or bad) or AVOIDED in pod["metadata"].get("annotations", {}) or pod["spec"].get("nodeName"):
         return []
     hosts = list(dict.fromkeys((*own, *bad)))[:MAX_HOSTS]
     # By name, not by the hostname label, which differs from the name on some clouds. A field takes one value.
