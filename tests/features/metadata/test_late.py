@@ -10,7 +10,7 @@ from caulk.engine.intake import Intake
 from caulk.engine.manager import Manager
 from caulk.features.metadata.controller import LatePatcher
 from caulk.features.metadata.logic import rule as metadata
-from caulk.store import ledger, pauses
+from caulk.store import ledger, pauses, schema
 from caulk_events.models import Event
 from caulk_events.stream import Entry
 from tests.support.driving import live, tables
@@ -155,6 +155,16 @@ def test_a_worker_that_dies_leaves_the_rest_to_the_next(start, dies_in):
     assert lanes.swept()
     lanes.step()
     assert (lanes.verdict(pod), lanes.patches(), len(lanes.events())) == (("done", "PatchedLate"), [200], 2)
+
+
+def test_a_patch_that_the_ledger_has_lost_is_recorded_and_not_repeated(start):
+    lanes = start()
+    pod = lanes.missed()
+    lanes.step()
+    with lanes.database.write() as connection:
+        connection.execute(schema.ledger.delete())
+    lanes.step()
+    assert (lanes.verdict(pod), lanes.patches()) == (("done", "WrongMetadata"), [200])
 
 
 def test_a_namesake_is_not_patched_in_a_deleted_pods_place(start, cluster):

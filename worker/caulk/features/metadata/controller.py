@@ -78,18 +78,19 @@ class LatePatcher(Controller[Settings]):
             return None
         mode = self.actions.mode(key.namespace)
         with self.database.read() as connection:
-            wrong = list(store.wrong_pods(connection, key, stored, acting=mode.is_free))
+            found = store.wrong_pods(connection, key, stored, acting=mode.is_free)
+            wrong = [_wish(Target.of_pod(pod), each.reason, each.message, each.changes) for pod, each in found]
             unfinished = [row for row in ledger.still_open(connection, self.rule) if row.about.workflow == key]
         if not mode.is_free:
-            for pod, found in wrong:
-                self.actions.propose(_wish(Target.of_pod(pod), found.reason, found.message, found.changes), mode.acting)
+            for wish in wrong:
+                self.actions.propose(wish, mode.acting)
             for row in () if mode.acting else unfinished:
                 self._give_up(row)
             return PAUSED_SECONDS if mode.is_paused and (wrong or unfinished) else None
-        due = [*((row.about, row) for row in unfinished), *((Target.of_pod(pod), None) for pod, _ in wrong)]
+        due: list[Action | Wish] = [*unfinished, *wrong]
         live = live_pipeline(self.cluster, key) if due else None
-        for target, earlier in due[:BATCH]:
-            self._patch(target, earlier, live)
+        for each in due[:BATCH]:
+            self._patch(each, live)
         return 0 if len(due) > BATCH else None
 
     def _live(self, target: Target) -> Obj | None:
@@ -110,9 +111,12 @@ class LatePatcher(Controller[Settings]):
         self._finish(row)
         return True
 
-    def _patch(self, target: Target, row: Action | None, live: Pipeline | None) -> None:
+    def _patch(self, due: Action | Wish, live: Pipeline | None) -> None:
         """The stored objects only raised the suspicion. The live ones, which are not trimmed, decide."""
+        target, row = (due.target, None) if isinstance(due, Wish) else (due.about, due)
         pod = self._live(target)
+        if isinstance(due, Wish) and pod and metadata.stamped(pod):
+            row = self.actions.propose(due, True)  # it was patched, and the ledger has lost the row
         if self._was_patched(row, pod):
             return
         found = metadata.decide(pod, live) if pod else _GONE
