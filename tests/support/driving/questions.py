@@ -6,8 +6,9 @@ import time
 from caulk.engine.manager import Manager
 from caulk.engine.reader import Reader
 from caulk.features.cache.listings import cache_stats
-from caulk.features.operations import ledger, overview, status
+from caulk.features.operations import ledger, overview
 from caulk.features.operations.gauges import SharedGauges
+from caulk.features.operations.status import of_store
 from caulk.features.outputs import listings
 from tests.support.driving.wired import wired
 from tests.support.objects import past
@@ -67,7 +68,7 @@ def questions(database, runs):
         "runs, part of a common name": lambda: page(search="line-1"),
         RARE_TEXT: lambda: page(search=past.FORGOTTEN),
         "the overview's counts": counts,
-        "status": lambda: (status.of_store(database, wiring.settings, time.time()), ledger.warnings(Reader(wiring))),
+        "status": lambda: (of_store(database, wiring.settings, time.time()), ledger.warnings(Reader(wiring))),
         "gauges": lambda: list(SharedGauges(wiring).collect()),
         "the sweep": swept,
     }
