@@ -1,4 +1,4 @@
-"""Run one pass under its lease, and sort the result: done, look again, back off or give up."""
+"""Reconcile one key under its lease, and sort the result: done, look again, back off or give up."""
 
 import random
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ import structlog
 
 from caulk import metrics
 from caulk.domain.keys import Lane
-from caulk.engine.outages import is_outage
+from caulk.engine.outages import cause_of, is_outage
 from caulk.engine.workqueue import Lease, WorkQueue
 from caulk.store import dead_letters
 from caulk.store.database import Database
@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 #: None when the work is done, the seconds after which to look again, or why it failed.
 Outcome = float | Exception | None
-#: Takes a key. If several rules share the pass, it returns the result of each.
+#: Takes a key. If several rules share the key, it returns the result of each.
 Handler = Callable[[str], Outcome | Mapping[str, Outcome]]
 
 _T = TypeVar("_T")
@@ -41,7 +41,7 @@ class Runner:
 
     def run(self, lane: Lane, key: str, handler: Handler) -> bool:
         """Returns whether the key is due again at once. If Redis fails, the lease runs out by itself."""
-        lease = self._queue.claim(lane, key)
+        lease = self._queue.get(lane, key)
         if lease is None:
             return False
         again: float | None = OUTAGE_SECONDS
@@ -51,7 +51,7 @@ class Runner:
                 result = attempt(lambda: handler(key))
                 again, failures = self._sort(lease, result if isinstance(result, Mapping) else {"": result})
             finally:
-                is_due = self._queue.release(lease, again, failures)
+                is_due = self._queue.done(lease, again, failures)
         return is_due
 
     def _sort(self, lease: Lease, results: Mapping[str, Outcome]) -> tuple[float | None, int]:
@@ -60,7 +60,7 @@ class Runner:
         errors = {rule: result for rule, result in results.items() if isinstance(result, Exception)}
         bugs = {rule: error for rule, error in errors.items() if not is_outage(error)}
         for rule, error in bugs.items():
-            log.warning("the pass failed", rule=rule or None, cause=_cause(error), failures=lease.failures + 1)
+            log.warning("a reconcile failed", rule=rule or None, cause=cause_of(error), failures=lease.failures + 1)
         # An outage is no fault of this key, so it never makes a dead letter.
         outages = [error for rule, error in errors.items() if rule not in bugs]
         failures = lease.failures
@@ -71,7 +71,7 @@ class Runner:
                 failures = self._blame(lease, bugs)
         except Exception as error:
             if not is_outage(error):
-                metrics.PASSES.labels(lease.lane.value, "failed").inc()
+                metrics.RECONCILES.labels(lease.lane.value, "failed").inc()
                 raise
             outages.append(error)
         if bugs and failures:
@@ -82,7 +82,7 @@ class Runner:
         if self._outage not in ("", said):
             log.warning("waiting out an outage", cause=self._outage)
         outcome = "failed" if bugs else "outage" if outages else "again" if delays else "done"
-        metrics.PASSES.labels(lease.lane.value, outcome).inc()
+        metrics.RECONCILES.labels(lease.lane.value, outcome).inc()
         return min(delays, default=None), failures
 
     def _dead(self, lease: Lease, rules: Iterable[str]) -> set[str]:
@@ -104,13 +104,9 @@ class Runner:
         if fresh and lease.failures + 1 < MAX_FAILURES:
             return lease.failures + 1
         for rule in fresh:
-            cause = _cause(bugs[rule])
+            cause = cause_of(bugs[rule])
             with self._database.write() as connection:
                 dead_letters.add(connection, lease.lane, dead_letters.of_rule(lease.key, rule), cause)
-            said = "the pass keeps failing, and is now a dead letter"
+            said = "a reconcile keeps failing, and is now a dead letter"
             log.error(said, rule=rule or None, cause=cause, exc_info=bugs[rule])
         return 0
-
-
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"

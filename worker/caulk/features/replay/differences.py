@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -12,8 +12,10 @@ from caulk.domain.derive import outputs
 from caulk.domain.derive.fold import Fold
 from caulk.domain.derive.rows import Attempt, Node, Output, Report, Workflow
 from caulk.domain.encoding import load
+from caulk.features.replay.rebuilding import Rebuilding
 from caulk.store import schema
 from caulk.store.statements import fetch, fetch_in, upsert
+from caulk_events.keeplist import NodeStatus
 
 
 class _Spec(msgspec.Struct, frozen=True):
@@ -38,10 +40,12 @@ class Difference(NamedTuple):
     rebuilt: msgspec.Struct | None
 
 
-def differences(connection: Connection, uid: str, fold: Fold) -> Iterator[Difference]:
-    for table, rebuilt in _rows(connection, uid, fold).items():
+def differences(connection: Connection, work: Rebuilding) -> Iterator[Difference]:
+    uid, namespaces = work.uid, work.selection.namespaces
+    for table, rebuilt in _rows(connection, uid, work.fold).items():
         owner = table.c.uid if table is schema.workflows else table.c.workflow_uid
-        before = _by_key(table, fetch(connection, _TABLES[table], table, owner == uid))
+        within = [table.c.namespace.in_(namespaces)] if namespaces else []
+        before = _by_key(table, fetch(connection, _TABLES[table], table, owner == uid, *within))
         after = _by_key(table, rebuilt)
         for key in sorted(before.keys() | after.keys()):
             if before.get(key) != after.get(key):
@@ -89,7 +93,7 @@ def _rows(connection: Connection, uid: str, fold: Fold) -> dict[Table, Sequence[
             row
             for node_id in {*nodes, *by_node}
             for row in outputs.derive(
-                uid, node_id, load(nodes[node_id]) if node_id in nodes else None, *by_node[node_id]
+                uid, node_id, cast(NodeStatus, load(nodes[node_id])) if node_id in nodes else None, *by_node[node_id]
             )
         ],
     }

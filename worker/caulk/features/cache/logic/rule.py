@@ -2,7 +2,7 @@
 
 from caulk.domain import cache_labels, names, pods
 from caulk.features.cache.logic.reasons import Reason
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 POISONED_HIT = (
     "KFP's cache server gave this pod a row with empty outputs, so the task did not run and Argo failed it with "
@@ -10,7 +10,7 @@ POISONED_HIT = (
 )
 
 
-def describe(pod: Obj) -> tuple[str, Reason, str] | None:
+def describe(pod: Pod) -> tuple[str, Reason, str] | None:
     """A verdict, a reason and a message. None for a pod that KFP's v1 cache does not concern."""
     hit = cache_labels.hit(pod)
     if hit == cache_labels.POISONED:
@@ -22,16 +22,10 @@ def describe(pod: Obj) -> tuple[str, Reason, str] | None:
     if cache_labels.label(pod, cache_labels.ENABLED) is None or names.is_kfp_v2(pod):
         return None
     if not cache_labels.key(pod):
-        why = (
-            "Caching is turned off for this task."
-            if cache_labels.is_turned_off(pod)
-            else ("No cache server gave the pod a key. KFP's cannot from Argo 3.6 on; caulk's can, with cache_serve.")
-        )
+        keyless = "No cache server gave the pod a key. KFP's cannot from Argo 3.6 on; caulk's can, with cache_serve."
+        why = "Caching is turned off for this task." if cache_labels.is_turned_off(pod) else keyless
         return "leave", Reason.NOT_CACHED, why
     if pods.phase(pod) == "Failed":
         return "leave", Reason.NOT_CACHED, "The task failed, and only successes are cached."
-    return (
-        "store",
-        Reason.CACHE_MISS,
-        "The task ran. Its outputs are cached once it has succeeded and they are complete.",
-    )
+    message = "The task ran. Its outputs are cached once it has succeeded and they are complete."
+    return "store", Reason.CACHE_MISS, message

@@ -11,16 +11,16 @@ from caulk.domain.objects import annotations
 from caulk.domain.queue_labels import Reason
 from caulk.features.queueing.logic.choice import UnclearError, min_size
 from caulk.features.queueing.logic.observed import Config, Observed, created_at, is_alive, node_id, stopped_at
-from caulk.features.queueing.logic.steps import Notice, Plan
+from caulk.features.queueing.logic.steps import Plan
 from caulk_events import argo
-from caulk_events.models import Obj
+from caulk_events.keeplist import NodeStatus, Pod
 
 
-def stage_of(pod: Obj) -> str:
+def stage_of(pod: Pod) -> str:
     return names.stage(names.node_of(pod)[1])
 
 
-def size(pod: Obj) -> int:
+def size(pod: Pod) -> int:
     with suppress(UnclearError):  # the webhook refuses such a pod
         return min_size(pod)
     return 1
@@ -32,7 +32,7 @@ class Stages:
     config: Config
 
     @cached_property
-    def _nodes(self) -> dict[str, list[Obj]]:
+    def _nodes(self) -> dict[str, list[NodeStatus]]:
         found = defaultdict(list)
         for node in self.observed.nodes.values():
             if node.get("type") in (argo.POD, "Retry"):
@@ -40,13 +40,13 @@ class Stages:
         return found
 
     @cached_property
-    def _pods(self) -> dict[str, list[Obj]]:
+    def _pods(self) -> dict[str, list[Pod]]:
         found = defaultdict(list)
         for pod in self.observed.pods:
             found[stage_of(pod)].append(pod)
         return found
 
-    def has_gathered(self, plan: Plan, stage: str, waiting: Sequence[Obj]) -> bool:
+    def has_gathered(self, plan: Plan, stage: str, waiting: Sequence[Pod]) -> bool:
         """Argo creates the pods one by one and stores their nodes afterwards, so no pod can tell how many will come."""
         observed, config = self.observed, self.config
         born = [created_at(pod) for pod in waiting]
@@ -59,7 +59,7 @@ class Stages:
             plan.look_again(due_in)
         return due_in <= 0
 
-    def _is_whole(self, stage: str, waiting: Sequence[Obj]) -> bool:
+    def _is_whole(self, stage: str, waiting: Sequence[Pod]) -> bool:
         observed = self.observed
         to_come = (
             node
@@ -71,17 +71,14 @@ class Stages:
             all(node_id(pod) in observed.nodes for pod in waiting) and not any(to_come)
         )
 
-    def _present(self, stage: str, waiting: Sequence[Obj]) -> set[str]:
+    def _present(self, stage: str, waiting: Sequence[Pod]) -> set[str]:
         """The gang's tasks that wait, run or have ended for good: a retry of one must not wait for the others."""
         observed, members = self.observed, [pod for pod in self._pods[stage] if size(pod) > 1]
         present = {names.node_of(pod)[1] for pod in members if is_alive(pod) and stopped_at(pod) is None}
         # A DAG can hold one gang after another, so there only a task that overlapped with these is of theirs.
         began = [observed.whole_task(node_id(pod)).get("startedAt") or "~" for pod in waiting]
-        is_dag = (
-            observed.nodes.get(names.node_id((observed.workflow or {})["metadata"]["name"], stage), {}).get("type")
-            == "DAG"
-        )
-        since = min(began) if is_dag else ""
+        parent = observed.nodes.get(names.node_id((observed.workflow or {})["metadata"]["name"], stage), {})
+        since = min(began) if parent.get("type") == "DAG" else ""
         templates = {names.template_of(observed.nodes.get(node_id(pod), {})) for pod in members}
         for node in self._nodes[stage]:
             name = node.get("name", "")
@@ -93,7 +90,7 @@ class Stages:
                     present.add(name)
         return set(map(names.without_retries, present))
 
-    def has_its_minimum(self, plan: Plan, stage: str, waiting: Sequence[Obj]) -> bool:
+    def has_its_minimum(self, plan: Plan, stage: str, waiting: Sequence[Pod]) -> bool:
         """`waiting` are the gated pods that declare a minimum."""
         observed, wanted = self.observed, max(map(size, waiting))
         if wanted <= len(waiting) or len(present := self._present(stage, waiting)) >= wanted:
@@ -108,9 +105,9 @@ class Stages:
         limit = observed.spec.get("parallelism")
         if isinstance(limit, int) and 0 < limit < wanted:
             message = f"Stage {stage} needs {wanted} pods at once, but `parallelism` allows {limit}."
-            plan.notices.append(Notice(stage, Reason.NEVER_FITS, message))
+            plan.tell(stage, Reason.NEVER_FITS, message)
         elif overdue_in <= 0:
             message = f"Stage {stage} has {len(present)} of the {wanted} pods that it needs. Is `parallelism` lower?"
-            plan.notices.append(Notice(stage, Reason.GANG_INCOMPLETE, message))
+            plan.tell(stage, Reason.GANG_INCOMPLETE, message)
         plan.look_again(overdue_in if overdue_in > 0 else 60)
         return False

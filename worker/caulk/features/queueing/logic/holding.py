@@ -5,6 +5,7 @@ from caulk.domain.objects import annotations, labels
 from caulk.domain.patches import Edit
 from caulk.features.queueing.logic.choice import Choice, UnclearError, declared_peak, gates, is_exempt, min_size
 from caulk_events import kueue
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 #: The Workflow's labels that its pods inherit.
@@ -35,7 +36,7 @@ def _check_templates(spec: Obj, chosen: Choice) -> None:
 
 
 def hold_workflow(workflow: Obj, namespace: Obj, chosen: Choice) -> list[Obj]:
-    """`argo resubmit` copies a Workflow with caulk's marks on it, so those of the copy are set afresh."""
+    """`argo resubmit` copies a Workflow with caulk's annotations, so those of the copy are set afresh."""
     edit, own, spec = Edit(workflow), dict(labels(workflow)), workflow.get("spec", {})
     by_user = bool(spec.get("suspend")) and queue_labels.SUSPENDED not in annotations(workflow)
     suspend = chosen.by == queue_labels.WORKFLOW and not by_user
@@ -59,8 +60,8 @@ def hold_workflow(workflow: Obj, namespace: Obj, chosen: Choice) -> list[Obj]:
     return edit.operations
 
 
-def hold_pod(pod: Obj, chosen: Choice) -> list[Obj]:
-    edit, exempt = Edit(pod), is_exempt(pod)
+def hold_pod(pod: Pod, chosen: Choice) -> list[Obj]:
+    edit, exempt = Edit(dict(pod)), is_exempt(pod)
     for key in (queue_labels.WORKLOAD, queue_labels.EVICTED):
         edit.put("metadata", "annotations", key, value=None)
     # In the other two modes Kueue's label would have the pod charged twice.

@@ -12,8 +12,9 @@ from caulk.features.queueing.logic.choice import UnclearError, is_exempt
 from caulk.features.queueing.logic.gangs import Stages, size, stage_of
 from caulk.features.queueing.logic.observed import Config, Observed, is_alive
 from caulk.features.queueing.logic.resources import Amounts
-from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
+from caulk.features.queueing.logic.steps import Act, Plan, Step
 from caulk.features.queueing.logic.workloads import State
+from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 
@@ -21,15 +22,15 @@ class _Turn(NamedTuple):
     """Pods that start together, and then those that may follow them one by one."""
 
     name: str
-    together: Sequence[Obj]
-    rest: Sequence[Obj]
+    together: Sequence[Pod]
+    rest: Sequence[Pod]
 
 
 class _Budget(NamedTuple):
     amounts: Amounts
     ignored: tuple[str, ...]
 
-    def need(self, members: Sequence[Obj]) -> Amounts:
+    def need(self, members: Sequence[Pod]) -> Amounts:
         asked = resources.total(resources.of_pod(pod["spec"]) for pod in members)
         counted = (name for name in asked if name in self.amounts or not name.startswith(self.ignored))
         return Counter({name: asked[name] for name in counted})
@@ -39,9 +40,7 @@ class _Budget(NamedTuple):
         if over := sorted(asked - self.amounts):
             asks, has = resources.show(asked[over[0]]), resources.show(self.amounts[over[0]])
             message = f"{turn.name} asks for {over[0]}={asks}, and the declared peak has {has}."
-            plan.notices.append(
-                Notice(turn.name, Reason.NEVER_FITS, f"{message} Raise the annotation {queue_labels.PEAK}.")
-            )
+            plan.tell(turn.name, Reason.NEVER_FITS, f"{message} Raise the annotation {queue_labels.PEAK}.")
         return not over
 
 
@@ -49,14 +48,10 @@ def plan_peak(observed: Observed, config: Config, plan: Plan) -> None:
     waiting = observed.gated(queue_labels.WORKFLOW)
     workload = next(filter(workloads.is_peak, reversed(observed.open)), None)
     state = workloads.state(workload) if workload else None
-    if observed.annotation(queue_labels.SUSPENDED) and (why := _may_resume(observed, plan, state)):
+    if observed.is_suspended and (why := _may_resume(observed, plan, state)):
         plan.steps.append(resuming(observed, *why))
     # Until Argo runs it, it may be waiting for a lock that another workflow holds while that one waits for quota.
-    is_due = (
-        bool(observed.annotation(queue_labels.SUSPENDED))
-        and observed.status.get("phase") == "Running"
-        and not observed.is_over
-    )
+    is_due = observed.is_suspended and observed.status.get("phase") == "Running" and not observed.is_over
     if not (workload or waiting or is_due):
         return
     running = observed.running.get(workloads.name(workload), []) if workload else []
@@ -106,13 +101,11 @@ def _declared(observed: Observed, plan: Plan, workload: Obj | None) -> dict[str,
     try:
         return choice.declared_peak(observed.workflow or {}, observed.namespace)
     except UnclearError as error:
-        plan.notices.append(
-            Notice(queue_labels.PEAK, Reason.NEVER_FITS, f"The peak is unclear: {error}", holds=not workload)
-        )
+        plan.tell(queue_labels.PEAK, Reason.NEVER_FITS, f"The peak is unclear: {error}", holds=not workload)
         return _held(workload) if workload else None
 
 
-def _reserve(observed: Observed, plan: Plan, peak: dict[str, str], waiting: Sequence[Obj]) -> None:
+def _reserve(observed: Observed, plan: Plan, peak: dict[str, str], waiting: Sequence[Pod]) -> None:
     # Limits too, without which Kubernetes takes no request for a GPU.
     container = {"name": workloads.PEAK_SET, "resources": {"requests": peak, "limits": peak}}
     hosts = {key: value for key, value in workloads.scheduling(observed.spec).items() if key != "resourceClaims"}
@@ -123,8 +116,8 @@ def _reserve(observed: Observed, plan: Plan, peak: dict[str, str], waiting: Sequ
     starting.reserve(observed, plan, {"queueName": queue or "", "podSets": [pod_set]}, waiting)
 
 
-def _turns(observed: Observed, config: Config, plan: Plan, waiting: Sequence[Obj]) -> list[_Turn]:
-    groups: dict[str, list[Obj]] = defaultdict(list)
+def _turns(observed: Observed, config: Config, plan: Plan, waiting: Sequence[Pod]) -> list[_Turn]:
+    groups: dict[str, list[Pod]] = defaultdict(list)
     for pod in waiting:
         groups[f"Stage {stage_of(pod)}" if size(pod) > 1 else f"Pod {pod['metadata']['name']}"].append(pod)
     stages = Stages(observed, config)
@@ -146,8 +139,7 @@ def _take_turns(observed: Observed, plan: Plan, workload: Obj, budget: _Budget, 
         for unit in (turn.together, *([pod] for pod in turn.rest)):
             asked = budget.need(unit)
             fits = all(used[each] + asked[each] <= budget.amounts[each] for each in asked)
-            if not (
-                fits and starting.start_together(observed, plan, workload, [(workloads.PEAK_SET, p) for p in unit])
-            ):
+            members = [(workloads.PEAK_SET, pod) for pod in unit]
+            if not (fits and starting.start_together(observed, plan, workload, members)):
                 break
             used += asked

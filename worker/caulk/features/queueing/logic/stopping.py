@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from caulk.domain import pods, queue_labels, times
 from caulk.domain.queue_labels import Reason
 from caulk.features.queueing.logic.observed import Config, Observed, stopped_at
-from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
-from caulk_events.models import Obj
+from caulk.features.queueing.logic.steps import Act, Plan, Step
+from caulk_events.keeplist import Pod
 
 
-def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Obj], why: str) -> bool:
+def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Pod], why: str) -> bool:
     """Returns whether their quota may be given up.
 
     A pod that a host has is never deleted: while Argo holds its node to be Pending it would make the pod again, and
@@ -20,7 +20,7 @@ def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Obj],
         if (since := stopped_at(pod)) is not None:
             due_in = max(due_in, since + config.stop_seconds - observed.now)
         elif observed.paused:
-            plan.notices.append(Notice("pause", Reason.PAUSED, f"caulk is paused, and stops no pod. {why}"))
+            plan.tell("pause", Reason.PAUSED, f"caulk is paused, and stops no pod. {why}")
             due_in = 5
         else:
             plan.steps.append(_step(observed, pod, why))
@@ -30,11 +30,11 @@ def stop(observed: Observed, config: Config, plan: Plan, running: Sequence[Obj],
     elif running:
         name = running[0]["metadata"]["name"]
         message = f"Pod {name} has not stopped in {config.stop_seconds:.0f} s, and now runs outside quota."
-        plan.notices.append(Notice(name, Reason.UNQUEUED, message, holds=False))
+        plan.tell(name, Reason.UNQUEUED, message, holds=False)
     return due_in <= 0
 
 
-def _step(observed: Observed, pod: Obj, why: str) -> Step:
+def _step(observed: Observed, pod: Pod, why: str) -> Step:
     if not pods.host(pod) and "deletionTimestamp" not in pod["metadata"]:
         return Step(Act.DISCARD, pod, Reason.EVICTED, f"No host had the pod yet, so Argo makes it again. {why}")
     noted = {"annotations": {queue_labels.EVICTED: f"{times.to_text(observed.now)} {why}"[:1000]}}

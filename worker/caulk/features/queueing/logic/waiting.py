@@ -12,7 +12,7 @@ from caulk.features.queueing.logic.observed import Observed, created_at, is_aliv
 from caulk.features.queueing.logic.steps import Notice, Plan
 from caulk.features.queueing.logic.workloads import State
 from caulk_events import kueue
-from caulk_events.models import Obj
+from caulk_events.keeplist import Pod
 
 #: Kueue judges a Workload within a second or two, or not until quota comes free.
 SILENT_SECONDS = 3
@@ -21,7 +21,7 @@ HOLD_AND_WAIT_SECONDS = 600
 _HOPELESS = re.compile("^ExceedsMaxQuota|^NoMatchingFlavor|> maximum capacity|LimitRange")
 
 
-def held_by_kueue(observed: Observed) -> list[Obj]:
+def held_by_kueue(observed: Observed) -> list[Pod]:
     held = (pod for pod in observed.pods if is_alive(pod) and kueue.ADMISSION_GATE in gates(pod))
     return [] if observed.is_over else sorted(held, key=created_at)[: observed.most_tasks]
 
@@ -43,7 +43,7 @@ def report(observed: Observed, plan: Plan) -> None:
                 "the workflow holds other quota. If a daemon holds it, two workflows can block each other for ever: "
                 "queue them by workflow."
             )
-            plan.notices.append(Notice(workloads.name(workload), Reason.HOLD_AND_WAIT, message))
+            plan.tell(workloads.name(workload), Reason.HOLD_AND_WAIT, message)
     for pod in held_by_kueue(observed):
         its = observed.of_tasks.get(pod["metadata"]["uid"])
         if not its or workloads.state(its) == State.WAITING:
