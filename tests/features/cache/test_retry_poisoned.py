@@ -27,10 +27,10 @@ def test_it_is_retried_after_the_repair(cluster, namespace, redis_server, table,
         run.store()
         kfp.persist(namespace, NAME)
         run.settings |= {"kfp_url": kfp.url, "kfp_cache_url": table.url, "act": "retry,cache"}
-        assert run.run_pass()
+        assert run.reconcile()
         assert (run.outcomes(), kfp.retries) == ([("deferred", "NotSettled")], [])
         Follower(wired(run.database, **run.settings), "cache").run(run.key)
-        assert run.run_pass() is None
+        assert run.reconcile() is None
         assert run.outcomes() == [("done", "OnlyFailedStarts")]
         assert "poisoned cache hit" in run.rows()[0].message
     assert kfp.retries == ["/apis/v2beta1/runs/0b8f6c1e-0000-4000-8000-000000000011:retry"]

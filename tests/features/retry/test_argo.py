@@ -66,7 +66,7 @@ def test_the_failed_task_is_reset_once(run, database_url):
                 stored.key.uid
             ]
             assert candidates.ended_by_failed_starts(connection, "9999") == []
-        assert [stored.run_pass(), stored.run_pass()] == [None, None]
+        assert [stored.reconcile(), stored.reconcile()] == [None, None]
         assert (stored.outcomes(), stored.events()) == ([DONE], ["Retried"])
     nodes = run.workflow()["status"]["nodes"].values()
     assert {node["displayName"]: node["phase"] for node in nodes} == {NAME: "Running", "train": "Running"}
@@ -74,9 +74,9 @@ def test_the_failed_task_is_reset_once(run, database_url):
 
 
 def test_observing_changes_nothing_until_caulk_may_act(run):
-    run.happen().store().run_pass(rules="retry", act="all")
+    run.happen().store().reconcile(rules="retry", act="all")
     assert (run.outcomes(), run.has_ended(), run.events()) == ([("would", "OnlyFailedStarts")], True, [])
-    run.run_pass()
+    run.reconcile()
     assert (run.outcomes(), run.has_ended()) == ([DONE], False)
 
 
@@ -91,9 +91,9 @@ def test_it_waits_for_pods_that_are_listed_after_their_workflow(run):
     pod["metadata"]["name"] = names.pod_name(NAME, "other", second, "v2")
     pod["metadata"]["annotations"]["workflows.argoproj.io/node-id"] = "other"
     run.cluster.create_pod(pod | {"status": Pod().lost_in_init().obj["status"]})
-    assert run.run_pass()
+    assert run.reconcile()
     assert (run.outcomes(), run.has_ended()) == ([("deferred", "NotSettled")], True)
-    run.store().run_pass()
+    run.store().reconcile()
     assert run.outcomes() == [DONE]
 
 
@@ -101,7 +101,7 @@ def test_the_live_pod_outweighs_the_stored_failure(run):
     run.happen().store()
     status = run.pod()["status"] | {"containerStatuses": Pod().main_ended(1).obj["status"]["containerStatuses"]}
     run.cluster.set_status(run.namespace, TRAIN, status | {"initContainerStatuses": []})
-    assert run.run_pass() is None
+    assert run.reconcile() is None
     assert (run.outcomes(), run.has_ended(), run.events()) == ([("left", "OtherFailure")], True, ["NotRetried"])
     assert "MainStarted" in run.rows()[0].message
 
@@ -109,7 +109,7 @@ def test_the_live_pod_outweighs_the_stored_failure(run):
 def test_a_refusal_that_nobody_watched_may_hide_a_main(run):
     run.happen()
     run.cluster.set_status(run.namespace, TRAIN, Pod().refused().obj["status"])
-    run.store().run_pass()
+    run.store().reconcile()
     assert (run.outcomes(), run.has_ended()) == ([("left", "OtherFailure")], True)
     assert "MainMayHaveStarted" in run.rows()[0].message
 
@@ -118,19 +118,19 @@ def test_a_pod_that_argo_has_collected_is_judged_from_the_store(run):
     pod = run.happen().store().pod()
     run.cluster.delete("Pod", run.namespace, TRAIN)
     run.see("DELETED", pod)
-    run.run_pass()
+    run.reconcile()
     assert (run.outcomes(), run.has_ended()) == ([DONE], False)
 
 
 def test_it_waits_until_argo_has_collected_the_pod(run):
     run.happen().cluster.patch("Workflow", run.namespace, NAME, {"spec": {"podGC": {"strategy": "OnPodCompletion"}}})
     run.cluster.patch("Pod", run.namespace, TRAIN, {"metadata": {"labels": {argo.COMPLETED_LABEL: "false"}}})
-    assert run.store().run_pass()
+    assert run.store().reconcile()
     assert (run.outcomes(), run.has_ended()) == ([("deferred", "NotSettled")], True)
     run.see("DELETED", run.cluster.delete("Pod", run.namespace, TRAIN))
-    assert run.run_pass(retry_pod_gc_seconds=1800)
+    assert run.reconcile(retry_pod_gc_seconds=1800)
     assert run.has_ended()
-    run.run_pass()
+    run.reconcile()
     assert (run.outcomes(), run.has_ended()) == ([DONE], False)
 
 
@@ -141,39 +141,39 @@ def test_a_change_while_the_intent_is_recorded_is_judged_again(run):
 
     run.happen().store()
     with mock.patch.object(Actions, "propose", slowly):
-        assert run.run_pass() == 0
-    assert run.run_pass() is None
+        assert run.reconcile() == 0
+    assert run.reconcile() is None
     assert (run.outcomes(), run.has_ended()) == ([("left", "WorkflowChanged")], True)
     run.cluster.patch("Workflow", run.namespace, NAME, {"spec": {"ttlStrategy": None}})
-    run.run_pass()
+    run.reconcile()
     assert (run.outcomes(), run.has_ended()) == ([DONE], False)
 
 
 def test_a_pause_and_a_server_that_is_down_are_waited_out(run):
-    assert run.happen().store().run_pass(argo_server_url=f"http://127.0.0.1:{free_port()}")
+    assert run.happen().store().reconcile(argo_server_url=f"http://127.0.0.1:{free_port()}")
     assert run.outcomes() == [("deferred", "NotSettled")]
     assert "no answer from Argo Server" in run.rows()[0].message
     pause = pauses.Pause("retry", run.namespace, "ada", "upgrade", 0)
     with run.database.write() as connection:
         pauses.add(connection, [pause])
-    assert run.run_pass()
+    assert run.reconcile()
     assert (run.outcomes(), run.has_ended()) == ([("deferred", "Paused")], True)
     with run.database.write() as connection:
         pauses.remove(connection, [pause])
-    run.run_pass()
+    run.reconcile()
     assert run.outcomes() == [DONE]
 
 
 def test_a_missing_token_can_be_mended(run):
-    assert run.happen().store().run_pass(argo_server_token_file=None)
+    assert run.happen().store().reconcile(argo_server_token_file=None)
     assert "401" in run.rows()[0].message
-    run.run_pass()
+    run.reconcile()
     assert run.outcomes() == [DONE]
 
 
 def test_a_token_without_rights_fails_with_the_servers_words(run, tmp_path):
     user = run.cluster.user([{"apiGroups": ["argoproj.io"], "resources": ["workflows"], "verbs": ["get"]}])
     (tmp_path / "token").write_text(run.cluster.server.tokens[user.name])
-    assert run.happen().store().run_pass() is None
+    assert run.happen().store().reconcile() is None
     assert (run.outcomes(), run.has_ended(), run.events()) == ([("failed", "RetryRefused")], True, ["NotRetried"])
     assert "forbidden" in run.rows()[0].message

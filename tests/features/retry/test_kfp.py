@@ -44,24 +44,24 @@ def run(fresh, kfp):
 
 
 def test_it_waits_until_kfp_has_stored_the_run(fresh, kfp):
-    assert fresh.happen(labels=LABELS).store().run_pass()
+    assert fresh.happen(labels=LABELS).store().reconcile()
     assert (fresh.outcomes(), kfp.retries) == ([WAITING], [])
     kfp.persist(fresh.namespace, NAME)
-    assert [fresh.run_pass(), fresh.run_pass()] == [None, None]
+    assert [fresh.reconcile(), fresh.reconcile()] == [None, None]
     assert (fresh.outcomes(), kfp.retries, fresh.has_ended()) == ([DONE], [ROUTE], False)
     assert PERSISTED not in fresh.workflow()["metadata"]["labels"]
 
 
 def test_a_wait_that_runs_out_says_what_it_was_for(fresh):
-    fresh.happen(labels=LABELS).store().run_pass()
-    assert fresh.run_pass(retry_max_age_seconds=30) is None
+    fresh.happen(labels=LABELS).store().reconcile()
+    assert fresh.reconcile(retry_max_age_seconds=30) is None
     assert fresh.outcomes() == [("left", "EndedLongAgo")]
     assert "KFP has not yet stored" in fresh.rows()[0].message
 
 
 def test_a_kfp_that_cannot_retry_is_not_called(run, kfp):
     kfp.version = "2.2.0"
-    assert run.run_pass() is None
+    assert run.reconcile() is None
     assert (run.outcomes(), kfp.retries, run.events()) == ([("left", "KFPCannotRetry")], [], ["NotRetried"])
     assert "KFP 2.2.0 cannot retry" in run.rows()[0].message
 
@@ -74,22 +74,22 @@ def test_kfp_1_retries_only_v1_runs(fresh, kfp, labels, calls):
     kfp.version = "1.8.5"
     fresh.happen(labels=LABELS | labels).store()
     kfp.persist(fresh.namespace, NAME)
-    fresh.run_pass()
+    fresh.reconcile()
     assert (kfp.retries, fresh.has_ended()) == (calls, not calls)
 
 
 @pytest.mark.parametrize("health", [(200, {"tag_name": "unknown"}), (403, "RBAC: access denied")])
 def test_the_version_can_be_given(run, kfp, health):
     kfp.answers["healthz"] = health
-    run.run_pass()
+    run.reconcile()
     assert kfp.retries == []
-    run.run_pass(kfp_version="2.5.0")
+    run.reconcile(kfp_version="2.5.0")
     assert run.outcomes() == [DONE]
 
 
 def test_the_one_call_is_not_spent_on_a_server_that_is_down(run, kfp):
     kfp.answers["healthz"] = (503, "no healthy upstream")
-    assert run.run_pass(kfp_version="2.5.0")
+    assert run.reconcile(kfp_version="2.5.0")
     assert (run.outcomes(), kfp.retries) == ([WAITING], [])
 
 
@@ -98,11 +98,11 @@ def test_a_bad_token_file_is_waited_out_and_not_quoted(run, kfp, tmp_path, conte
     kfp.token, file = "s3cret", tmp_path / "token"
     if content is not None:
         file.write_bytes(content)
-    assert run.run_pass(kfp_token_file=str(file))
+    assert run.reconcile(kfp_token_file=str(file))
     assert str(file) in run.rows()[0].message
     assert "s3cret" not in run.rows()[0].message
     file.write_text("s3cret\n")
-    run.run_pass(kfp_token_file=str(file))
+    run.reconcile(kfp_token_file=str(file))
     assert run.outcomes() == [DONE]
 
 
@@ -111,7 +111,7 @@ def test_a_bad_token_file_is_waited_out_and_not_quoted(run, kfp, tmp_path, conte
 )
 def test_a_refusal_is_final_and_explained(run, kfp, answer, words):
     kfp.token, kfp.answers = "another", answer
-    assert [run.run_pass(), run.run_pass()] == [None, None]
+    assert [run.reconcile(), run.reconcile()] == [None, None]
     assert (run.outcomes(), kfp.retries, run.has_ended()) == ([("failed", "RetryRefused")], [ROUTE], True)
     assert words in run.rows()[0].message
 
@@ -119,58 +119,58 @@ def test_a_refusal_is_final_and_explained(run, kfp, answer, words):
 @pytest.mark.parametrize("answer", UNCLEAR.values(), ids=UNCLEAR)
 def test_a_retry_whose_answer_was_lost_is_found_in_the_workflow(run, kfp, answer):
     kfp.answers["retry"], kfp.acts_anyway = answer, True
-    assert run.run_pass()
+    assert run.reconcile()
     assert run.outcomes() == [INTENDED]
-    assert run.run_pass() is None
+    assert run.reconcile() is None
     assert (run.outcomes(), kfp.retries, run.events()) == ([DONE], [ROUTE], ["Retried"])
 
 
 def test_a_call_that_may_still_land_is_never_repeated(run, kfp, monkeypatch):
     kfp.answers["retry"] = None
-    assert run.run_pass()
+    assert run.reconcile()
     kfp.answers.clear()
-    assert run.run_pass()
+    assert run.reconcile()
     monkeypatch.setattr(retry, "LOST_SECONDS", 0)
-    assert [run.run_pass(), run.run_pass()] == [None, None]
+    assert [run.reconcile(), run.reconcile()] == [None, None]
     assert (run.outcomes(), kfp.retries, run.events()) == ([("lost", "OnlyFailedStarts")], [ROUTE], ["NotRetried"])
 
 
 def test_a_deleted_workflow_is_no_proof_of_a_retry(run, kfp):
     kfp.answers["retry"] = None
-    run.run_pass()
+    run.reconcile()
     run.cluster.delete("Workflow", run.namespace, NAME)
-    assert run.run_pass() is None
+    assert run.reconcile() is None
     assert run.outcomes() == [("lost", "WorkflowGone")]
 
 
 def test_two_workers_make_one_call(run, kfp):
     kfp.on_health = Barrier(2, timeout=60).wait
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: run.run_pass(), range(2)))
+        list(pool.map(lambda _: run.reconcile(), range(2)))
     assert (run.outcomes(), kfp.retries) == ([DONE], [ROUTE])
 
 
 def test_a_user_who_retries_during_the_pass_is_not_followed(run, kfp):
     kfp.on_health = lambda: kfp.retry(ROUTE, {})
-    run.run_pass()
-    assert run.run_pass() is None
+    run.reconcile()
+    assert run.reconcile() is None
     assert (run.outcomes(), kfp.retries) == ([], [ROUTE])
 
 
 def test_a_user_who_retries_during_a_wait_ends_it(fresh, kfp):
-    fresh.happen(labels=LABELS).store().run_pass()
+    fresh.happen(labels=LABELS).store().reconcile()
     kfp.persist(fresh.namespace, NAME)
     kfp.retry(ROUTE, {})
-    assert fresh.run_pass() is None
+    assert fresh.reconcile() is None
     assert (fresh.outcomes(), kfp.retries) == ([("left", "WorkflowChanged")], [ROUTE])
 
 
 def test_the_limit_follows_a_run_into_a_new_workflow(run, kfp):
-    run.run_pass(retry_limit=1)
+    run.reconcile(retry_limit=1)
     run.cluster.delete("Workflow", run.namespace, NAME)
     run.happen(labels=LABELS).store()
     kfp.persist(run.namespace, NAME)
-    run.run_pass(retry_limit=1)
+    run.reconcile(retry_limit=1)
     assert (run.outcomes(), kfp.retries) == ([DONE, ("left", "LimitReached")], [ROUTE])
 
 
@@ -178,5 +178,5 @@ def test_the_limit_follows_a_run_into_a_new_workflow(run, kfp):
 def test_a_copied_run_id_retries_nobodys_run(run, kfp, born):
     original = Workflow("theirs", "another-tenant").labelled(LABELS).meta(creationTimestamp=born)
     run.see("ADDED", original.obj)
-    assert run.run_pass() is None
+    assert run.reconcile() is None
     assert (run.outcomes(), kfp.retries) == ([("left", "KFPCannotRetry")], [])

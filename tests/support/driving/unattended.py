@@ -72,7 +72,7 @@ class Unattended:
     def has_ended(self):
         return self.workflow()["status"].get("phase") == "Error"
 
-    def run_pass(self, **settings):
+    def reconcile(self, **settings):
         """By a newly started worker. Returns when it would look again."""
         return Retrier(wired(self.database, **self.settings | settings), "retry").run(self.key)
 
