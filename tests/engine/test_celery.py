@@ -44,6 +44,7 @@ def test_inspect_shows_the_tasks_and_no_password(caulk, celery, protocol):
         assert (worker.stop(), "Traceback" in worker.log()) == (0, False)
 
 
+@pytest.mark.slow
 def test_it_says_when_there_is_no_service_to_inspect(celery):
     done = celery.run("inspect", "registered")
 

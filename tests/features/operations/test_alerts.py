@@ -139,6 +139,7 @@ def unit_test(series, expectations):
 
 
 @pytest.mark.parametrize(("name", "series", "minute", "labels"), FIRING, ids=[case[0] for case in FIRING])
+@pytest.mark.slow
 def test_an_alert_is_quiet_until_it_fires(check, name, series, minute, labels):
     rule = ALERTS[name := f"Caulk{name}"]
     summary = re.sub(r"{{ \$labels\.(\w+) }}", lambda found: labels[found[1]], rule["annotations"]["summary"])
@@ -148,6 +149,7 @@ def test_an_alert_is_quiet_until_it_fires(check, name, series, minute, labels):
 
 
 @pytest.mark.parametrize("case", QUIET)
+@pytest.mark.slow
 def test_no_alert_fires_when(check, case):
     series, minutes = QUIET[case]
 
@@ -159,6 +161,7 @@ def test_every_alert_has_a_test_and_a_row_in_the_runbook():
     assert re.findall(r"^\| `(Caulk\w+)`", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE) == list(ALERTS)
 
 
+@pytest.mark.slow
 def test_the_dashboards_queries_parse(check):
     queries = [target["expr"].replace("$__rate_interval", "1m") for target in PANELS]
     rules = [{"record": f"query_{n}", "expr": query} for n, query in enumerate(queries)]
