@@ -225,16 +225,17 @@ webhooks:
   - name: main-has-not-started
     expression: |-
       !has(object.status.containerStatuses) || !object.status.containerStatuses.exists(c,
-        c.name != 'wait' && has(c.state) && (has(c.state.running) || has(c.state.terminated) &&
-          !(has(c.state.terminated.reason) &&
-            c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown'])))
+        c.name == 'main' && has(c.state) && (has(c.state.running) || has(c.state.terminated) &&
+          !(has(c.state.terminated) && has(c.state.terminated.reason) &&
+          c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown'])))
   - name: reports-a-failure
     expression: |-
       object.status.phase == 'Failed' ||
       has(object.status.initContainerStatuses) && object.status.initContainerStatuses.exists(c,
         has(c.state) && has(c.state.terminated) && has(c.state.terminated.exitCode) && c.state.terminated.exitCode != 0) ||
       has(object.status.containerStatuses) && object.status.containerStatuses.exists(c,
-        c.name != 'wait' && has(c.state) && has(c.state.terminated))
+        c.name != 'wait' && has(c.state) && has(c.state.terminated) && has(c.state.terminated.reason) &&
+          c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown'])
 - name: metadata
   rule: metadata
   when: {acts: metadata}

@@ -9,7 +9,7 @@ import urllib3
 
 from tests.support.driving.admitting import SECRET, Admission
 from tools.lab import recordings
-from tools.lab.builders import Pod, ended
+from tools.lab.builders import Pod, ended, placeholder, running, start_error
 from tools.lab.player import failed_to_start, play
 from tools.lab.servers import certificates
 from tools.lab.servers.cluster import ApiError
@@ -112,8 +112,10 @@ def test_healthy_reports_never_reach_the_webhook(service, cluster):
 
 def test_the_conditions_select_every_case_to_resubmit(service, cluster):
     workflow, missed = service.workflow("cases"), set()
-    for file in (recordings.FOLDER / "pod-failures").glob("*.json"):
-        case = json.loads(file.read_text())
+    files = (file for folder in ("pod-failures", "reported") for file in (recordings.FOLDER / folder).glob("*.json"))
+    for case in (json.loads(file.read_text()) for file in files):
+        if "pod" not in case or case["id"].startswith("main-create-error"):  # these fail only once they are stopped
+            continue
         spec = case["pod"]["spec"]
         layout = {
             key: [{"name": c["name"], "image": "x"} for c in spec[key]] for key in ("initContainers", "containers")
@@ -125,6 +127,33 @@ def test_the_conditions_select_every_case_to_resubmit(service, cluster):
             missed.add((case["id"], case["verdict"]))
     assert {verdict for _, verdict in missed} == {"leave"}
     assert {("main-ran-then-unknown-255", "leave"), ("image-not-found", "leave")} <= missed
+
+
+def test_the_conditions_select_an_initless_pod_and_no_healthy_set(service, cluster):
+    workflow = service.workflow("layouts")
+    pod = Pod(workflow).initless().create(cluster)
+    assert service.is_reviewed(pod.containers("Running", supervisor=running(), main=start_error()))
+    assert service.is_reviewed(pod.refused())
+    assert not service.is_reviewed(pod.containers("Running", supervisor=running(), main=running()))
+    members = [{"name": name, "image": "x"} for name in ("wait", "a", "b")]
+    pod = Pod(workflow, "set").spec(containers=members).erased().create(cluster)
+    assert not service.is_reviewed(pod.containers("Running", init=ended(), wait=running(), a=ended(), b=running()))
+
+
+def test_the_conditions_select_the_last_report_of_a_stopped_pod(service, cluster):
+    pod = Pod(service.workflow("stopped")).adding("istio-proxy").initialized().create(cluster)
+    states = {"init": ended(), "wait": ended(2), "istio-proxy": ended()}
+    for main in ({}, {"main": placeholder()}):
+        assert service.is_reviewed(pod.containers("Failed", **states, **main).status(reason="DeadlineExceeded"))
+
+
+def test_a_failure_beside_a_running_helper_is_never_stored(service, cluster):
+    pod = Pod(service.workflow("meshed")).adding("istio-proxy").initialized().create(cluster)
+    states = {"init": ended(), "wait": running(), "istio-proxy": running(), "main": start_error()}
+    with suppress(ApiError):
+        pod.containers("Running", **states).report(cluster)
+    eventually(lambda: not live(service, pod), 60)
+    assert {version["status"]["phase"] for version in service.versions_of(pod)} == {"Pending"}
 
 
 def test_a_pod_whose_main_ran_unreported_is_left(service, cluster):

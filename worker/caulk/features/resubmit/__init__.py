@@ -8,15 +8,17 @@ from caulk.engine.feature import Feature, Webhook
 _ENABLED, _ACTS = When(enabled="resubmit"), When(acts="resubmit")
 _SEEKS_STUCK = _ENABLED.having("resubmit_stuck_seconds")
 # Kubernetes 1.28 has no optional types in these expressions, hence `has`.
-_NO_MAIN = """!has(object.status.containerStatuses) || !object.status.containerStatuses.exists(c,
-  c.name != 'wait' && has(c.state) && (has(c.state.running) || has(c.state.terminated) &&
-    !(has(c.state.terminated.reason) &&
-      c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown'])))"""
-_FAILED = """object.status.phase == 'Failed' ||
+_NEVER_RAN = """has(c.state.terminated) && has(c.state.terminated.reason) &&
+    c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown']"""
+# Any other container may be a helper or a supervisor, which only the rule can tell.
+_NO_MAIN = f"""!has(object.status.containerStatuses) || !object.status.containerStatuses.exists(c,
+  c.name == 'main' && has(c.state) && (has(c.state.running) || has(c.state.terminated) &&
+    !({_NEVER_RAN})))"""
+_FAILED = f"""object.status.phase == 'Failed' ||
 has(object.status.initContainerStatuses) && object.status.initContainerStatuses.exists(c,
   has(c.state) && has(c.state.terminated) && has(c.state.terminated.exitCode) && c.state.terminated.exitCode != 0) ||
 has(object.status.containerStatuses) && object.status.containerStatuses.exists(c,
-  c.name != 'wait' && has(c.state) && has(c.state.terminated))"""
+  c.name != 'wait' && has(c.state) && {_NEVER_RAN})"""
 _FAILED_START = {
     "was-pending": "oldObject.status.phase == 'Pending'",
     "main-has-not-started": _NO_MAIN,
