@@ -164,7 +164,8 @@ class Pod(_Builder):
 
         def statuses(field):
             fixed = {"image": "image", "imageID": "", "ready": False, "restartCount": 0}
-            return [{"name": c["name"], **fixed, **states.get(c["name"], waiting())} for c in self.obj["spec"][field]]
+            named = (container["name"] for container in self.obj["spec"].get(field, ()))
+            return [{"name": name, **fixed, **states.get(name, waiting())} for name in named]
 
         status = {
             "phase": phase,

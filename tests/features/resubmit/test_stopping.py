@@ -127,6 +127,7 @@ def test_the_sweep_finds_a_hung_pod_which_is_stopped_and_then_deleted(start, clu
     for _ in range(2):
         lanes.rescue(pod)
         assert (deadline(lanes, pod), lanes.row(pod, STOP).state, lanes.row(pod)) == (1, "done", None)
+    assert lanes.events() == [("Pod", "StoppedStuck"), ("Workflow", "StoppedStuck")]
     lanes.rescue(final(pod).report(cluster))
     assert (lanes.live(pod), lanes.verdict(pod)) == (None, ("intended", "StuckOnHost"))
     lanes.publish(Pod(workflow).create(cluster))

@@ -104,12 +104,11 @@ def _shares(pod: Pod) -> float:
 
 def asks_for(pod: Pod, patterns: Sequence[str]) -> bool:
     """Whether the pod has a resource or an annotation of such a name, with a value that does not mean none."""
-    resources = [container.get("resources", {}) for container in _containers(pod)]
-    sides = (side for each in resources for side in (each.get("requests", {}), each.get("limits", {})))
-    asked = (pair for side in (pod["metadata"].get("annotations", {}), *sides) for pair in side.items())
-    return any(
-        fnmatchcase(name, each) and not _NONE.fullmatch(str(value)[:99]) for name, value in asked for each in patterns
-    )
+    asked = [*pod["metadata"].get("annotations", {}).items()]
+    for resources in (each.get("resources", {}) for each in _containers(pod)):
+        asked += ((name, str(n)) for name, n in (resources.get("requests", {}) | resources.get("limits", {})).items())
+    names = [name for name, value in asked if not _NONE.fullmatch(value[:99])]
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def _gpus(container: Container) -> float:
@@ -132,7 +131,7 @@ def _containers(pod: Pod) -> list[PodContainer]:
 
 def container(pod: Pod, name: str | None) -> PodContainer:
     """Empty if the pod has none of that name."""
-    return next((each for each in _containers(pod) if name and each.get("name") == name), {})
+    return next((each for each in _containers(pod) if name and each.get("name") == name), PodContainer())
 
 
 def _not_the_task(pod: Pod) -> set[str]:

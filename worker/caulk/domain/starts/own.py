@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from caulk.domain import names, pods, workflows
 from caulk.domain.pods import Failure
 from caulk_events import argo, helpers
-from caulk_events.keeplist import Pod, PodContainer
+from caulk_events.keeplist import Pod, PodContainer, PodSpec
 from caulk_events.models import Obj
 
 #: Where in the container the runtime or its hook was at work.
@@ -59,7 +59,8 @@ def by_template(pod: Pod, workflow: Obj | None) -> Pod:
         return [c | {"helper": False} if c.get("name") in declared else c for c in containers]
 
     inits, regular = marked(spec.get("initContainers", [])), marked(spec.get("containers", []))
-    return pod | {"spec": spec | {"initContainers": inits, "containers": regular}}
+    changed: PodSpec = {**spec, "initContainers": inits, "containers": regular}
+    return {**pod, "spec": changed}
 
 
 def _templates(workflow: Obj, pod: Pod) -> Iterator[Obj]:

@@ -35,11 +35,13 @@ class Stops(Part[ResubmitSettings]):
         def act() -> bool:
             if self.clock.monotonic() >= until:
                 raise ChangedError
-            if stopped := self.cluster.client.patch_unchanged(pod, patch):
-                log.info("stopped a pod whose main cannot be created", pod=pod["metadata"]["name"])
-            return stopped
+            return self.cluster.client.patch_unchanged(pod, patch)
 
-        self.actions.perform(wishes.stop(found, verdict, self.settings.guard), act, failure="It could not be stopped")
+        wish = wishes.stop(found, verdict, self.settings.guard)
+        if self.actions.perform(wish, act, failure="It could not be stopped") == State.DONE:
+            log.info("stopped a pod whose main cannot be created", pod=wish.target.name, host=wish.target.host)
+            message = f"caulk has ended the pod by a deadline, to resubmit it if main never started: {verdict.failure}"
+            self.actions.tell(wish.target, wish.target.uid, "StoppedStuck", message, warning=True)
 
     def settle(self, key: Key) -> None:
         """Close a row that a conflict, a crash or a pause left open."""
