@@ -231,6 +231,11 @@ def test_another_pods_events_and_another_lease_count_for_nothing(store):
         assert explained(store, pod, event, lease | other) == ("leave", "HostSilent")
 
 
+def test_events_without_a_pod_are_refused(store):
+    done = store.run("explain", "-f", "-", input=lines(stuck()[1:]))
+    assert (done.exit_code, "holds no pod" in done.stderr) == (2, True)
+
+
 def test_an_event_of_another_shape_is_refused(store):
     pod, event, _ = stuck()
     done = store.run("explain", "-f", "-", input=lines([pod, event | {"involvedObject": []}]))

@@ -90,6 +90,10 @@ def test_after_the_stop_the_last_report_decides(pod, reason):
     assert (verdict.stop, verdict.act, verdict.reason) == (False, reason == "StuckOnHost", reason)
 
 
+def test_a_stopped_pod_without_statuses_is_left_even_if_nothing_else_was_seen_of_it():
+    assert judge(OURS.erased("Failed").status(reason="DeadlineExceeded")).reason == "MainMayHaveStarted"
+
+
 @pytest.fixture
 def start(cluster, namespace, redis_server, tmp_path):
     cluster.request("POST", resource_path("Namespace"), {"metadata": {"name": "kube-node-lease"}}, ok=[409])

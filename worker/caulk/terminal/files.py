@@ -35,6 +35,8 @@ def read_events(files: Sequence[str], settings: "Settings", around: "Surrounding
             raise InputError(f"{name} does not fit in the memory that caulk may use. Split it.") from error
         except UnreadableError as error:
             raise InputError(f"{name}: {error}") from error
+    if around and not events:
+        raise InputError("the input holds no pod, only Events or Leases. Give the output of `kubectl get pod` too.")
     if reader.skipped:
         printing.note("Passed over " + ", ".join(f"{count} {kind}" for kind, count in reader.skipped.items()) + ".")
     wanted = settings.namespaces

@@ -190,7 +190,7 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> Objection | 
     declared_dead = failure.condition == "DeletionByPodGC" or failure.reason == "NodeLost"
     if declared_dead and not ((failed := pods.failed_init(pod)) and pods.has_record(failed)):
         doubt = "The host stopped reporting, so the pod's last status is stale."
-    elif seen.init_finished or pods.init_finished(pod):
+    elif seen.init_finished or pods.init_finished(pod) or hung.was_stopped(pod):
         if pods.init_shown_finished(pod) and not seen.erased:
             return _doubt_after_init(pod, failure)
         doubt = "Init has finished, and the kubelet has erased the container statuses."
