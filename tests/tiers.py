@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 #: A test is slow if it is in one of these folders, uses one of these fixtures, or is marked so.
-FOLDERS = [Path(__file__).parent / name for name in ("bench", "browser", "chart", "e2e")]
-FIXTURES = {"caulk", "cluster", "filled", "mysql", "own_cluster", "postgres", "redis_server", "served"}
+FOLDERS = [Path(__file__).parent / name for name in ("bench", "browser", "chart", "e2e", "hostile")]
+FIXTURES = {"caulk", "cluster", "mysql", "own_cluster", "postgres", "redis_server", "served"}
 #: The standard library runs these to learn about the machine.
 _ASKED_BY_PYTHON = {"ldconfig", "uname"}
 

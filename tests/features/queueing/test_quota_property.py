@@ -4,6 +4,8 @@ import contextlib
 import random
 from collections import Counter
 
+import pytest
+
 from caulk.domain.keys import Key
 from caulk.features.queueing.controller import Queuer
 from caulk.store import ledger
@@ -76,6 +78,7 @@ def play(cluster, api, store, seed, steps):
     return world.seen
 
 
+@pytest.mark.slow
 def test_quota_is_neither_exceeded_nor_leaked(store):
     seen = Counter()
     for seed in range(20):
