@@ -12,6 +12,8 @@ from tools.lab.servers.stores import Redis
 from tools.lab.service import Caulk
 from tools.lab.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "hunter2"
 
 

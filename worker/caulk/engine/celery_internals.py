@@ -55,7 +55,7 @@ class Transport(kombu.Transport):
 class WakingPool(TaskPool):
     """With every slot busy, Celery looks for the next message only a second later, however soon one is free.
 
-    Test: tests/features/resubmit/test_busy_lane.py.
+    Test: tests/engine/test_busy_lane.py.
     """
 
     _loop: Hub | None = None
@@ -74,7 +74,7 @@ class WakingPool(TaskPool):
 def prompt_consumer(redis: Redis, clock: Clock) -> type[Consumer]:
     """Celery's own waits between reconnections grow to 30 s and cannot be set, which is too late for a rescue.
 
-    Tests: tests/features/resubmit/test_busy_lane.py and tests/e2e/test_crashes.py.
+    Tests: tests/engine/test_busy_lane.py and tests/e2e/test_crashes.py.
     """
 
     class PromptConsumer(Consumer):

@@ -26,6 +26,8 @@ log = structlog.get_logger()
 #: The key of a message that only asks whether the lane answers.
 _PING = ""
 _AT_ONCE_PER_SECOND = 15
+#: A busy lane beats no more often than this, which saves most tasks a round trip.
+_BEAT_SECONDS = 0.1
 #: What this process does with a key, for the lane that it serves. `Tasks.work` sets it.
 _served: dict[Lane, Callable[[str], None]] = {}
 
@@ -117,11 +119,14 @@ class Tasks:
     def work(self, lane: Lane, handler: Handler, slots: int, on_ready: Callable[[], None]) -> int:
         """Serve a lane until SIGTERM or Ctrl-C. Threads need no fork, and every slot is warm."""
         wiring, queue = self._wiring, self._wiring.queue
-        runner = Runner(queue, wiring.database)
+        runner, beat_at = Runner(queue, wiring.database), 0.0
 
         def serve(key: str) -> None:
+            nonlocal beat_at
             with tolerated("lease"):
-                queue.beat(lane)
+                if (now := wiring.clock.monotonic()) >= beat_at:
+                    queue.beat(lane)
+                    beat_at = now + _BEAT_SECONDS
                 if key != _PING and runner.run(lane, key, handler):
                     self.send(lane, [key])
                 self.fire_timers(lane, slots, backlog_only=True)
