@@ -2,7 +2,8 @@
 
 from caulk.engine.feature import Feature, Tab
 from caulk.features.operations import queries
-from caulk.features.operations.cli import actions, dead_letters, pausing, purge, status
+from caulk.features.operations.cli import actions, dead_letters, pausing, purge
+from caulk.features.operations.cli.status import status as show_status
 
 _PAUSE = 'caulk pause --reason "why"'
 
@@ -11,7 +12,7 @@ FEATURE = Feature(
     settings="settings:RetentionSettings",
     controllers=("retention:Pruner",),
     queries=queries.ALL,
-    commands=(actions.actions, dead_letters.dead_letters, purge.purge, status.status, pausing.pause, pausing.resume),
+    commands=(actions.actions, dead_letters.dead_letters, purge.purge, show_status, pausing.pause, pausing.resume),
     pages="pages:router",
     tabs=(
         Tab(
