@@ -142,8 +142,10 @@ class Retrier(Controller[RetrySettings]):
         if own and own[-1].cache_hit == cache_labels.POISONED and (not live or live["metadata"]["uid"] == own[-1].uid):
             with self.database.read() as connection:
                 mend = ledger.find(connection, cache_labels.RULE, cache_labels.MEND_HIT, own[-1].uid)
-            mending = bool(self.settings.kfp_cache_url) and self.settings.acts(cache_labels.RULE)
-            return retry.after_poisoned_hit(own, mended=bool(mend and mend.state == State.DONE), mending=mending)
+            will_repair = bool(self.settings.kfp_cache_url) and self.settings.acts(cache_labels.RULE)
+            return retry.after_poisoned_hit(
+                own, mended=bool(mend and mend.state == State.DONE), will_repair=will_repair
+            )
         if doubt := retry.doubt(workflow, node, own, live):
             return doubt
         pod = live or own[-1].as_it_failed()

@@ -95,14 +95,16 @@ def doubt(workflow: Obj, node: NodeStatus, attempts: Sequence[Attempt], live: Po
     return Verdict(False, Reason.MAIN_MAY_HAVE_STARTED, why)
 
 
-def after_poisoned_hit(attempts: Sequence[Attempt], *, mended: bool, mending: bool) -> Verdict:
+def after_poisoned_hit(attempts: Sequence[Attempt], *, mended: bool, will_repair: bool) -> Verdict:
     """The pod of a hit is a stub, so none of the task's code ran. A retry would hit the same row until it is mended."""
     if any(attempt.main_started and not attempt.cache_hit for attempt in attempts):
         return Verdict(False, Reason.MAIN_STARTED, "The task's code started in an earlier pod.")
     if mended:
         return Verdict(True, Reason.POISONED_HIT, "a poisoned cache hit, whose row is now mended")
-    advice = "" if mending else " Run `caulk cache repair`, or let the cache rule act."
-    return Verdict(False, Reason.POISONED_HIT, f"It hit a poisoned cache row that is not mended.{advice}", wait=mending)
+    advice = "" if will_repair else " Run `caulk cache repair`, or let the cache rule act."
+    return Verdict(
+        False, Reason.POISONED_HIT, f"It hit a poisoned cache row that is not mended.{advice}", wait=will_repair
+    )
 
 
 def _outlived(workflow: Obj, node: NodeStatus, pod: Pod) -> bool:
