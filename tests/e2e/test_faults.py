@@ -58,6 +58,7 @@ def test_faults_change_nothing_outside_a_gap_and_the_oracle_would_notice(rig):
     assert [outcome.complaints for outcome in outcomes] == [[], []]
     first, second = (outcome.tally for outcome in outcomes)
     assert min(first["rescued"], first["left after main ran"], first["workflows equal to the calm run"]) > 0
+    assert (first + second)["refused reports"] > 0
     assert min(second["gaps"], second["workflows that lost events"]) > 0
 
     def complaints():

@@ -14,8 +14,9 @@ from tests.bench.faults.rig import PATIENCE
 from tests.support.driving import tables
 from tools.lab import recordings
 from tools.lab.builders import Pod, Result, Workflow, outputs
+from tools.lab.kubelet import Outcome, StatusManager
 from tools.lab.player import play
-from tools.lab.servers.cluster import ApiError, resource_path
+from tools.lab.servers.cluster import resource_path
 
 _RECORDINGS = ("argo-3.4-outputs", "argo-4.1-outputs")
 _MEAN_PAUSE = 5
@@ -48,8 +49,12 @@ class Traffic:
         self.pods = {}
         self._numbers, self._calm, self._deadline = itertools.count(), threading.Event(), None
         self._pool, self._stories = ThreadPoolExecutor(2 * _STORIES_AT_ONCE), []
+        self._kubelet = StatusManager(self._cluster, self._count)
+        #: How the kubelets' tries ended.
+        self.reports = []
 
     def __enter__(self):
+        self._kubelet.__enter__()
         events = recordings.load(self._dice.choice(_RECORDINGS))
         self._stories.append(self._pool.submit(play, self._cluster, events, self.namespaces[1], pause=0.1))
         self._opener = self._pool.submit(self._begin_stories)
@@ -59,6 +64,7 @@ class Traffic:
         self._deadline = 0
         self._calm.set()
         self._pool.shutdown()
+        self._kubelet.__exit__()
 
     def finish(self):
         self._deadline = time.monotonic() + PATIENCE
@@ -125,17 +131,20 @@ class Traffic:
             self._cluster.drop_status(pod.namespace, pod.name, failed.obj["status"])
             tell()
             time.sleep(dice.uniform(0, 3))
-        self._report(failed)
-        tell()
+        self._report(failed, tell=tell)
         self._replace(workflow, pod, lambda: False)
 
     def _restarted(self, dice, tell):
         workflow = self._workflow()
-        pod = self._pod(workflow, Fate.RESTARTED, started=False)
+        pod = self._pod(workflow, Fate.RESTARTED, started=False, host=f"gpu-of-{workflow.name}")
         time.sleep(dice.uniform(0, 0.5))
-        self._cluster.drop_status(pod.namespace, pod.name, pod.refused().obj["status"])
-        time.sleep(dice.expovariate(2))
-        runs = self._report(pod.main_running(), provided={"op": "test", "path": "/status/phase", "value": "Pending"})
+        with StatusManager(self._cluster, self._count) as kubelet:
+            kubelet.set(pod.obj["metadata"], pod.refused().obj["status"])
+            self._await(lambda: kubelet.outcome(pod.uid))
+            kubelet.restart()
+            time.sleep(dice.expovariate(2))
+            stored = self._cluster.get(argo.POD, pod.namespace, pod.name)
+            runs = stored and stored["status"]["phase"] == "Pending" and self._report(pod.main_running(), kubelet)
         tell()
         if not runs:
             self._replace(workflow, pod, self._calm.is_set)
@@ -157,35 +166,45 @@ class Traffic:
         """Its last status is that of a refused pod, and Argo's node stays Pending. Only its past tells."""
         pod = self._pod(self._workflow(), Fate.LEFT)
         time.sleep(dice.uniform(0, 1))
-        pod.main_running().report(self._cluster)
+        self._report(pod.main_running())
         time.sleep(dice.expovariate(2))
-        pod.refused().report(self._cluster)
+        self._report(pod.refused())
 
     # Their steps
 
     def _workflow(self):
         return Workflow(f"run-{next(self._numbers)}", self.namespaces[0]).node().create(self._cluster)
 
-    def _pod(self, workflow, fate, *, started=True, finalizers=()):
-        pod = Pod(workflow).meta(finalizers=list(finalizers))
+    def _pod(self, workflow, fate, *, started=True, finalizers=(), host="gpu-1"):
+        pod = Pod(workflow, host=host).meta(finalizers=list(finalizers))
         pod = (pod if started else pod.erased()).create(self._cluster)
         self.pods[pod.uid] = pod, fate
         return pod
 
-    def _report(self, pod, provided=None):
-        """False if it was not stored, as the pod was deleted while the webhook held it."""
-        patch = [*filter(None, [provided]), {"op": "replace", "path": "/status", "value": pod.obj["status"]}]
-        try:
-            self._cluster.patch(argo.POD, pod.namespace, pod.name, patch, "status")
-        except ApiError as error:
-            if error.code in (404, 409) or (provided and error.code == 422):
-                return False
-            raise
-        return True
+    def _report(self, pod, kubelet=None, tell=lambda: None):
+        """Wait while the kubelet sends it, again if need be. False if the pod was deleted before it was stored."""
+        kubelet, gone = kubelet or self._kubelet, self._rig.witness.gone
+        kubelet.set(pod.obj["metadata"], pod.obj["status"])
+        self._await(lambda: kubelet.outcome(pod.uid))
+        tell()
+        self._await(lambda: kubelet.outcome(pod.uid) == Outcome.STORED or pod.uid in gone)
+        return kubelet.outcome(pod.uid) == Outcome.STORED
+
+    def _count(self, _report, outcome):
+        self.reports.append(outcome)
+
+    def _await(self, condition):
+        while not condition():
+            if self._is_overdue():
+                raise TimeoutError(f"a report was never stored; the last error was {self._kubelet.last_error}")
+            time.sleep(0.02)
+
+    def _is_overdue(self):
+        return self._deadline is not None and time.monotonic() > self._deadline
 
     def _replace(self, workflow, pod, gives_up):
         while pod.uid not in self._rig.witness.gone:
-            if gives_up() or (self._deadline is not None and time.monotonic() > self._deadline):
+            if gives_up() or self._is_overdue():
                 self._end(workflow.node(phase="Error"), "Error")
                 return
             time.sleep(0.1)
@@ -197,7 +216,7 @@ class Traffic:
     def _succeed(self, workflow, pod, pause=lambda: None):
         for step in (pod.main_running, pod.main_ended):
             pause()
-            step().report(self._cluster)
+            self._report(step())
         Result(workflow, loss=pod.uid).create(self._cluster)
         pause()
         self._end(workflow.node(phase="Succeeded", outputs=outputs(loss=pod.uid) | {"exitCode": "0"}), "Succeeded")

@@ -10,6 +10,7 @@ from tests.bench.faults.oracle import Oracle
 from tests.bench.faults.rig import PATIENCE
 from tests.bench.faults.traffic import Traffic
 from tests.support.driving.tables import rows
+from tools.lab import kubelet
 from tools.lab.waiting import eventually
 
 
@@ -38,6 +39,7 @@ class Trial:
         if gaps and not compacts:
             complaints.append(f"caulk recorded {gaps} gaps, although the API server had kept every event")
         tally = Counter(faults=len(faults), events=len(rig.witness.sightings) - events, gaps=gaps)
+        tally["refused reports"] = self.traffic.reports.count(kubelet.Outcome.REFUSED)
         return Outcome(tally + self.oracle.tally, [*complaints, *self._tracebacks()])
 
     def _judge(self, namespaces):
