@@ -56,6 +56,13 @@ def resource_path(kind, namespace=None, name=None, subresource=None, *, api_vers
     return "/" + "/".join(filter(None, parts))
 
 
+def open_schema(*, atomic_status):
+    """Admits any field. An atomic `status`, as in Argo's own CRDs, keeps its fields out of `managedFields`."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    status = {"properties": {"status": anything | {"x-kubernetes-map-type": "atomic"}}} if atomic_status else {}
+    return {"openAPIV3Schema": anything | status}
+
+
 def writable_status(status):
     """A pod's status without the QoS class, which the API server derives and refuses to change."""
     return {key: value for key, value in status.items() if key != "qosClass"}
@@ -185,14 +192,13 @@ class Cluster:
                 "storage": True,
                 "subresources": {"status": {}} if status else {},
             }
-            schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
             definition = {
                 "metadata": {"name": f"{plural}.{group}"},
                 "spec": {
                     "group": group,
                     "scope": scope,
                     "names": {"kind": kind, "plural": plural},
-                    "versions": [served | {"schema": schema}],
+                    "versions": [served | {"schema": open_schema(atomic_status=group == "argoproj.io")}],
                 },
             }
             self.request("POST", resource_path("CustomResourceDefinition"), definition, ok=[409])
