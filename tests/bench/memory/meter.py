@@ -14,7 +14,7 @@ def _megabytes(pid, file, field):
 
 
 def _name(command):
-    return found[1] if (found := re.search(r"caulk\.processes (\w+)", command)) else "redis"
+    return found[1] if (found := re.search(r"caulk\.runtime (\w+)", command)) else "redis"
 
 
 class Meter:
@@ -39,7 +39,7 @@ class Meter:
 
     def watchers_peak(self):
         """The kernel's own record, which misses no moment."""
-        return _megabytes(self._process.child(f"processes {WATCHER}"), "status", "VmHWM")
+        return _megabytes(self._process.child(f"runtime {WATCHER}"), "status", "VmHWM")
 
     def _run(self):
         while not self._over.wait(1):

@@ -31,7 +31,7 @@ class Side:
         if self._process.poll() is not None:
             raise RuntimeError(f"{self.title} has exited:\n{self._process.log()[-3000:]}")
         names = {
-            pid: line.partition("caulk.processes ")[2] or "Redis" for pid, line in self._process.children().items()
+            pid: line.partition("caulk.runtime ")[2] or "Redis" for pid, line in self._process.children().items()
         }
         seconds = Counter()
         for pid, name in {self._process.pid: "parent", **names}.items():
