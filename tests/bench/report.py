@@ -1,11 +1,19 @@
 """Figures go to stdout as Markdown, progress to stderr."""
 
+import argparse
 import math
 import os
 import platform
 import re
 import sys
 from pathlib import Path
+
+
+def count(text):
+    """The type of an option."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number from 1")
+    return int(text)
 
 
 def progress(message):

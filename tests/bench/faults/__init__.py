@@ -1,6 +1,5 @@
 """Traffic under seeded faults of every process and server, against a calm run of the same events."""
 
-import argparse
 import shutil
 import tempfile
 import time
@@ -15,14 +14,8 @@ from tests.bench.faults.trial import Trial
 _SHOWN = 20
 
 
-def _count(text):
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("must be a whole number from 1")
-    return int(text)
-
-
 def add_arguments(group):
-    group.add_argument("--fault-count", type=_count, default=60, help="default: %(default)s")
+    group.add_argument("--fault-count", type=report.count, default=60, help="default: %(default)s")
     group.add_argument("--fault-seed", type=int, default=1, help="of the faults and the traffic; default: %(default)s")
 
 

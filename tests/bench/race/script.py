@@ -1,26 +1,57 @@
 """The workflows, and what happens to each task's first pod and when."""
 
 import random
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from tools.lab.builders import ARGO, Pod, ended
+from tools.lab.builders import ARGO, Pod, ended, start_error
 
-WORKFLOWS, FAILED_STARTS_EACH = 10, 20
-HOSTS = 20
+FAILED_STARTS_EACH, HOSTS = 20, 20
+#: From a kubelet's last report until it admits pods again.
+RESTART_SECONDS = 3
 
 _POD = Pod()
-IN_INIT, SUCCEEDED = _POD.obj["status"], _POD.main_ended().obj["status"]
-# A story is a list of (seconds after the task's moment, status).
-FAILED_START = [(0, _POD.lost_in_init()), (1, _POD.containers("Failed", init=ended(255, "Unknown")))]
+IN_INIT, RUNNING, SUCCEEDED = (pod.obj["status"] for pod in (_POD, _POD.main_running(), _POD.main_ended()))
+
+
+@dataclass(frozen=True, eq=False)
+class Story:
+    #: Each is the seconds after the one before, and a status.
+    steps: list[tuple[float, dict]]
+    #: The status until then. None if the kubelet has reported nothing.
+    before: dict | None
+    main_ran: bool = False
+    #: If set, the kubelet restarts once its report is refused, runs the pod, and reports that so many seconds later.
+    admitted_for: float | None = None
+
+    @property
+    def is_failed_start(self):
+        return not self.main_ran and self.admitted_for is None
+
+
+def _story(first, seconds=None, second=None, before=IN_INIT, **fields):
+    steps = [(0, first), *([(seconds, second)] if second else [])]
+    return Story([(delay, pod.obj["status"]) for delay, pod in steps], before, **fields)
+
+
+def restarted(admitted_for):
+    return _story(_POD.refused(), before=None, admitted_for=admitted_for)
+
+
+FAILED_STARTS = {
+    "lost": _story(_POD.lost_in_init(), 1, _POD.containers("Failed", init=ended(255, "Unknown"))),
+    "refused": _story(_POD.refused(), before=None),
+    "start-error": _story(
+        _POD.main_not_started(), 1, _POD.containers("Failed", init=ended(), wait=ended(), main=start_error())
+    ),
+}
+_REBOOTED = _POD.containers("Failed", init=ended(), wait=ended(255, "Unknown"), main=ended(255, "Unknown"))
 # These are quick, so that Argo mostly still holds the node to be Pending and would replace a deleted pod.
 MAIN_RAN = {
-    "exited": [(0, _POD.main_running()), (0.3, _POD.main_ended(1))],
-    "rebooted": [
-        (0, _POD.main_running()),
-        (0.3, _POD.containers("Failed", init=ended(), wait=ended(255, "Unknown"), main=ended(255, "Unknown"))),
-    ],
-    "erased": [(0, _POD.main_running()), (0.3, _POD.refused())],
-    "unreported": [(0, _POD.initialized()), (0.3, _POD.refused())],
+    "exited": _story(_POD.main_running(), 0.3, _POD.main_ended(1), main_ran=True),
+    "rebooted": _story(_POD.main_running(), 0.3, _REBOOTED, main_ran=True),
+    "erased": _story(_POD.main_running(), 0.3, _POD.refused(), main_ran=True),
+    "unreported": _story(_POD.initialized(), 0.3, _POD.refused(), main_ran=True),
 }
 
 
@@ -30,27 +61,20 @@ class Task(NamedTuple):
     host: int
     #: Seconds after the start of the race.
     moment: float
+    story: Story
 
     @property
     def node_name(self):
         return f"{self.workflow}[0].{self.step}"
 
-    @property
-    def main_ran(self):
-        return self.step in MAIN_RAN
 
-    @property
-    def story(self):
-        return MAIN_RAN.get(self.step, FAILED_START)
-
-
-def tasks(seed, seconds):
+def tasks(seed, seconds, workflows):
     chance = random.Random(seed)
-    steps = [*(f"train-{number}" for number in range(FAILED_STARTS_EACH)), *MAIN_RAN]
+    stories = {f"train-{number}": FAILED_STARTS["lost"] for number in range(FAILED_STARTS_EACH)} | MAIN_RAN
     return [
-        Task(f"race-{number}", step, chance.randrange(HOSTS), chance.uniform(0, seconds))
-        for number in range(WORKFLOWS)
-        for step in steps
+        Task(f"race-{number}", step, chance.randrange(HOSTS), chance.uniform(0, seconds), story)
+        for number in range(workflows)
+        for step, story in stories.items()
     ]
 
 

@@ -1,11 +1,16 @@
 """Argo's real server and controller, each confined to one namespace of a cluster."""
 
+import atexit
 import json
 import os
 import shutil
+import socket
+from contextlib import suppress
+
+import psycopg
 
 from tools.lab import binaries
-from tools.lab.servers.cluster import resource_path
+from tools.lab.servers.cluster import open_schema, resource_path
 from tools.lab.servers.daemon import Daemon, status_of
 from tools.lab.waiting import eventually
 
@@ -19,9 +24,19 @@ SCOPES = {
 }
 
 
+_taken = []
+
+
+def _take_health_port():
+    """The controller listens on port 6060 of every interface, but only logs it if that is taken on loopback."""
+    with suppress(OSError):
+        _taken.append(socket.create_server(("127.0.0.1", 6060)))
+        atexit.register(_taken[-1].close)
+
+
 def install_other_crds(cluster):
     """Define, without a schema, the kinds that Argo's programs watch and caulk does not."""
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    schema = open_schema(atomic_status=True)
     for kind, scope in SCOPES.items():
         plural = f"{kind.lower()}s"
         spec = {
@@ -36,11 +51,43 @@ def install_other_crds(cluster):
     eventually(lambda: all("items" in cluster.request("GET", path, ok=[404, 429]) for path in paths), what="CRDs")
 
 
+class Offload:
+    """A database in which Argo keeps the nodes of every workflow, however small."""
+
+    def __init__(self, postgres):
+        self._postgres, self._url = postgres, postgres.create_database()
+
+    def config(self, cluster, namespace):
+        login = {"user": "caulk", "password": self._postgres.password}
+        cluster.create({"kind": "Secret", "metadata": {"name": "sql", "namespace": namespace}, "stringData": login})
+        database = {
+            "host": "127.0.0.1",
+            "port": self._postgres.port,
+            "database": self._url.rpartition("/")[2],
+            "tableName": "argo_workflows",
+            "userNameSecret": {"name": "sql", "key": "user"},
+            "passwordSecret": {"name": "sql", "key": "password"},
+            "ssl": True,
+            "sslMode": "disable",
+        }
+        return {"persistence": {"nodeStatusOffLoad": True, "postgresql": database}}
+
+    def nodes(self, workflow):
+        """Empty until they are offloaded."""
+        if not (version := workflow.get("status", {}).get("offloadNodeStatusVersion")):
+            return {}
+        with psycopg.connect(self._url) as sql:
+            query = "SELECT nodes::text FROM argo_workflows WHERE uid = %s AND version = %s"
+            row = sql.execute(query, [workflow["metadata"]["uid"], version]).fetchone()
+        return (row and json.loads(row[0])) or {}
+
+
 class _Program(Daemon):
     def __init__(self, cluster, namespace, config):
         super().__init__()
         self.options = [f"--kubeconfig={cluster.kubeconfig}", f"--namespace={namespace}", "--namespaced"]
-        meta = {"name": "workflow-controller-configmap", "namespace": namespace}
+        self.options.append(f"--configmap={self.name}")
+        self.config, meta = config, {"name": self.name, "namespace": namespace}
         cluster.create({"kind": "ConfigMap", "metadata": meta, "data": {"config": json.dumps(config)}})
         env = {"HOME": str(self.folder), "KUBECONFIG": str(cluster.kubeconfig), "LEADER_ELECTION_DISABLE": "true"}
         self.popen_options = {"env": env | {"PATH": os.defpath, "AWS_EC2_METADATA_DISABLED": "true"}}
@@ -66,11 +113,17 @@ class ArgoServer(_Program):
 class Controller(_Program):
     """The namespace is also its instance ID, so that another controller of the cluster leaves its workflows alone."""
 
-    def __init__(self, program, cluster, namespace):
-        super().__init__(cluster, namespace, {"instanceID": namespace, "metricsConfig": {"enabled": False}})
+    def __init__(self, program, cluster, namespace, *, qps=None, offload=None):
+        config = {"instanceID": namespace, "metricsConfig": {"enabled": False}, "telemetryConfig": {"enabled": False}}
+        super().__init__(cluster, namespace, config | (offload.config(cluster, namespace) if offload else {}))
         self.program = program
+        if qps:
+            self.options += [f"--qps={qps}", f"--burst={qps}"]
+        if offload:
+            self.popen_options["env"]["ALWAYS_OFFLOAD_NODE_STATUS"] = "true"
 
     def command(self):
+        _take_health_port()
         return [str(self.program), *self.options, "--executor-image=argoexec.invalid/never-pulled"]
 
     def answers(self):
