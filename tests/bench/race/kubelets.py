@@ -179,7 +179,8 @@ class Kubelets:
     def _admit(self, task, meta):
         """A restarted kubelet runs any pod that is not stored as ended."""
         stored = self._cluster.get("Pod", self._namespace, meta["name"])
-        if stored and stored["metadata"]["uid"] == meta["uid"] and stored["status"]["phase"] == "Pending":
+        lives = stored and stored["metadata"]["uid"] == meta["uid"] and "deletionTimestamp" not in stored["metadata"]
+        if lives and stored["status"]["phase"] == "Pending":
             self.admitted.add(meta["uid"])
             self._after(task.story.admitted_for, self._tell, task, meta, [(0, script.RUNNING)])
         else:
