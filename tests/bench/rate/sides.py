@@ -30,9 +30,7 @@ class Side:
         """CPU seconds so far, of user and system, by the name of each process."""
         if self._process.poll() is not None:
             raise RuntimeError(f"{self.title} has exited:\n{self._process.log()[-3000:]}")
-        names = {
-            pid: line.partition("caulk.runtime ")[2] or "Redis" for pid, line in self._process.children().items()
-        }
+        names = {pid: line.partition("caulk.runtime ")[2] or "Redis" for pid, line in self._process.children().items()}
         seconds = Counter()
         for pid, name in {self._process.pid: "parent", **names}.items():
             # Its own ticks, and those of its children that have ended, such as Redis's rewrite of its file.
