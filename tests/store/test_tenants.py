@@ -134,6 +134,11 @@ def test_a_run_id_that_another_namespace_claims_answers_for_neither(each_store, 
     assert "several" not in store.run("outputs", "run-of-b", "-n", "a").output
 
 
+def test_a_label_does_not_take_the_uid_of_a_workflow_that_was_never_seen(store):
+    store.load(POD, NAMESAKE.labelled({"pipeline/runid": RUN.uid}))
+    assert "several namespaces" in store.run("purge", RUN.uid, "--yes").stderr
+
+
 def test_a_workflow_named_as_a_uid_does_not_answer_for_it(store):
     store.load(*OF_B, Workflow(RUN.uid, "a").node().meta(creationTimestamp="2030-01-01T00:00:00Z"))
     assert "secret" in store.run("outputs", RUN.uid).output

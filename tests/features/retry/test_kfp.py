@@ -6,6 +6,7 @@ from threading import Barrier
 import pytest
 
 from caulk.features.retry import controller as retry
+from caulk.features.retry.store import owns_run
 from tests.support.driving.unattended import NAME, Unattended
 from tools.lab.builders import Workflow
 from tools.lab.servers.kfp_server import PERSISTED, KfpServer
@@ -174,9 +175,33 @@ def test_the_limit_follows_a_run_into_a_new_workflow(run, kfp):
     assert (run.outcomes(), kfp.retries) == ([DONE, ("left", "LimitReached")], [ROUTE])
 
 
-@pytest.mark.parametrize("born", ["2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z"])
-def test_a_copied_run_id_retries_nobodys_run(run, kfp, born):
-    original = Workflow("theirs", "another-tenant").labelled(LABELS).meta(creationTimestamp=born)
+def test_a_copied_run_id_retries_nobodys_run(run, kfp):
+    original = Workflow("theirs", "another-tenant").labelled(LABELS).meta(creationTimestamp="2020-01-01T00:00:00Z")
     run.see("ADDED", original.obj)
     assert run.reconcile() is None
     assert (run.outcomes(), kfp.retries) == ([("left", "KFPCannotRetry")], [])
+
+
+def made(namespace, year, labels=LABELS):
+    return Workflow("run", namespace).labelled(labels).meta(creationTimestamp=f"{year}-01-01T00:00:00Z").version(1)
+
+
+OLD = made("copy", 2020, {})
+RELABELLED = [OLD.event("ADDED"), OLD.labelled(LABELS).version(2).event()]
+
+
+@pytest.mark.parametrize(
+    ("own", "copy", "owners"),
+    [
+        ("ADDED", [made("copy", 2030).event("ADDED")], ["own"]),
+        ("ADDED", [made("copy", 2030).event("LISTED")], ["own"]),
+        ("ADDED", RELABELLED, ["own"]),
+        ("LISTED", RELABELLED, ["own"]),
+        ("ADDED", [made("copy", 2020).event("LISTED")], []),
+        ("LISTED", [made("copy", 2030).event("ADDED")], []),
+    ],
+)
+def test_a_run_is_that_of_the_workflow_first_made_with_its_id(store, own, copy, owners):
+    store.ingest([made("own", 2025).event(own), *copy])
+    with store.database.read() as connection:
+        assert [name for name in ("own", "copy") if owns_run(connection, name, "run-1")] == owners

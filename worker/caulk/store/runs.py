@@ -76,7 +76,7 @@ def _within(namespaces: Sequence[str], column: ColumnElement[str]) -> list[Any]:
 
 
 def _identified(connection: Connection, namespaces: Sequence[str], wanted: str) -> list[Workflow]:
-    """Those with this UID or KFP run ID, newest first. What pods claim counts only until a Workflow has it."""
+    """Those with this UID or KFP run ID, newest first. A pod's label counts only until a Workflow has it."""
     c = _workflows.c
     claimed = (c.uid == wanted) | (c.run_id == wanted)
     holder = connection.execute(select(c.header.is_(None)).where(c.uid == wanted)).first()
@@ -88,11 +88,7 @@ def _identified(connection: Connection, namespaces: Sequence[str], wanted: str) 
     query = select(*_COLUMNS).where(claimed, *_within(namespaces, schema.unindexed(c.namespace)))
     found = [Workflow(*values) for values in connection.execute(query.order_by(*_NEWEST_FIRST))]
     seen = {row.namespace for row in found if row.header}
-    return [row for row in found if not seen or row.namespace in seen]
-
-
-def namespaces_of_run(connection: Connection, run_id: str) -> set[str]:
-    return {row.namespace for row in _identified(connection, (), run_id)}
+    return [row for row in found if not seen or row.namespace in seen or row.run_id != wanted or row.uid == wanted]
 
 
 def workflows(connection: Connection, uids: Collection[str]) -> list[Workflow]:

@@ -19,6 +19,7 @@ from caulk.domain.wishes import Target, Wish
 from caulk.engine.cluster import optional
 from caulk.engine.controller import Change, Controller, Job, Result
 from caulk.engine.wiring import Wiring
+from caulk.errors import ChangedError
 from caulk.features.cache import entries, store
 from caulk.features.cache.kfp_table import BATCH, STORE_ROW, Table, table_of
 from caulk.features.cache.logic import products
@@ -170,7 +171,9 @@ class Follower(Controller[CacheSettings]):
             return
         wish = _wish(attempt, CLAIM, Reason.CLAIMED, "caulk stores this task's row, not KFP's server.")
         earlier = self.actions.standing(CLAIM, attempt.namespace, attempt.uid)[0] if resumed else None
-        if not (row := self.actions.propose(wish, True, earlier)) or row.state != State.INTENDED:
+        if (row := self.actions.propose(wish, True, earlier)) and row.state == State.DEFERRED:
+            raise ChangedError  # a pause has begun
+        if not row or row.state != State.INTENDED:
             return
         claimed = label == cache_labels.CLAIM
         if label == "":

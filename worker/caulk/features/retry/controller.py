@@ -26,7 +26,7 @@ from caulk.features.retry.logic import collection
 from caulk.features.retry.logic import rule as retry
 from caulk.features.retry.logic.reasons import Reason
 from caulk.features.retry.settings import RetrySettings
-from caulk.features.retry.store import ended_by_failed_starts
+from caulk.features.retry.store import ended_by_failed_starts, owns_run
 from caulk.store import ledger, runs
 from caulk.store.ledger import Action
 from caulk_events import argo
@@ -156,8 +156,8 @@ class Retrier(Controller[RetrySettings]):
         """The path to call, once its server has answered a harmless request."""
         key, run = Key.of(workflow), retry.run_id(workflow)
         with self.database.read() as connection:
-            if run and runs.namespaces_of_run(connection, run) - {key.namespace}:
-                return Verdict(False, Reason.KFP_CANNOT, "A Workflow in another namespace has the same run ID.")
+            if run and not owns_run(connection, key.namespace, run):
+                return Verdict(False, Reason.KFP_CANNOT, "The run ID may be a copy of that of another namespace's run.")
         try:
             if not run:
                 self._argo.call("GET", "/api/v1/version")
