@@ -69,9 +69,9 @@ def test_a_pod_that_a_restarted_kubelet_runs_while_sql_is_slow_stays(service, cl
     eventually(lambda: service.caulk.run("tasks", workflow.name, "-o", "json").stdout.count(pod.uid), 60)
     with closing(sqlite3.connect(service.caulk.state_home / "caulk/caulk.db", 60, isolation_level=None)) as lock:
         lock.execute("BEGIN IMMEDIATE")
-        before = service.answers("timeout")
+        before = service.answers("refused")
         cluster.drop_status(pod.namespace, pod.name, pod.refused().obj["status"], after=1)
-        eventually(lambda: service.answers("timeout") > before, 60)
+        eventually(lambda: service.answers("refused") > before, 60)
         assert live(service, pod)["status"]["phase"] == "Pending"
         pod.main_running().report(cluster)
 
