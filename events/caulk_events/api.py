@@ -122,7 +122,7 @@ class Api:
         # Once set, it stays. Otherwise the client searches the environment for a proxy at every call.
         settings.proxy = settings.proxy
         settings.retries = False
-        settings.connection_pool_maxsize = 32
+        settings.connection_pool_maxsize = 96
         client = ApiClient(settings)
         client.user_agent = "caulk"
         return client

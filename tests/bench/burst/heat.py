@@ -1,6 +1,7 @@
 """One heat of the burst, on a cluster of its own."""
 
 import json
+import math
 import os
 import re
 import time
@@ -85,6 +86,7 @@ def run(program, heat, tasks, quiet_task, busy):
             actions = rescuer.caulk.json("actions")
             mishaps = quiet.mishaps(quiet_score, actions) + burst.mishaps(score, actions)
             notes += _caulks_notes(actions, monitor)
+            open("/tmp/r/caulk.log", "w").write(rescuer.caulk.logs())
         ahead = _ahead(own.server.audit_log, burst.namespace, quiet.namespace, since) if quiet_score.rescued else None
         return Result(score, len(burst.kubelets.admitted), ahead, load, notes, mishaps)
 
@@ -117,9 +119,10 @@ def _ahead(audit_log, burst, quiet, since):
         target = entry.get("objectRef", {})
         if target.get("resource") != "pods":
             continue
-        if entry["verb"] == "delete" and entry["responseStatus"]["code"] == 200:
+        # One whose client gave up can have taken effect all the same.
+        if entry["verb"] == "delete" and entry["responseStatus"]["code"] not in (404, 409):
             deletions[target["namespace"]].append(datetime.fromisoformat(entry["stageTimestamp"]).timestamp())
         elif (target["namespace"], target.get("subresource")) == (quiet, "status"):
             reports.append(datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp())
-    reported, deleted = min(at for at in reports if at >= since), min(deletions[quiet])
+    reported, deleted = min(at for at in reports if at >= since), max(deletions[quiet], default=math.inf)
     return sum(reported <= at <= deleted for at in deletions[burst])

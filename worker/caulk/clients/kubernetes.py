@@ -128,14 +128,14 @@ class Kubernetes:
         answer = self._call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body, tolerate=())
         return dict(msgspec.json.decode(answer or b"{}").get("status", {}))
 
-    def delete_pod(self, pod: Pod) -> bool:
+    def delete_pod(self, pod: Pod, seconds: float = 0) -> bool:
         """Delete this very state of this very pod at once. False if it has changed or gone.
 
         Not retried here: after a lost answer, the caller looks before it repeats.
         """
         body = {"gracePeriodSeconds": 0, "preconditions": _preconditions(pod)}
         try:
-            self._api.request("DELETE", _path(pod), body=body, timeout=TIMEOUT)
+            self._api.request("DELETE", _path(pod), body=body, timeout=max(seconds, TIMEOUT))
         except ApiError as error:
             if error.status in (404, 409):
                 return False

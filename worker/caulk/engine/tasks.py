@@ -27,6 +27,8 @@ log = structlog.get_logger()
 #: The key of a message that only asks whether the lane answers.
 _PING = ""
 _AT_ONCE_PER_SECOND = 15
+#: A key that is sent at once waits behind this many at most.
+_LARGEST_BATCH = 16
 #: A busy lane beats no more often than this, which saves most tasks a round trip.
 _BEAT_SECONDS = 0.1
 #: What this process does with a key, for the lane that it serves. `Tasks.work` sets it.
@@ -107,7 +109,7 @@ class Tasks:
         A tick calls this, and so does the end of each task: a backlog goes as fast as the workers take it. Less than a
         batch waits for the tick, so that a key whose events keep coming collapses more of them.
         """
-        queue, batch = self._wiring.queue, 2 * slots
+        queue, batch = self._wiring.queue, min(2 * slots, _LARGEST_BATCH)
         if keys := queue.offer(lane, internals.list_of(lane), batch if backlog_only else 1, batch):
             self.send(lane, keys)
             queue.end_offer(lane)

@@ -22,7 +22,8 @@ from caulk.runtime.periodic import repeat
 
 log = structlog.get_logger()
 
-SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 12}
+#: In a burst, rescues compete for the API server with every kubelet that sends its reports again.
+SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 40}
 TICK_SECONDS = {Lane.INTAKE: 0.25, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
 SPREAD_SECONDS = 15
 

@@ -21,13 +21,15 @@ from caulk.features.resubmit.holds import Report
 from caulk.features.resubmit.logic import evidence, rule
 from caulk.features.resubmit.owners import Workflows
 from caulk.features.resubmit.settings import ResubmitSettings
-from caulk.store import derived
+from caulk.store import derived, runs
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError
 from caulk_events.keeplist import Pod
 
 #: The watcher is moments behind, which is quicker to wait out here than through a timer.
 _CATCH_UP = (0.02, 0.04, 0.08)
+#: How long a deletion may take while its evidence is good. To call it off on a slow API server only adds to the load.
+_LONGEST_SECONDS = 15
 
 
 class FinalizerKeptError(Exception):
@@ -42,8 +44,8 @@ class Live(NamedTuple):
 
     #: Trimmed, and with the status of a held report if that speaks for it.
     alone: Snapshot
-    #: As it came.
-    whole: bytes
+    #: As it came. None if it is the copy that came with a report.
+    whole: bytes | None
     #: When this evidence grows too old to delete by, on the monotonic clock.
     until: float
     #: By when it had come about, on the same clock.
@@ -75,6 +77,16 @@ class Pods:
         if report and report.speaks_for(stored, now):
             return Live(replace(alone, pod=pod | {"status": report.status}), whole, report.until, report.sent, True)
         return Live(alone, whole, began + rule.unstored_seconds(None), now)
+
+    def as_reported(self, report: Report) -> Live:
+        """It saves a read when the API server is slowest. A pod that has changed since fails the deletion's check."""
+        alone = Snapshot(self._clock.now(), report.before | {"status": report.status}, Seen.of(report.before))
+        return Live(alone, None, report.until, report.sent, reported=True)
+
+    def was_stored_as_failed(self, key: Key) -> bool:
+        with self._wiring.database.read() as connection:
+            attempt = runs.attempt(connection, key.uid)
+        return attempt is not None and attempt.was_stored_as_failed
 
     def gather(self, alone: Snapshot, live: Live | None = None) -> Snapshot:
         found = self._gather(alone, live)
@@ -117,11 +129,14 @@ class Pods:
         def read() -> str | None:
             if not (name := pods.logged_init(live.alone.pod)):
                 return None
+            client, key = self._cluster.client, Key.of(live.alone.pod)
             try:
-                log = self._cluster.client.log_tail(live.alone.pod, name, evidence.LINES, evidence.BYTES)
+                whole = msgspec.json.decode(live.whole or client.get(argo.POD, key.namespace, key.name) or b"null")
+                if not whole or whole["metadata"]["uid"] != key.uid:
+                    return None
+                return evidence.clean(client.log_tail(live.alone.pod, name, evidence.LINES, evidence.BYTES), whole)
             except (ApiError, ApiUnreachableError):
                 return None
-            return evidence.clean(log, msgspec.json.decode(live.whole))
 
         return self._logs.submit(read)
 
@@ -136,7 +151,7 @@ class Pods:
                 raise FinalizerKeptError if pods.version(now) == pods.version(pod) else ChangedError
             pod = pod | {"metadata": pod["metadata"] | {"resourceVersion": version}}
         self._in_time(live)
-        deleted = client.delete_pod(pod)
+        deleted = client.delete_pod(pod, min(live.until - self._clock.monotonic(), _LONGEST_SECONDS))
         if not deleted and self._cluster.pod(*Key.of(pod)):
             raise ChangedError
         # A pod that was already terminating goes with its last finalizer.

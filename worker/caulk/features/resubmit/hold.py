@@ -72,18 +72,18 @@ class Hold(Reviewer[ResubmitSettings]):
         if self._with_redis.is_spent:
             return Answer("unattended")
         until = review.received + rule.unstored_seconds(verdict.failure)
-        report = Report(pod["status"], stored.get("status", {}), until)
+        report = Report(pod["status"], stored, until)
         # A controller of the control plane gives up on what it was doing if it is refused.
         refusing = settings.resubmit_hold_seconds and not review.user_info.is_control_plane
         try:
-            answer = (self._refuse if refusing else self._wait)(pod, stored, report, review)
+            answer = (self._refuse if refusing else self._wait)(pod, report, review)
         except RedisError:
             self._with_redis.note(missed=True)
             raise
         self._with_redis.note(missed=False)
         return answer
 
-    def _refuse(self, pod: Pod, stored: Pod, report: Report, review: Review) -> Answer:
+    def _refuse(self, pod: Pod, report: Report, review: Review) -> Answer:
         holds, key, seconds = self.wiring.once(Holds), Key.of(pod), self.settings.resubmit_hold_seconds
         if not self.actions.seems_free(key.namespace):
             return Answer()
@@ -91,13 +91,13 @@ class Hold(Reviewer[ResubmitSettings]):
             return Answer("unattended")
         turn, published = holds.take_turn(key.uid, pods.host(pod) or "", seconds)
         if turn == Turn.CROWDED:
-            return self._wait(pod, stored, report, review)
+            return self._wait(pod, report, review)
         if turn == Turn.JUDGED:
             return Answer()
         if turn == Turn.EXPIRED:
             log.warning("no verdict came in time, so the report goes through", pod=key.name, namespace=key.namespace)
             return Answer("expired")
-        self._hand_over(pod, stored, report, published)
+        self._hand_over(pod, report, published)
         at_once = min(
             review.received + AT_ONCE_SECONDS - self.clock.monotonic(), review.seconds_left() - _MARGIN_SECONDS
         )
@@ -105,22 +105,23 @@ class Hold(Reviewer[ResubmitSettings]):
             return Answer("held")
         return Answer("refused", refusal=_REFUSAL.format(seconds=seconds))
 
-    def _wait(self, pod: Pod, stored: Pod, report: Report, review: Review) -> Answer:
+    def _wait(self, pod: Pod, report: Report, review: Review) -> Answer:
         if self._with_workers.is_spent or not self.wiring.queue.alive(Lane.RESCUE) or not self.wiring.stream.has_room():
             return Answer("unattended")
         key = Key.of(pod)
-        self._hand_over(pod, stored, report)
+        self._hand_over(pod, report)
         answered = self.wiring.once(Holds).wait(key.uid, review.seconds_left() - _MARGIN_SECONDS)
         self._with_workers.note(missed=not answered)
         if not answered:
             log.warning("no verdict came in time, so the report goes through", pod=key.name, namespace=key.namespace)
         return Answer("held" if answered else "timeout")
 
-    def _hand_over(self, pod: Pod, stored: Pod, report: Report, published: str = "") -> None:
+    def _hand_over(self, pod: Pod, report: Report, published: str = "") -> None:
         """What the report shows is on record before any worker can act on it. A mere resend adds nothing."""
-        key, content = Key.of(pod), digest([dump(report.status), dump(report.before)])
-        if content != published:
+        key, stored = Key.of(pod), report.before
+        content = digest([dump(report.status), dump(stored.get("status"))])
+        if is_new := content != published:
             event = Event(kind=argo.POD, type=EventType.REPORTED, at=self.clock.now(), object=dict(pod))
             self.wiring.stream.append([Entry(event.encode(), (Seen.of(stored) | Seen.of(pod)).facts(key.uid))])
-        self.wiring.once(Holds).begin(key.uid, report, content)
+        self.wiring.once(Holds).begin(key.uid, report, content if is_new else None)
         self.wiring.wake(Lane.RESCUE, [str(key)])

@@ -39,7 +39,7 @@ redis.call('ZADD', host, now + lasts, uid)
 redis.call('PEXPIRE', host, lasts)
 return {'first', ''}
 """
-_NOTE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"
+_NOTE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
 
 
 class Turn(StrEnum):
@@ -57,15 +57,15 @@ class Report(NamedTuple):
     """A status that a kubelet sent, and that the API server may never store."""
 
     status: PodStatus
-    #: The stored status that it was to replace.
-    before: PodStatus
+    #: The stored pod that it was sent against.
+    before: Pod
     #: When the kubelet may have restarted and forgotten it, on this process's monotonic clock.
     until: float
-    #: By when it was last sent, on the same clock.
+    #: By when it was first sent, on the same clock.
     sent: float = math.inf
 
     def speaks_for(self, stored: Pod, now: float) -> bool:
-        return stored.get("status", {}) == self.before and now < self.until
+        return stored.get("status", {}) == self.before.get("status", {}) and now < self.until
 
 
 @dataclass
@@ -95,15 +95,17 @@ class Holds:
         turn, content = self._take_turn(keys, (uid, int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000))
         return Turn(turn.decode()), content.decode()
 
-    def begin(self, uid: str, report: Report, content: str) -> None:
+    def begin(self, uid: str, report: Report, content: str | None) -> None:
+        """`content` is None for a report that was sent before."""
         seconds, microseconds = self._redis.time()
         now = seconds + microseconds / 1e6
         ends = now + report.until - self._clock.monotonic()
         together = self._redis.pipeline()
-        together.set(f"caulk:report:{uid}", msgspec.json.encode([report.status, report.before]), pxat=int(ends * 1000))
-        together.set(f"caulk:sent:{uid}", now, pxat=int(ends * 1000))
+        data = msgspec.json.encode([report.status, report.before, now])
+        together.set(f"caulk:report:{uid}", data, pxat=int(ends * 1000))
         together.delete(f"caulk:judged:{uid}")
-        together.eval(_NOTE, 1, f"caulk:refusal:{uid}", "published", content)
+        if content:
+            together.eval(_NOTE, 1, f"caulk:refusal:{uid}", "published", content, "since", now)
         together.execute()
 
     def wait(self, uid: str, seconds: float) -> bool:
@@ -126,14 +128,14 @@ class Holds:
     def _read(self, uid: str) -> Held:
         asked, together = self._clock.monotonic(), self._redis.pipeline()
         together.time()
-        together.mget(key := f"caulk:report:{uid}", f"caulk:sent:{uid}")
+        together.get(key := f"caulk:report:{uid}")
         together.pttl(key)
-        together.hmget(f"caulk:refusal:{uid}", ["ends", "host"])
-        (seconds, microseconds), (data, sent), milliseconds, (ends, host) = together.execute()
+        together.hmget(f"caulk:refusal:{uid}", ["ends", "host", "since"])
+        (seconds, microseconds), data, milliseconds, (ends, host, since) = together.execute()
         now, report = seconds + microseconds / 1e6, None
         if data:
-            status, before = msgspec.json.decode(data)
-            age = now - float(sent or now)
+            status, before, sent = msgspec.json.decode(data)
+            age = now - float(since or sent)
             report = Report(status, before, asked + milliseconds / 1000, self._clock.monotonic() - age)
         refused_for = max(float(ends or 0) / 1000 - now, 0)
         return Held(report, refused_for, cache(lambda: self._release(uid, host) if report or refused_for else None))

@@ -12,10 +12,10 @@ from caulk.errors import ChangedError
 from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
-#: How long a read serves after its end.
-KEPT_SECONDS = 1
+#: How long a read serves after its end. Argo itself looks no more often.
+KEPT_SECONDS = 10
 #: How long a slot of the lane waits for another's read. After that it serves someone else first.
-WAIT_SECONDS = 0.25
+WAIT_SECONDS = 1
 
 
 @dataclass

@@ -36,6 +36,8 @@ log = structlog.get_logger()
 
 #: The longest that a deletion waits for the log. What comes later is still kept.
 LOG_SECONDS = 0.25
+#: A report that has waited this long is one of a burst, which has no time for logs.
+BEHIND_SECONDS = 1
 _STORM = (Reason.THROTTLED, Reason.BREAKER)
 #: No later state of the same pod overturns these.
 _FINAL = (*_STORM, Reason.MAIN_STARTED, Reason.ARGO_FIRST, Reason.POD_GONE, Reason.WORKFLOW_GONE)
@@ -109,9 +111,15 @@ class Rescue(Controller[ResubmitSettings]):
                 held.let_go()
             if earlier and _is_settled(earlier, mode):
                 return None
-            live = self.pods.read(key, held.report, repeat=_is_intent(earlier))
-            if live and mode.is_free and held.refused_for and not live.tells(self.settings.judging):
-                held.goes_on = True  # the report has grown old, and the kubelet will send it again
+            refused = mode.is_free and held.refused_for > 0
+            if refused and not earlier and not self.pods.was_stored_as_failed(key):
+                live = held.report and self.pods.as_reported(held.report)
+                is_awaited = live is None
+            else:
+                live = self.pods.read(key, held.report, repeat=_is_intent(earlier))
+                is_awaited = refused and live is not None and not live.tells(self.settings.judging)
+            if is_awaited:  # the report has grown old, and the kubelet will send it again
+                held.goes_on = True
                 return held.refused_for if earlier and earlier.state in OPEN else None
             row = self._rescue(live, earlier, mode) if live else self._gone(key, earlier)
             held.goes_on = row is not None and (row.state, row.reason) == (State.DEFERRED, Reason.NOT_WATCHED_YET)
@@ -130,7 +138,8 @@ class Rescue(Controller[ResubmitSettings]):
         if promising and not earlier and (row := self._turned_away(alone)):
             return row
         log_by = self.clock.monotonic() + (0 if _is_intent(earlier) else LOG_SECONDS)
-        lines = self.pods.read_log(live) if promising else None
+        is_behind = self.clock.monotonic() - live.since > BEHIND_SECONDS
+        lines = self.pods.read_log(live) if promising and not is_behind else None
         found = self.stops.vouched(self.pods.gather(alone, live))
         if config.may_hang(found.pod, found.now) and (verdict := rule.decide(found, config)).stop:
             self.stops.stop(found, verdict, live.until)
