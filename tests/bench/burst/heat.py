@@ -86,7 +86,6 @@ def run(program, heat, tasks, quiet_task, busy):
             actions = rescuer.caulk.json("actions")
             mishaps = quiet.mishaps(quiet_score, actions) + burst.mishaps(score, actions)
             notes += _caulks_notes(actions, monitor)
-            open("/tmp/r/caulk.log", "w").write(rescuer.caulk.logs())
         ahead = _ahead(own.server.audit_log, burst.namespace, quiet.namespace, since) if quiet_score.rescued else None
         return Result(score, len(burst.kubelets.admitted), ahead, load, notes, mishaps)
 

@@ -83,7 +83,9 @@ class Pods:
         alone = Snapshot(self._clock.now(), report.before | {"status": report.status}, Seen.of(report.before))
         return Live(alone, None, report.until, report.sent, reported=True)
 
-    def was_stored_as_failed(self, key: Key) -> bool:
+    def was_stored_as_failed(self, key: Key, report: Report | None) -> bool:
+        if report and pods.failure(report.before):
+            return True
         with self._wiring.database.read() as connection:
             attempt = runs.attempt(connection, key.uid)
         return attempt is not None and attempt.was_stored_as_failed

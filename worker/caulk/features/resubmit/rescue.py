@@ -112,7 +112,7 @@ class Rescue(Controller[ResubmitSettings]):
             if earlier and _is_settled(earlier, mode):
                 return None
             refused = mode.is_free and held.refused_for > 0
-            if refused and not earlier and not self.pods.was_stored_as_failed(key):
+            if refused and not earlier and not self.pods.was_stored_as_failed(key, held.report):
                 live = held.report and self.pods.as_reported(held.report)
                 is_awaited = live is None
             else:
