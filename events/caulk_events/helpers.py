@@ -21,7 +21,7 @@ NAMES = (
     *("vault-agent", "daprd", "otc-container", "jaeger-agent", "gke-gcsfuse-sidecar", "artifact-plugin-*"),
     *("cloud-sql-proxy", "azwi-proxy"),
 )
-_EMISSARY = re.compile(r"argoexec\S*\s+emissary\b")
+_EMISSARY = re.compile(r"argoexec\S{0,64}+\s++emissary\b")
 
 
 class _Variable(TypedDict, total=False):

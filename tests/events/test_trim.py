@@ -117,3 +117,10 @@ def test_an_event_survives_encoding():
 def test_an_event_of_another_shape_is_refused(change):
     with pytest.raises(UnreadableError, match=f"not a version 1 event: {next(iter(change))}"):
         Event.decode(json.dumps(json.loads(Pod().event().encode()) | change).encode())
+
+
+def test_a_long_command_beside_a_helper_is_searched_in_one_go():
+    """A search that began again at each `argoexec` would run into the test's time limit."""
+    proxy = {"name": "istio-proxy", "command": ["argoexec" * 125_000]}
+    pod = {"metadata": {"name": "a"}, "spec": {"containers": [{"name": "wait"}, proxy]}}
+    assert Trimmer().pod(json.dumps(pod))["spec"]["containers"][1]["helper"] is True

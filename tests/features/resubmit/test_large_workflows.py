@@ -6,6 +6,8 @@ from functools import partial
 
 import pytest
 
+from caulk.domain.keys import Key
+from caulk_events.faults import ApiUnreachableError
 from caulk_events.stream import Entry
 from tests.support.driving.holding import dropped, settle, slow_down
 from tests.support.driving.rescuing import Lanes
@@ -16,7 +18,8 @@ from tools.lab.servers.scripted import Scripted
 @pytest.fixture
 def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
     slow_down(monkeypatch)
-    monkeypatch.setattr("caulk.features.resubmit.owners.KEPT_SECONDS", 300)
+    for name in ("KEPT_SECONDS", "STORED_SECONDS"):
+        monkeypatch.setattr(f"caulk.features.resubmit.owners.{name}", 300)
     return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
 
 
@@ -64,10 +67,28 @@ def test_a_read_that_hangs_keeps_one_slot_and_no_other_workflow_waits(start, clu
     assert (lanes.rescue(second), lanes.deletions()) == (None, [200] * 3)
 
 
-def offloaded(lanes, **template):
+def test_a_read_that_failed_is_tried_again(start, cluster):
+    lanes, faults = start(), [ApiUnreachableError("down")]
+
+    def fail_once(_key):
+        if faults:
+            raise faults.pop()
+
+    counted_reads(lanes, fail_once)
+    dropped(lanes, (pod := Pod(lanes.workflow()).create(cluster)).lost_in_init())
+    with pytest.raises(ApiUnreachableError):
+        lanes.rescue(pod)
+    assert (lanes.rescue(pod), lanes.deletions()) == (None, [200])
+
+
+def offloaded(lanes, namespace=None, **template):
     templates = [{"name": "step", **template}, {"name": "other", "timeout": "1m"}]
-    workflow = Workflow(namespace=lanes.namespace).spec(templates=templates)
+    workflow = Workflow(namespace=namespace or lanes.namespace).spec(templates=templates)
     return workflow.status(phase="Running", nodes={}, offloadNodeStatusVersion="fnv:1").create(lanes.cluster)
+
+
+def url_of(server):
+    return json.loads(server.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
 
 
 def had_an_earlier_pod(lanes, pod):
@@ -109,7 +130,15 @@ def test_argo_server_gives_the_offloaded_nodes_of_the_same_workflow(start, tmp_p
     workflow = offloaded(start())
     whole = workflow.meta(**differs).status(offloadNodeStatusVersion="").node(phase=phase).obj
     with Scripted(lambda _: whole if phase else (503, {}, {}), tmp_path) as server:
-        url = json.loads(server.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
-        lanes = start(argo_server_url=url)
+        lanes = start(argo_server_url=url_of(server))
         settle(lanes, pod := lanes.failed_pod(workflow))
     assert lanes.verdict(pod)[1] == reason
+
+
+def test_argo_servers_trouble_with_one_namespace_leaves_the_others_their_nodes(start, cluster, tmp_path):
+    lanes = start()
+    broken, sound = offloaded(start(), cluster.new_namespace()), offloaded(lanes)
+    answers = iter([(500, {}, {}), sound.status(offloadNodeStatusVersion="").node().obj])
+    with Scripted(lambda _: next(answers), tmp_path) as server:
+        read = start(argo_server_url=url_of(server)).wiring.cluster.workflow
+        assert [bool(read(Key.of(each.obj))["status"]["nodes"]) for each in (broken, sound)] == [False, True]

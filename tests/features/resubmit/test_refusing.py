@@ -113,6 +113,12 @@ def test_nothing_is_refused_where_caulk_will_not_act_even_if_no_worker_says_so(s
     eventually(lambda: send(lanes, pod.refused()).outcome == "passed")
 
 
+def test_nothing_is_refused_in_a_namespace_that_the_selector_may_leave_out(start):
+    pod = placed(lanes := start(act_namespace_selector="caulk=on"))
+    lanes.client.namespace_matches = lambda *_: 1 / 0
+    assert send(lanes, pod.refused(), seconds=0.2).outcome == "timeout"
+
+
 @pytest.mark.parametrize(("silence", "outcome"), [(30, "refused"), (61, "unattended"), (None, "unattended")])
 def test_reports_are_refused_only_while_a_worker_was_lately_seen(start, silence, outcome):
     pod = placed(lanes := start())

@@ -73,7 +73,7 @@ class Actions:
         self._ask_store_at = self._stormy_until = 0.0
         self._looks: dict[str, tuple[float, Future[None]]] = {}
         self._looking, self._lookers = threading.Lock(), ThreadPoolExecutor(4, "mode")
-        self._not_free, self._said = set[str](), ""
+        self._paused, self._chosen, self._said = dict[str, bool](), dict[str, bool](), ""
 
     # Whether the rule may act
 
@@ -102,21 +102,26 @@ class Actions:
                 self._pauses, self._ask_store_at = pauses.every(connection), 0
         return next((each for each in self._pauses if each.covers(self._rule, namespace)), None)
 
-    def seems_free(self, namespace: str) -> bool:
-        """For a webhook that must answer promptly. While the stores are slow or down, what was last known stands."""
+    def seems_free(self, namespace: str) -> bool | None:
+        """For a webhook that must answer promptly. While the stores are slow or down, what was last known stands.
+
+        None until it is known whether the selector chooses the namespace.
+        """
         with self._looking:
             began, look = self._looks.get(namespace, (0, None))
             if look is None or (look.done() and self._clock.monotonic() - began > _LOOK_SECONDS):
                 began, look = self._clock.monotonic(), self._lookers.submit(self._look, namespace)
                 self._looks[namespace] = began, look
         wait([look], max(began + _LOOK_WAIT_SECONDS - self._clock.monotonic(), 0))
-        return namespace not in self._not_free
+        selected = self._chosen.get(namespace) if self._wiring.settings.act_namespace_selector else True
+        return not self._paused.get(namespace) and selected
 
     def _look(self, namespace: str) -> None:
-        try:
-            (self._not_free.discard if self.mode(namespace).is_free else self._not_free.add)(namespace)
-        except Exception as error:
-            self._said = report("read_mode", error, self._said)
+        for known, read in ((self._paused, self.pause), (self._chosen, self.may_act)):
+            try:
+                known[namespace] = bool(read(namespace))
+            except Exception as error:
+                self._said = report("read_mode", error, self._said)
 
     def mode(self, namespace: str) -> Mode:
         return Mode(self.may_act(namespace), self.pause(namespace))

@@ -1,5 +1,6 @@
 """The cluster as the rules see it: live and trimmed."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import cast
@@ -28,7 +29,7 @@ _SERVER_SECONDS, _SERVER_REST_SECONDS = 5, 10
 class Cluster:
     def __init__(self, client: Kubernetes, trim: Trimmer, clock: Clock, argo_server: Rest | None = None) -> None:
         self.client, self.clock, self.trim = client, clock, trim
-        self._argo_server, self._ask_server_at = argo_server, 0.0
+        self._argo_server, self._ask_server_at = argo_server, defaultdict[str, float](float)
         self._namespaces: dict[str, tuple[float, Obj]] = {}
 
     def read(self, kind: str, namespace: str, name: str, uid: str | None = None) -> Obj | None:
@@ -38,10 +39,13 @@ class Cluster:
         return obj if obj and uid in (None, obj["metadata"]["uid"]) else None
 
     def workflow(self, key: Key) -> Obj | None:
-        """With its offloaded nodes, if Argo Server gives them. One that fails is left alone for a while."""
+        """With its offloaded nodes, if Argo Server gives them. If it fails, the namespace does without for a while."""
         found = self.read(argo.WORKFLOW, *key)
         offloaded = found and found.get("status", {}).get("offloadNodeStatusVersion")
-        if not (found and offloaded and self._argo_server) or self.clock.monotonic() < self._ask_server_at:
+        if (
+            not (found and offloaded and self._argo_server)
+            or self.clock.monotonic() < self._ask_server_at[key.namespace]
+        ):
             return found
         try:
             answer = self._argo_server.call(
@@ -49,9 +53,8 @@ class Cluster:
             )
             whole = self.trim(argo.WORKFLOW, msgspec.json.encode(answer))
         except (UnavailableError, RefusedError, UnreadableError) as error:
-            # A refusal can be of this namespace alone, and costs no time.
             if isinstance(error, UnavailableError):
-                self._ask_server_at = self.clock.monotonic() + _SERVER_REST_SECONDS
+                self._ask_server_at[key.namespace] = self.clock.monotonic() + _SERVER_REST_SECONDS
             log.warning("cannot read offloaded nodes", workflow=key.name, namespace=key.namespace, cause=str(error))
             return found
         is_current = Key.of(whole) == key and (pods.version(whole) or 0) >= (pods.version(found) or 0)

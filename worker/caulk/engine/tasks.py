@@ -28,7 +28,7 @@ log = structlog.get_logger()
 _PING = ""
 _AT_ONCE_PER_SECOND = 15
 #: A key that is sent at once waits behind this many at most.
-_LARGEST_BATCH = 16
+_LARGEST_BATCH = 8
 #: A busy lane beats no more often than this, which saves most tasks a round trip.
 _BEAT_SECONDS = 0.1
 #: What this process does with a key, for the lane that it serves. `Tasks.work` sets it.

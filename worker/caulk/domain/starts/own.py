@@ -19,7 +19,7 @@ _OF_THE_HOST = re.compile(
 #: How a runtime fails when its own first process is killed for the container's memory limit.
 _STARVED = re.compile(r"memory|cgroup|init-p|pipe|child's PID|signal: killed|connection reset|procReady|/proc/\d+/")
 _LEAST_MEMORY = 20 << 20
-_QUANTITY = re.compile(r"(\d+\.?\d*(?:e\d{1,2})?)(m|k|Ki|M|Mi)?")
+_QUANTITY = re.compile(r"(\d{1,20}(?:\.\d{0,20})?(?:e\d{1,2})?)(m|k|Ki|M|Mi)?")
 _UNITS = {None: 1, "m": 1e-3, "k": 1e3, "Ki": 1 << 10, "M": 1e6, "Mi": 1 << 20}
 
 

@@ -68,7 +68,7 @@
       - invalid environment variable|setenv
       - OOM-killed|memory limit too low|unable to set memory limit
       - '(?s)\A(?!.*write \\*"?\d{10}).*memory\.(limit_in_bytes|memsw\.\w+|max)\\*"?: (device or resource busy|invalid arg)'
-      - '(cpu\.(cfs_\w+|max|shares|weight)|pids\.max|hugetlb\.\w+).*(invalid argument|out of range)'
+      - '(cpu\.(cfs_\w{1,20}+|max|shares|weight)|pids\.max|hugetlb\.\w{1,20}+).{0,300}(invalid argument|out of range)'
       - (minimum|maximum) allowed cpu-shares|error setting rlimit|[Mm]inimum memory limit
       - (invalid|failed to parse) CDI device
       - 'mount error: file creation failed: .*(file exists|is a directory|too many levels of symbolic links)'

@@ -85,7 +85,9 @@ class Hold(Reviewer[ResubmitSettings]):
 
     def _refuse(self, pod: Pod, report: Report, review: Review) -> Answer:
         holds, key, seconds = self.wiring.once(Holds), Key.of(pod), self.settings.resubmit_hold_seconds
-        if not self.actions.seems_free(key.namespace):
+        if (free := self.actions.seems_free(key.namespace)) is None:
+            return self._wait(pod, report, review)
+        if not free:
             return Answer()
         if self.wiring.queue.silence(Lane.RESCUE) >= seconds or not self.wiring.stream.has_room():
             return Answer("unattended")
@@ -125,3 +127,5 @@ class Hold(Reviewer[ResubmitSettings]):
             self.wiring.stream.append([Entry(event.encode(), (Seen.of(stored) | Seen.of(pod)).facts(key.uid))])
         self.wiring.once(Holds).begin(key.uid, report, content if is_new else None)
         self.wiring.wake(Lane.RESCUE, [str(key)])
+        if report.until - self.clock.monotonic() <= rule.FORGOTTEN_SECONDS:
+            self.wiring.queue.add_first(Lane.RESCUE, str(key))

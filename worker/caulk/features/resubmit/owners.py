@@ -12,8 +12,8 @@ from caulk.errors import ChangedError
 from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
-#: How long a read serves after its end. Argo itself looks no more often.
-KEPT_SECONDS = 10
+#: How long a read serves after its end: for a report that Argo cannot see, and for a failure that it can.
+KEPT_SECONDS, STORED_SECONDS = 10, 1
 #: How long a slot of the lane waits for another's read. After that it serves someone else first.
 WAIT_SECONDS = 1
 
@@ -41,14 +41,17 @@ class Workflows:
         """
         if not (key := Key.workflow_of(pod)).uid:
             return None
+        asked = self._clock.monotonic()
         with self._lock:
-            oldest = self._clock.monotonic() - KEPT_SECONDS
-            self._reads = {other: read for other, read in self._reads.items() if read.ended > oldest}
+            self._reads = {other: read for other, read in self._reads.items() if asked - read.ended < KEPT_SECONDS}
             read = self._reads.setdefault(key, _Read())
         if not read.lock.acquire(timeout=WAIT_SECONDS):
             raise ChangedError
         try:
-            if read.began <= since and not (stored and sightings.has_reached(read.cursor, pod)):
+            # Argo can act on a stored failure at any moment. A failed read serves only those who waited for it.
+            recent = stored and asked - read.ended < STORED_SECONDS and sightings.has_reached(read.cursor, pod)
+            failed = isinstance(read.answer, Exception) and read.ended < asked
+            if failed or not (read.began > since or recent):
                 self._renew(read, key, pod)
             answer = read.answer
         finally:

@@ -21,7 +21,7 @@ from caulk.engine.actions import Mode
 from caulk.engine.controller import Change, Controller, Result
 from caulk.features.resubmit import store
 from caulk.features.resubmit.deletion import FinalizerKeptError, Live, Pods
-from caulk.features.resubmit.holds import Holds
+from caulk.features.resubmit.holds import Held, Holds
 from caulk.features.resubmit.logic import rule, wishes
 from caulk.features.resubmit.settings import ResubmitSettings
 from caulk.features.resubmit.stopping import Stops
@@ -104,21 +104,15 @@ class Rescue(Controller[ResubmitSettings]):
         return (Key(each.namespace, each.name, each.uid) for each in failed if not each.deleted)
 
     def reconcile(self, key: Key) -> Result:
-        self.stops.settle(key)
         with self.wiring.once(Holds).answering(key.uid) as held:
+            self.stops.settle(key)
             earlier, mode = self.actions.standing(DELETE, key.namespace, key.uid)
             if not mode.is_free:
                 held.let_go()
             if earlier and _is_settled(earlier, mode):
                 return None
-            refused = mode.is_free and held.refused_for > 0
-            if refused and not earlier and not self.pods.was_stored_as_failed(key, held.report):
-                live = held.report and self.pods.as_reported(held.report)
-                is_awaited = live is None
-            else:
-                live = self.pods.read(key, held.report, repeat=_is_intent(earlier))
-                is_awaited = refused and live is not None and not live.tells(self.settings.judging)
-            if is_awaited:  # the report has grown old, and the kubelet will send it again
+            live, is_awaited = self._observe(key, held, earlier, mode)
+            if is_awaited:
                 held.goes_on = True
                 return held.refused_for if earlier and earlier.state in OPEN else None
             row = self._rescue(live, earlier, mode) if live else self._gone(key, earlier)
@@ -129,8 +123,16 @@ class Rescue(Controller[ResubmitSettings]):
             self._tell(row)
         return None
 
+    def _observe(self, key: Key, held: Held, earlier: Action | None, mode: Mode) -> tuple[Live | None, bool]:
+        """The pod, and whether there is nothing to judge until its refused report comes again."""
+        refused = mode.is_free and held.refused_for > 0
+        if refused and not earlier and not self.pods.was_stored_as_failed(key, held.report):
+            return (self.pods.as_reported(held.report), False) if held.report else (None, True)
+        live = self.pods.read(key, held.report, repeat=_is_intent(earlier))
+        return live, refused and live is not None and not live.tells(self.settings.judging)
+
     def _rescue(self, live: Live, earlier: Action | None, mode: Mode) -> Action | None:
-        """Observe, decide, act."""
+        """Decide, and act."""
         alone, config = live.alone, self.settings.judging
         if not (earlier or config.suspects(alone.pod) or config.may_be_stuck(alone.pod, alone.now)):
             return None

@@ -6,6 +6,7 @@ from caulk.domain import names, workflows
 from caulk.domain.pods import Failure
 from caulk.domain.reasons import Reason
 from caulk.domain.snapshot import Counts, Snapshot
+from caulk.domain.starts import hung
 from caulk.domain.starts.judge import Check, Config, Objection, judge, limit_reached, out_of_scope
 from caulk.domain.verdicts import Verdict
 from caulk_events import argo, kueue
@@ -13,6 +14,7 @@ from caulk_events.models import Obj
 
 #: Argo's and Kueue's. They would keep a deleted pod until Argo has seen it fail, so they are removed first.
 FINALIZERS = (argo.STATUS_FINALIZER, kueue.MANAGED)
+FORGOTTEN_SECONDS = 2
 
 
 def decide(snapshot: Snapshot, config: Config) -> Verdict:
@@ -26,7 +28,7 @@ def unstored_seconds(failure: Failure | None) -> float:
     A restarted kubelet admits any pod that is not stored as ended. It has forgotten that it turned one away, while
     a container's ending stays in the runtime's records.
     """
-    return 15 if failure is None or (failure.container and not failure.refused) else 2
+    return 15 if failure is None or (failure.container and not failure.refused) else FORGOTTEN_SECONDS
 
 
 def _pod_is_going(snapshot: Snapshot, verdict: Verdict, config: Config) -> Objection | None:
@@ -73,7 +75,8 @@ def _node_may_have_moved(snapshot: Snapshot, workflow: Obj) -> Objection | None:
     """A node leaves Pending only for a pod that Argo saw run or fail, or for a timeout."""
     seen, why = snapshot.seen, "The Workflow's nodes are offloaded or unreadable; argo_server_url gives the offloaded."
     untouched = snapshot.first_of_its_node and snapshot.counts == Counts() and not (seen.gap or seen.erased)
-    if not untouched or workflows.may_time_out(workflow, snapshot.pod):
+    # A pod that must be stopped first would then be stored as failed, unless the webhook holds that report.
+    if not untouched or hung.fault(snapshot.pod) or workflows.may_time_out(workflow, snapshot.pod):
         return Objection(Reason.NODE_UNKNOWN, why)
     if not snapshot.watched:
         return Objection(Reason.NOT_WATCHED_YET, "The watcher has not caught up with this pod.", wait=True)
