@@ -1,5 +1,6 @@
 """The hold refuses a report until its pod is judged."""
 
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -9,6 +10,7 @@ from caulk.domain.keys import Lane
 from caulk.errors import StoreUnavailableError
 from caulk.features.resubmit.holds import MOST_PER_HOST
 from caulk.store import pauses
+from caulk_events.faults import ApiError
 from tests.support.driving.holding import SLOWER, dropped, hold_of, review, settle, slow_down
 from tests.support.driving.rescuing import Lanes
 from tools.lab.builders import Pod, Workflow
@@ -99,6 +101,25 @@ def test_an_outage_of_the_workers_sql_does_not_end_the_refusal(start):
     with pytest.raises(StoreUnavailableError):
         lanes.rescue(pod)
     assert send(lanes, pod.lost_in_init()).refusal
+
+
+@pytest.mark.parametrize("forbidden", [1, 2], ids=["the deletion", "the next read too"])
+def test_an_api_server_that_has_not_loaded_its_roles_costs_no_rescue(start, forbidden):
+    pod, left = placed(lanes := start()), [forbidden]
+    dropped(lanes, pod.lost_in_init())
+    request = lanes.wiring.api.request
+
+    def starting(method, *args, **options):
+        if left[0] and (method == "DELETE" or left[0] < forbidden):
+            left[0] -= 1
+            raise ApiError(403, "forbidden")
+        return request(method, *args, **options)
+
+    lanes.wiring.api.request, lanes.controller.pods.read_log = starting, lambda _: None
+    with suppress(ApiError):
+        lanes.rescue(pod)
+    settle(lanes, pod)
+    assert (left, lanes.live(pod), lanes.verdict(pod)) == ([0], None, ("intended", "ContainerLost"))
 
 
 @pytest.mark.parametrize("why", ["paused", "not selected"])

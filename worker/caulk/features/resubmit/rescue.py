@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import structlog
 from sqlalchemy import Connection
@@ -19,6 +19,7 @@ from caulk.domain.starts.judge import budget
 from caulk.domain.verdicts import NEXT, OPEN, State
 from caulk.engine.actions import Mode
 from caulk.engine.controller import Change, Controller, Result
+from caulk.engine.runner import attempt
 from caulk.features.resubmit import store
 from caulk.features.resubmit.deletion import FinalizerKeptError, Live, Pods
 from caulk.features.resubmit.holds import Held, Holds
@@ -173,15 +174,18 @@ class Rescue(Controller[ResubmitSettings]):
         return _logged(self.actions.turn_away(wish), None)
 
     def _delete(self, live: Live, row: Action, lines: Future[str | None] | None, *, repeat: bool) -> None:
-        try:
-            ours = self.pods.delete(live) or repeat
-        except (ApiError, FinalizerKeptError) as error:
-            if is_brief(error):
-                raise
+        outcome = attempt(partial(self.pods.delete, live))
+        if isinstance(outcome, ApiError) and outcome.status == 403:
+            # An API server that has just started forbids everything, this read too, until it has loaded its roles.
+            self.cluster.pod(*Key.of(live.alone.pod))
+            outcome = attempt(partial(self.pods.delete, live))
+        if isinstance(error := outcome, Exception):
+            if is_brief(error) or not isinstance(error, ApiError | FinalizerKeptError):
+                raise error
             self._end(row, State.FAILED, Reason.REFUSED, f"The pod could not be deleted, as {error}.")
             log.error("cannot delete the pod; grant caulk `delete` and `patch` on pods", cause=str(error))
             return
-        if not ours:
+        if not (outcome or repeat):
             self._end(row, State.LEFT, Reason.POD_GONE, "The pod had gone before caulk could delete it.")
             return
         self._deleted(row)
@@ -206,8 +210,8 @@ class Rescue(Controller[ResubmitSettings]):
         else:
             # Intake wakes this lane again when it stores the deletion.
             with self.database.read() as connection:
-                attempt = runs.attempt(connection, key.uid)
-            pod = attempt.as_it_failed() if attempt and attempt.deleted else None
+                stored = runs.attempt(connection, key.uid)
+            pod = stored.as_it_failed() if stored and stored.deleted else None
         if pod and (earlier or self.settings.judging.suspects(pod)):
             self.decide(self.pods.gather(Snapshot(self.clock.now(), pod, pod_gone=True)), earlier, acting=False)
         return None
