@@ -16,6 +16,7 @@ from caulk_events.trim import Trimmer
 if TYPE_CHECKING:
     from redis import Redis
 
+    from caulk.clients.rest import Rest
     from caulk.engine.cluster import Cluster
     from caulk.engine.feature import App
     from caulk.engine.workqueue import WorkQueue
@@ -103,13 +104,17 @@ class Wiring:
     @cached_property
     def cluster(self) -> "Cluster":
         from caulk.clients.kubernetes import Kubernetes
-        from caulk.clients.rest import Rest
         from caulk.engine.cluster import Cluster
+
+        return Cluster(Kubernetes(self.api, self.clock), self.trim, self.clock, self.argo_server)
+
+    @cached_property
+    def argo_server(self) -> "Rest | None":
+        from caulk.clients.rest import Rest
 
         given = self.settings
         files = given.argo_server_token_file, given.argo_server_ca_file
-        server = Rest("Argo Server", given.argo_server_url, *files) if given.argo_server_url else None
-        return Cluster(Kubernetes(self.api, self.clock), self.trim, self.clock, server)
+        return Rest("Argo Server", given.argo_server_url, *files) if given.argo_server_url else None
 
     @property
     def scopes(self) -> list["Scope"]:

@@ -32,10 +32,7 @@ class Archive:
     def __init__(self, wiring: Wiring) -> None:
         settings = wiring.settings.of(LogSettings)
         self._database, self._stores = wiring.database, settings.s3_stores
-        url = settings.argo_server_url
-        self._argo = (
-            Rest("Argo Server", url, settings.argo_server_token_file, settings.argo_server_ca_file) if url else None
-        )
+        self._argo = wiring.argo_server
 
     @cached_property
     def _s3(self) -> "S3":

@@ -47,8 +47,12 @@ class Retrier(Controller[RetrySettings]):
     def __init__(self, wiring: Wiring, rule: str) -> None:
         super().__init__(wiring, rule)
         s = self.settings
-        self._argo = Rest("Argo Server", s.argo_server_url or "", s.argo_server_token_file, s.argo_server_ca_file)
         self._kfp = Rest("KFP", s.kfp_url or "", s.kfp_token_file, s.kfp_ca_file)
+
+    @property
+    def _argo(self) -> Rest:
+        assert self.wiring.argo_server, "without one, the rule leaves every workflow that is not KFP's"
+        return self.wiring.argo_server
 
     def on_stored(self, change: Change) -> Iterable[Key]:
         found = change.objects(argo.WORKFLOW)
