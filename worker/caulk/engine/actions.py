@@ -73,7 +73,7 @@ class Actions:
         self._ask_store_at = self._stormy_until = 0.0
         self._looks: dict[str, tuple[float, Future[None]]] = {}
         self._looking, self._lookers = threading.Lock(), ThreadPoolExecutor(4, "mode")
-        self._paused, self._chosen, self._said = dict[str, bool](), dict[str, bool](), ""
+        self._paused, self._said = dict[str, bool](), ""
 
     # Whether the rule may act
 
@@ -113,15 +113,19 @@ class Actions:
                 began, look = self._clock.monotonic(), self._lookers.submit(self._look, namespace)
                 self._looks[namespace] = began, look
         wait([look], max(began + _LOOK_WAIT_SECONDS - self._clock.monotonic(), 0))
-        selected = self._chosen.get(namespace) if self._wiring.settings.act_namespace_selector else True
+        known = self._selected.get(namespace)
+        selected = (known[1] if known else None) if self._wiring.settings.act_namespace_selector else True
         return not self._paused.get(namespace) and selected
 
     def _look(self, namespace: str) -> None:
-        for known, read in ((self._paused, self.pause), (self._chosen, self.may_act)):
+        for read in (self._note_pause, self.may_act):
             try:
-                known[namespace] = bool(read(namespace))
+                read(namespace)
             except Exception as error:
                 self._said = report("read_mode", error, self._said)
+
+    def _note_pause(self, namespace: str) -> None:
+        self._paused[namespace] = self.pause(namespace) is not None
 
     def mode(self, namespace: str) -> Mode:
         return Mode(self.may_act(namespace), self.pause(namespace))
