@@ -3,7 +3,6 @@
 import itertools
 import os
 import time
-from contextlib import suppress
 
 import psycopg
 import pytest
@@ -17,7 +16,7 @@ from tools.lab.builders import ARGO, Pod, Result, Workflow, ended
 from tools.lab.player import play
 from tools.lab.servers import certificates, kueue
 from tools.lab.servers.cachedb import POISONED, USE, CacheDb, stored
-from tools.lab.servers.cluster import ApiError, resource_path
+from tools.lab.servers.cluster import resource_path
 from tools.lab.servers.daemon import free_port
 from tools.lab.servers.kfp_server import KfpServer
 from tools.lab.servers.stores import Postgres, Redis
@@ -150,8 +149,7 @@ def rescue(release, cluster, namespace, **_):
     pod = Pod(workflow).meta(finalizers=[ARGO + "status"]).create(cluster)
     dry_run = resource_path("Pod", namespace) + "?dryRun=All", Pod(workflow, "other").obj
     eventually(lambda: cluster.request("POST", *dry_run) and release.reviews("place"), 60)
-    with suppress(ApiError):  # a report that is held finds its pod gone
-        pod.lost_in_init().report(cluster)
+    pod.lost_in_init().report(cluster)
     eventually(lambda: not cluster.get("Pod", namespace, pod.name), 60)
     Pod(workflow, host="").erased().create(cluster)
     release.await_action("resubmit", target=pod.name, state="done")
@@ -181,8 +179,7 @@ def rescue_a_stuck_pod(release, cluster, namespace, **_):
 def mend_a_result(release, cluster, namespace, **_):
     workflow = Workflow("mend", namespace).node().create(cluster)
     result, first = Result(workflow, complete=False).create(cluster), Pod(workflow).create(cluster)
-    with suppress(ApiError):  # a report that is held finds its pod gone
-        first.main_not_started().report(cluster)
+    first.main_not_started().report(cluster)
     eventually(lambda: not cluster.get("Pod", namespace, first.name), 60)
     Pod(workflow).containers("Failed", init=ended(1)).create(cluster)
     status = workflow.node(phase="Error", taskResultSynced=False).obj["status"]

@@ -1,7 +1,5 @@
 """The primary is demoted, keeps its connections and answers READONLY, while its address leads to the new one."""
 
-import contextlib
-
 import pytest
 import redis
 
@@ -15,7 +13,6 @@ from tests.support.driving.admitting import Admission
 from tools.lab import recordings
 from tools.lab.builders import Pod
 from tools.lab.player import play
-from tools.lab.servers.cluster import ApiError
 from tools.lab.servers.forwarder import Forwarder
 from tools.lab.servers.stores import Redis
 from tools.lab.waiting import eventually
@@ -71,8 +68,7 @@ def test_every_process_follows_a_failover_and_the_way_back(cluster, caulk, pair)
         def holds_and_rescues():
             """On a busy machine a hold can run out."""
             pod, before = Pod(service.workflow(next(names))).create(cluster), service.answers("held")
-            with contextlib.suppress(ApiError):  # it is deleted during the report
-                pod.lost_in_init().report(cluster)
+            pod.lost_in_init().report(cluster)
             eventually(lambda: not cluster.get("Pod", pod.namespace, pod.name), 60, what="the rescue")
             return service.answers("held") > before
 

@@ -1,7 +1,6 @@
 """One tenant's hostile objects on a real API server, beside another's healthy workflow, under a memory cap."""
 
 import json
-from contextlib import suppress
 
 import pytest
 
@@ -12,7 +11,7 @@ from tests.support.objects import hostile
 from tests.support.objects.pipelines import V2, Compiled, Task, authors
 from tools.lab.builders import ARGO, Pod, Workflow
 from tools.lab.player import UID
-from tools.lab.servers.cluster import ApiError, Cluster, resource_path
+from tools.lab.servers.cluster import Cluster, resource_path
 from tools.lab.waiting import eventually
 
 LIMIT = 40
@@ -64,8 +63,7 @@ def test_they_stop_no_process_and_no_other_workflow(own_cluster, caulk, redis_se
 
         healthy = Compiled({"a": Task({"team": "a"}), "b": Task()}, name="healthy", namespace=namespace).create(cluster)
         labelled, failed = healthy.pod("b").create(cluster), Pod(healthy.workflow).create(cluster)
-        with suppress(ApiError):  # a held report finds its pod deleted
-            failed.lost_in_init().report(cluster)
+        failed.lost_in_init().report(cluster)
         eventually(lambda: not cluster.get("Pod", namespace, failed.name), 300, what="the rescue")
         eventually(lambda: authors(cluster.get("Pod", namespace, labelled.name)) == ({}, {}), 300)
 

@@ -11,7 +11,6 @@ from urllib3.exceptions import HTTPError
 from tools.lab.servers.cluster import ApiError, resource_path, writable_status
 
 TICK_SECONDS = 10
-_REFUSAL = "caulk is keeping"
 
 
 class Outcome(StrEnum):
@@ -121,7 +120,7 @@ class StatusManager:
             code = error.code if isinstance(error, ApiError) else None
             if code == 404:
                 return Outcome.GONE
-            if code == 400 and _REFUSAL in str(error):
+            if code and error.is_held:
                 return Outcome.REFUSED
             self.last_error = error
             return Outcome.FAILED

@@ -12,7 +12,6 @@ from tools.lab import recordings
 from tools.lab.builders import Pod, ended, placeholder, running, start_error
 from tools.lab.player import failed_to_start, play
 from tools.lab.servers import certificates
-from tools.lab.servers.cluster import ApiError
 from tools.lab.servers.stores import Redis
 from tools.lab.service import Caulk
 from tools.lab.waiting import eventually
@@ -28,17 +27,8 @@ def live(service, pod):
     return service.cluster.get("Pod", pod.namespace, pod.name)
 
 
-def report(service, pod):
-    """The report of a pod that is deleted meanwhile finds nothing to update."""
-    try:
-        pod.report(service.cluster)
-    except ApiError as error:
-        if error.code not in (404, 409):
-            raise
-
-
 def rescued(service, pod):
-    report(service, pod.lost_in_init())
+    pod.lost_in_init().report(service.cluster)
     eventually(lambda: not live(service, pod), 60)
 
 
@@ -50,7 +40,7 @@ def test_no_watcher_sees_a_held_failure_but_the_ledger_and_explain_do(service, c
         """On a busy machine a hold can run out, and then promises nothing."""
         pod = Pod(workflow := service.workflow(next(names))).create(cluster)
         before = service.answers("held")
-        report(service, failure(pod))
+        failure(pod).report(service.cluster)
         return service.answers("held") > before and (workflow, pod)
 
     workflow, pod = eventually(held_in_time, 120)
@@ -150,8 +140,7 @@ def test_the_conditions_select_the_last_report_of_a_stopped_pod(service, cluster
 def test_a_failure_beside_a_running_helper_is_never_stored(service, cluster):
     pod = Pod(service.workflow("meshed")).adding("istio-proxy").initialized().create(cluster)
     states = {"init": ended(), "wait": running(), "istio-proxy": running(), "main": start_error()}
-    with suppress(ApiError):
-        pod.containers("Running", **states).report(cluster)
+    pod.containers("Running", **states).report(cluster)
     eventually(lambda: not live(service, pod), 60)
     assert {version["status"]["phase"] for version in service.versions_of(pod)} == {"Pending"}
 

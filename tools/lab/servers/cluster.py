@@ -3,6 +3,7 @@
 import itertools
 import json
 import secrets
+import time
 from contextlib import suppress
 
 import urllib3
@@ -40,6 +41,11 @@ class ApiError(Exception):
     def __init__(self, code, message):
         super().__init__(message)
         self.code = code
+
+    @property
+    def is_held(self):
+        """caulk's hold refused a pod's status."""
+        return self.code == 400 and "caulk is keeping" in str(self)
 
 
 def resource_path(kind, namespace=None, name=None, subresource=None, *, api_version=None):
@@ -146,16 +152,24 @@ class Cluster:
         return self.request("DELETE", path, {"gracePeriodSeconds": grace}, ok=[404])
 
     def create_pod(self, pod):
-        """Create a pod, then write its status as a kubelet would."""
+        """Create a pod, then write its status as a kubelet would. caulk may have deleted it by the time this ends."""
         created = self.create({"kind": "Pod", **pod})
         if not pod.get("status"):
             return created
-        return self.set_status(created["metadata"]["namespace"], created["metadata"]["name"], pod["status"])
+        return self.set_status(created["metadata"]["namespace"], created["metadata"]["name"], pod["status"]) or created
 
     def set_status(self, namespace, name, status):
-        """Replace a pod's status."""
+        """Replace a pod's status. Like a kubelet, it sends a held report again. None if the pod has gone."""
         patch = [{"op": "replace", "path": "/status", "value": writable_status(status)}]
-        return self.patch("Pod", namespace, name, patch, "status")
+        while True:
+            try:
+                return self.patch("Pod", namespace, name, patch, "status")
+            except ApiError as error:
+                if error.code in (404, 409):
+                    return None
+                if not error.is_held:
+                    raise
+            time.sleep(0.2)
 
     def drop_status(self, namespace, name, status, after=0.3):
         """Send a status as a kubelet that dies `after` so many seconds. While a webhook holds it, it is not stored."""
