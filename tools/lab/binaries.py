@@ -70,43 +70,53 @@ def ensure(programs=PROGRAMS):
 
 
 def _installed():
-    return os.access(prefix() / "complete", os.F_OK)
+    return is_complete(prefix())
+
+
+def is_complete(folder):
+    return os.access(folder / "complete", os.F_OK)
 
 
 def _install():
+    install(list(PACKAGES), prefix(), "about 300 MB")
+
+
+def install(packages, folder, size, finish=lambda: None):
+    """Put conda-forge's `packages` into `folder` and call `finish`, unless another process has done both."""
     umask = os.umask(0o022)  # `nobody` must be able to run what root installs.
     try:
         cache().mkdir(parents=True, exist_ok=True)
         with (cache() / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not _installed():
-                print(f"Installing {', '.join(PACKAGES)} into {prefix()} (about 300 MB)", file=sys.stderr)
-                shutil.rmtree(prefix(), ignore_errors=True)
+            if not is_complete(folder):
+                print(f"Installing {', '.join(packages)} into {folder} ({size})", file=sys.stderr)
+                shutil.rmtree(folder, ignore_errors=True)
                 # rattler's threads can crash an interpreter that shuts down. A forked child ends without that.
                 with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-                    child.submit(_download).result()
-                (prefix() / "complete").touch()
+                    child.submit(_download, packages, folder).result()
+                finish()
+                (folder / "complete").touch()
     finally:
         os.umask(umask)
 
 
-def _download():
+def _download(packages, folder):
     try:
-        asyncio.run(_solve_and_install())
+        asyncio.run(_solve_and_install(packages, folder))
     except Exception as error:  # rattler's errors share no base class, and cannot be pickled.
         raise UnavailableError(str(error)) from None
 
 
-async def _solve_and_install():
+async def _solve_and_install(packages, folder):
     import rattler
 
     records = await rattler.solve(
         ["conda-forge"],
-        list(PACKAGES),
+        packages,
         gateway=rattler.Gateway(cache_dir=cache() / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, prefix(), cache_dir=cache() / "packages", show_progress=sys.stderr.isatty())
+    await rattler.install(records, folder, cache_dir=cache() / "packages", show_progress=sys.stderr.isatty())
 
 
 if __name__ == "__main__":
