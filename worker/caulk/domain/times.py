@@ -1,6 +1,10 @@
 """Kubernetes' times are kept as RFC 3339 text in UTC, which sorts as it reads."""
 
+import re
 from datetime import UTC, datetime
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_TERM = rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})({'|'.join(_UNITS)})"
 
 
 def to_text(seconds: float) -> str:
@@ -13,3 +17,10 @@ def to_seconds(text: str | None) -> float | None:
     except ValueError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def duration(text: str) -> float | None:
+    """The seconds of a Go duration, such as `1m30s`. None if it is malformed or negative."""
+    if not re.fullmatch(rf"\+?(?:{_TERM})+", text):
+        return None
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, text))

@@ -1,10 +1,9 @@
 """What `caulk check` asks of resubmission."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from caulk.domain import faults, pods
+from caulk.domain import faults, pods, times
 from caulk.domain.faults import Fault
 from caulk.engine.checks import Checks, Named
 from caulk.engine.checks.findings import Finding, warning
@@ -12,7 +11,6 @@ from caulk.engine.checks.installed import Installed
 from caulk.features.resubmit.settings import ResubmitSettings
 
 _USUAL_REQUEUE_SECONDS = 10
-_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 class ResubmitChecks(Checks[ResubmitSettings]):
@@ -37,8 +35,7 @@ class ResubmitChecks(Checks[ResubmitSettings]):
         if not self.enabled:
             return
         for value in installed.controller_variable("DEFAULT_REQUEUE_TIME"):
-            seconds = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"(\d*\.?\d+)([num]?s|m|h)", value))
-            if 0 < seconds < _USUAL_REQUEUE_SECONDS:
+            if 0 < (times.duration(value) or 0) < _USUAL_REQUEUE_SECONDS:
                 message = f"Argo's DEFAULT_REQUEUE_TIME is {value}, which leaves a rescue less time than the usual 10s."
                 yield warning("settings/argo", message, "Use the hold webhook, or raise it.")
         if any(map(pods.is_initless, installed.pods[:1])):

@@ -19,8 +19,6 @@ _COLLECTED = {
 }
 #: On a pod, as `STRATEGY/DELAY`. Only here does the controller's own default show.
 _POD_GC = "workflows.argoproj.io/pod-gc-strategy"
-_UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_TERM = rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})({'|'.join(_UNITS)})"
 
 
 class Remains(NamedTuple):
@@ -35,11 +33,7 @@ class Remains(NamedTuple):
 def seconds(duration: object) -> float | None:
     """Go's durations, or a bare number of seconds. None for one that Argo would replace with its default."""
     text = str(duration).removeprefix("+")
-    if re.fullmatch(r"[0-9]{1,18}", text):
-        return int(text)
-    if not re.fullmatch(rf"(?:{_TERM})+", text):
-        return None
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, text))
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else times.duration(text)
 
 
 def delay(workflow: Obj, remains: Remains, default: float) -> float | None:
