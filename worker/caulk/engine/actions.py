@@ -8,11 +8,10 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import structlog
@@ -20,6 +19,7 @@ from sqlalchemy import Connection
 
 from caulk import metrics
 from caulk.clients.kubernetes import is_brief, reference
+from caulk.clock import Clock
 from caulk.domain.encoding import dump
 from caulk.domain.keys import Key
 from caulk.domain.reasons import Reason
@@ -27,7 +27,7 @@ from caulk.domain.starts import guard
 from caulk.domain.verdicts import NEXT, OPEN, State, Verdict
 from caulk.domain.wishes import Target, Wish
 from caulk.engine.cluster import optional
-from caulk.engine.outages import report, tolerated
+from caulk.engine.outages import report
 from caulk.engine.wiring import Wiring
 from caulk.errors import ChangedError
 from caulk.store import ledger, pauses, tallies
@@ -44,8 +44,37 @@ log = structlog.get_logger()
 _SELECTOR_SECONDS = 5
 #: How long `seems_free` trusts a look, and waits for a new one.
 _LOOK_SECONDS, _LOOK_WAIT_SECONDS = 0.5, 0.15
-#: How long the pauses last read stand in while SQL is down, before it is asked again.
-_STORE_REST_SECONDS = 30
+#: How long `last_known_pause` waits for SQL.
+_PAUSE_WAIT_SECONDS = 2
+
+_T = TypeVar("_T")
+
+
+class _LastKnown(Generic[_T]):
+    """For a webhook, which must answer in time: while a source is slow or down, what it last said stands."""
+
+    def __init__(self, clock: Clock, job: str, read: Callable[[], _T]) -> None:
+        self._clock, self._job, self._read = clock, job, read
+        self._value: _T | None = None
+        self._reader: threading.Thread | None = None
+        self._lock, self._began, self._said = threading.Lock(), 0.0, ""
+
+    def get(self, age: float, wait: float) -> _T | None:
+        """One read at a time renews what is `age` old, and is awaited until `wait` after its start."""
+        with self._lock:
+            now = self._clock.monotonic()
+            if self._reader is None or (now - self._began >= age and not self._reader.is_alive()):
+                self._began, self._reader = now, threading.Thread(target=self._renew, name=self._job, daemon=True)
+                self._reader.start()
+            reader, left = self._reader, self._began + wait - now
+        reader.join(max(left, 0))
+        return self._value
+
+    def _renew(self) -> None:
+        try:
+            self._value, self._said = self._read(), ""
+        except Exception as error:
+            self._said = report(self._job, error, self._said)
 
 
 class Mode(NamedTuple):
@@ -69,11 +98,9 @@ class Actions:
         self._wiring, self._rule, self._clock = wiring, rule, wiring.clock
         self._selected: dict[str, tuple[float, bool]] = {}
         self._told: deque[tuple[Key, str]] = deque(maxlen=256)
-        self._pauses: list[Pause] = []
-        self._ask_store_at = self._stormy_until = 0.0
-        self._looks: dict[str, tuple[float, Future[None]]] = {}
-        self._looking, self._lookers = threading.Lock(), ThreadPoolExecutor(4, "mode")
-        self._paused, self._said = dict[str, bool](), ""
+        self._stormy_until = 0.0
+        self._pauses = _LastKnown(self._clock, "read_pauses", self._every_pause)
+        self._choices: dict[str, _LastKnown[bool]] = {}
 
     # Whether the rule may act
 
@@ -94,38 +121,21 @@ class Actions:
         with nullcontext(connection) if connection else self._wiring.database.read() as opened:
             return pauses.covering(opened, self._rule, namespace)
 
-    def last_known_pause(self, namespace: str) -> Pause | None:
-        """For a webhook that fails closed. Only one caller at a time waits for SQL, so a hung one stops few."""
-        if self._clock.monotonic() >= self._ask_store_at:
-            self._ask_store_at = self._clock.monotonic() + _STORE_REST_SECONDS
-            with tolerated("read_pauses"), self._wiring.database.read() as connection:
-                self._pauses, self._ask_store_at = pauses.every(connection), 0
-        return next((each for each in self._pauses if each.covers(self._rule, namespace)), None)
+    def _every_pause(self) -> list[Pause]:
+        with self._wiring.database.read() as connection:
+            return pauses.every(connection)
+
+    def last_known_pause(self, namespace: str, age: float = 0, wait: float = _PAUSE_WAIT_SECONDS) -> Pause | None:
+        return next((each for each in self._pauses.get(age, wait) or () if each.covers(self._rule, namespace)), None)
 
     def seems_free(self, namespace: str) -> bool | None:
-        """For a webhook that must answer promptly. While the stores are slow or down, what was last known stands.
-
-        None until it is known whether the selector chooses the namespace.
-        """
-        with self._looking:
-            began, look = self._looks.get(namespace, (0, None))
-            if look is None or (look.done() and self._clock.monotonic() - began > _LOOK_SECONDS):
-                began, look = self._clock.monotonic(), self._lookers.submit(self._look, namespace)
-                self._looks[namespace] = began, look
-        wait([look], max(began + _LOOK_WAIT_SECONDS - self._clock.monotonic(), 0))
-        known = self._selected.get(namespace)
-        selected = (known[1] if known else None) if self._wiring.settings.act_namespace_selector else True
-        return not self._paused.get(namespace) and selected
-
-    def _look(self, namespace: str) -> None:
-        for read in (self._note_pause, self.may_act):
-            try:
-                read(namespace)
-            except Exception as error:
-                self._said = report("read_mode", error, self._said)
-
-    def _note_pause(self, namespace: str) -> None:
-        self._paused[namespace] = self.pause(namespace) is not None
+        """As last known, and promptly. None until it is known whether the selector chooses the namespace."""
+        if self.last_known_pause(namespace, _LOOK_SECONDS, _LOOK_WAIT_SECONDS):
+            return False
+        if not self._wiring.settings.act_namespace_selector:
+            return self.may_act(namespace)
+        choice = _LastKnown(self._clock, "read_mode", partial(self.may_act, namespace))
+        return self._choices.setdefault(namespace, choice).get(_LOOK_SECONDS, _LOOK_WAIT_SECONDS)
 
     def mode(self, namespace: str) -> Mode:
         return Mode(self.may_act(namespace), self.pause(namespace))
