@@ -1,7 +1,9 @@
 """What caulk reads from and writes to the API server. A write is retried here only if it is safe to repeat."""
 
 import hashlib
+import math
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
@@ -64,11 +66,35 @@ class Kubernetes:
     ) -> bytes | None:
         """None if the answer was one of the tolerated refusals."""
         try:
-            return self._api.request(method, path, query, body, content_type=content_type, timeout=TIMEOUT)
+            return self._send(method, path, query, body, content_type=content_type, timeout=TIMEOUT)
         except ApiError as error:
             if error.status in tolerate:
                 return None
             raise
+
+    def _send(
+        self, method: str, path: str, query: "Query | None", body: Any, until: float = math.inf, **options: Any
+    ) -> bytes:
+        """An API server that has just started forbids everything until it has loaded its roles. So a write's 403 is
+        final only if it comes again once they are loaded. The write is not sent again after `until`.
+        """
+        send = partial(self._api.request, method, path, query, body, **options)
+        try:
+            return send()
+        except ApiError as error:
+            if error.status != 403 or method == "GET":
+                raise
+            if not self._has_roles() or self._clock.monotonic() >= until:
+                raise ApiError(503, f"it may be starting, and forbade this: {error}") from error
+        return send()
+
+    def _has_roles(self) -> bool:
+        """A built-in role lets every user read this."""
+        try:
+            self._api.request("GET", "/api", timeout=TIMEOUT)
+        except ApiError as error:
+            return error.status != 403 and not is_brief(error)
+        return True
 
     def get(self, kind: str, namespace: str | None, name: str) -> bytes | None:
         return self._call("GET", argo.path(kind, namespace, name))
@@ -128,14 +154,16 @@ class Kubernetes:
         answer = self._call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body, tolerate=())
         return dict(msgspec.json.decode(answer or b"{}").get("status", {}))
 
-    def delete_pod(self, pod: Pod, seconds: float = 0) -> bool:
+    def delete_pod(self, pod: Pod, seconds: float | None = None) -> bool:
         """Delete this very state of this very pod at once. False if it has changed or gone.
 
-        Not retried here: after a lost answer, the caller looks before it repeats.
+        Not retried here: after a lost answer, the caller looks before it repeats. `seconds`, if given, is for how
+        long the deletion may be sent.
         """
         body = {"gracePeriodSeconds": 0, "preconditions": _preconditions(pod)}
+        until = math.inf if seconds is None else self._clock.monotonic() + seconds
         try:
-            self._api.request("DELETE", _path(pod), body=body, timeout=max(seconds, TIMEOUT))
+            self._send("DELETE", _path(pod), None, body, until, timeout=max(seconds or 0, TIMEOUT))
         except ApiError as error:
             if error.status in (404, 409):
                 return False
