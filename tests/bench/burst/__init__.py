@@ -3,7 +3,7 @@
 import os
 
 from tests.bench import report
-from tests.bench.burst import heat, script
+from tests.bench.burst import heat, large, script
 from tests.bench.race.track import find_controller
 
 MOST_AHEAD = 50
@@ -15,6 +15,7 @@ def add_arguments(group):
     group.add_argument("--burst-seconds", type=float, default=5, help="within which they fail; default: %(default)s")
     group.add_argument("--burst-seed", type=int, default=1, help="of the moments; default: %(default)s")
     group.add_argument("--busy", type=int, default=2 * cores, help="processes that spin; default: two for each core")
+    group.add_argument("--large-workflow", action="store_true", help="in place of the heats: 30 pods of 10,000 nodes")
     group.add_argument(
         "--burst-heat",
         action="append",
@@ -24,6 +25,9 @@ def add_arguments(group):
 
 
 def run(options):
+    if options.large_workflow:
+        large.run()
+        return []
     if not (program := find_controller("burst")):
         return []
     rows, missed = [], []

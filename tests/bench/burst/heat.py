@@ -6,17 +6,18 @@ import os
 import re
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from caulk.domain.keys import Lane
-from tests.bench.burst import cpu
+from tests.bench.burst import cpu, requests
 from tests.bench.race.track import QUIET_SECONDS, Rescuer, Score, Track
 from tests.bench.remote import Remote
 from tests.support.driving.scraping import Monitor
 from tools.lab.servers.argo_programs import install_other_crds
 from tools.lab.servers.cluster import Cluster
+from tools.lab.waiting import eventually
 
 #: At its default of 20 requests a second, Argo takes most of a minute to make the pods, and is slower to fail them.
 ARGO_QPS = 500
@@ -70,19 +71,26 @@ def run(program, heat, tasks, quiet_task, busy):
         if heat.frozen_seconds and len(workers) < len(Lane):
             raise RuntimeError(f"not every lane has a process to freeze: {names}")
 
+        asked = requests.Tally(own)
         with cpu.busy(busy) as spinning, cpu.frozen(workers, heat.frozen_seconds):
             meter = cpu.Meter(names | dict.fromkeys(spinning, "busy"))
             for track in tracks:
                 track.kubelets.play()
+            time.sleep(heat.frozen_seconds)
+            thawed = cpu.Meter(names)
             for track in tracks:
                 track.await_reports()
             load = meter.load()
             notes += [meter.use(), f"the kubelets' reports: {_listed(burst.kubelets.outcomes)}"]
+            notes += [f"since the thaw, {thawed.use()}"] if heat.frozen_seconds else []
+            notes.append(f"the API server's answers: {_listed(dict(asked.since().most_common(12)))}")
             time.sleep(QUIET_SECONDS)
 
         quiet.kubelets.finish()
         score, quiet_score, mishaps = burst.finish(), quiet.finish(), []
         if rescuer:
+            with suppress(TimeoutError):  # the confirmations have waited for the burst to end
+                eventually(lambda: all(row["state"] != "intended" for row in rescuer.caulk.json("actions")), 180)
             actions = rescuer.caulk.json("actions")
             mishaps = quiet.mishaps(quiet_score, actions) + burst.mishaps(score, actions)
             notes += _caulks_notes(actions, monitor)

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -9,10 +10,12 @@ import pytest
 from caulk.domain.keys import Key
 from caulk_events.faults import ApiUnreachableError
 from caulk_events.stream import Entry
+from tests.bench.burst import large
 from tests.support.driving.holding import dropped, settle, slow_down
 from tests.support.driving.rescuing import Lanes
 from tools.lab.builders import Pod, Workflow, running
 from tools.lab.servers.scripted import Scripted
+from tools.lab.waiting import eventually
 
 
 @pytest.fixture
@@ -50,6 +53,25 @@ def test_one_read_serves_the_failures_before_it_and_none_after(start, cluster, s
     fail(lanes, late, stored=stored)
     lanes.rescue(late)
     assert (len(reads), lanes.verdict(late)) == (2, ("left", "StoppedOnPurpose"))
+
+
+def test_a_burst_in_a_workflow_of_10000_nodes_costs_one_read_for_which_no_other_namespace_waits(start, cluster):
+    lanes, reading, go_on = start(resubmit_hold_seconds=600), threading.Event(), threading.Event()
+    workflow = large.workflow(lanes.namespace).create(cluster)
+    pods = [Pod(workflow, f"task-{n}", f"gpu-{n}").create(cluster) for n in range(large.PODS)]
+    other = Pod(Workflow("quiet", cluster.new_namespace()).node().create(cluster)).create(cluster)
+    for pod in (*pods, other):
+        dropped(lanes, pod.lost_in_init())
+    reads = counted_reads(lanes, lambda key: key.name == workflow.name and (reading.set(), go_on.wait(120)))
+    with ThreadPoolExecutor(len(pods)) as slots:
+        burst = slots.map(lambda pod: eventually(lambda: lanes.rescue(pod) is None, 240), pods)
+        assert reading.wait(60)
+        lanes.rescue(other)
+        meanwhile = lanes.live(other), lanes.deletions()
+        go_on.set()
+        assert all(burst)
+    assert meanwhile == (None, [])
+    assert ([key.name for key in reads], lanes.deletions()) == (["large", "quiet"], [200] * len(pods))
 
 
 def test_a_read_that_hangs_keeps_one_slot_and_no_other_workflow_waits(start, cluster):

@@ -6,8 +6,9 @@ from functools import partial
 import pytest
 
 from caulk.admission.review import User
-from caulk.domain.keys import Lane
+from caulk.domain.keys import Key, Lane
 from caulk.errors import StoreUnavailableError
+from caulk.features.resubmit import replacements
 from caulk.features.resubmit.holds import MOST_PER_HOST
 from caulk.store import pauses
 from caulk_events.faults import ApiError
@@ -103,7 +104,7 @@ def test_an_outage_of_the_workers_sql_does_not_end_the_refusal(start):
     assert send(lanes, pod.lost_in_init()).refusal
 
 
-@pytest.mark.parametrize("forbidden", [1, 2], ids=["the deletion", "the next read too"])
+@pytest.mark.parametrize("forbidden", [1, 2], ids=["the deletion", "the next request too"])
 def test_an_api_server_that_has_not_loaded_its_roles_costs_no_rescue(start, forbidden):
     pod, left = placed(lanes := start()), [forbidden]
     dropped(lanes, pod.lost_in_init())
@@ -120,6 +121,34 @@ def test_an_api_server_that_has_not_loaded_its_roles_costs_no_rescue(start, forb
         lanes.rescue(pod)
     settle(lanes, pod)
     assert (left, lanes.live(pod), lanes.verdict(pod)) == ([0], None, ("intended", "ContainerLost"))
+
+
+def test_what_follows_a_deletion_waits_for_a_burst_to_end_but_not_for_ever(start, cluster, monkeypatch):
+    lanes = start(resubmit_hold_seconds=600)
+    workflow = lanes.workflow()
+    follow_up = partial(replacements.Replacements(lanes.wiring, "resubmit").run, Key.of(workflow.obj))
+    monkeypatch.setattr(replacements, "BURST", 1)
+
+    def replaced(task):
+        lanes.rescue(pod := lanes.failed_pod(workflow, task=task))
+        Pod(workflow, task).create(cluster)
+        return pod
+
+    first, burst = replaced("first"), [Pod(workflow, task).create(cluster) for task in "ab"]
+    for pod in burst:
+        dropped(lanes, pod.lost_in_init())
+    monkeypatch.setattr(replacements, "_GIVE_WAY_SECONDS", 600)
+    assert (follow_up() > 0, lanes.row(first).state, lanes.events()) == (True, "intended", [])
+    with monkeypatch.context() as late:
+        late.setattr(replacements, "_GIVE_WAY_SECONDS", 0)
+        follow_up()
+    second = replaced("second")
+    follow_up()
+    assert [lanes.row(pod).state for pod in (first, second)] == ["done", "intended"]
+    for pod, state in zip(burst, ("intended", "done"), strict=True):
+        settle(lanes, pod)
+        follow_up()
+        assert lanes.row(second).state == state
 
 
 @pytest.mark.parametrize("why", ["paused", "not selected"])

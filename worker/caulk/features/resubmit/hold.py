@@ -28,6 +28,7 @@ AT_ONCE_SECONDS = 0.25
 #: Redis ends a wait up to 0.1 s late.
 _MARGIN_SECONDS = 0.15
 _MISSES, _REST_SECONDS = 2, 5
+_ATTENDED_SECONDS = 0.5
 _REFUSAL = (
     "caulk is keeping this failed start from Argo while it decides whether to have the pod made again. Nothing needs "
     "doing: the kubelet sends the report again, and within {seconds} s the pod is deleted or the report accepted. "
@@ -60,6 +61,7 @@ class Hold(Reviewer[ResubmitSettings]):
         super().__init__(wiring, rule)
         # Workers can look alive and still give no verdict, as when SQL hangs.
         self._with_redis, self._with_workers = _Patience(self.clock), _Patience(self.clock)
+        self._attended_until = 0.0
 
     def __call__(self, review: Review) -> Answer:
         settings = self.settings
@@ -89,7 +91,7 @@ class Hold(Reviewer[ResubmitSettings]):
             return self._wait(pod, report, review)
         if not free:
             return Answer()
-        if self.wiring.queue.silence(Lane.RESCUE) >= seconds or not self.wiring.stream.has_room():
+        if not self._is_attended(seconds):
             return Answer("unattended")
         turn, published = holds.take_turn(key.uid, pods.host(pod) or "", seconds)
         if turn == Turn.CROWDED:
@@ -106,6 +108,14 @@ class Hold(Reviewer[ResubmitSettings]):
         if turn == Turn.FIRST and holds.wait(key.uid, at_once):
             return Answer("held")
         return Answer("refused", refusal=_REFUSAL.format(seconds=seconds))
+
+    def _is_attended(self, seconds: float) -> bool:
+        """A yes stands for a moment, as asking costs more than all else that a resent report needs."""
+        if (now := self.clock.monotonic()) >= self._attended_until:
+            if self.wiring.queue.silence(Lane.RESCUE) >= seconds or not self.wiring.stream.has_room():
+                return False
+            self._attended_until = now + _ATTENDED_SECONDS
+        return True
 
     def _wait(self, pod: Pod, report: Report, review: Review) -> Answer:
         if self._with_workers.is_spent or not self.wiring.queue.alive(Lane.RESCUE) or not self.wiring.stream.has_room():

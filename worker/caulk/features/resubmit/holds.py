@@ -22,23 +22,30 @@ MOST_PER_HOST = 16
 #: How long a refusal is remembered after its end, so that it does not begin again.
 _REMEMBERED_SECONDS = 600
 
-# A pod's hash has the time at which its refusal ends, or 0 once it is judged. A host's set is scored by that time.
+#: The pods of all hosts that are being refused.
+_ALL = "caulk:refusing"
+
+# A pod's hash has the time at which its refusal ends, or 0 once it is judged. The sets are scored by that time.
 _NOW = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 """
 _TAKE_TURN = """
-local pod, host, uid, lasts = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+local pod, host, all, uid, lasts = KEYS[1], KEYS[2], KEYS[3], ARGV[1], ARGV[2]
 local ends, published = unpack(redis.call('HMGET', pod, 'ends', 'published'))
 if ends then return {ends == '0' and 'judged' or now >= tonumber(ends) and 'expired' or 'resent', published or ''} end
 redis.call('ZREMRANGEBYSCORE', host, '-inf', now)
 if redis.call('ZCARD', host) >= tonumber(ARGV[3]) then return {'crowded', ''} end
 redis.call('HSET', pod, 'ends', now + lasts, 'host', host)
 redis.call('PEXPIRE', pod, lasts + ARGV[4])
-redis.call('ZADD', host, now + lasts, uid)
-redis.call('PEXPIRE', host, lasts)
+redis.call('ZREMRANGEBYSCORE', all, '-inf', now)
+for _, set in ipairs({host, all}) do
+  redis.call('ZADD', set, now + lasts, uid)
+  redis.call('PEXPIRE', set, lasts)
+end
 return {'first', ''}
 """
+_COUNT = "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
 _NOTE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
 
 
@@ -91,9 +98,13 @@ class Holds:
 
     def take_turn(self, uid: str, host: str, seconds: float) -> tuple[Turn, str]:
         """Begin to refuse a pod's reports, or go on. Also returns the `content` of the last."""
-        keys = (f"caulk:refusal:{uid}", f"caulk:refusals:{host}")
+        keys = (f"caulk:refusal:{uid}", f"caulk:refusals:{host}", _ALL)
         turn, content = self._take_turn(keys, (uid, int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000))
         return Turn(turn.decode()), content.decode()
+
+    def refused(self) -> int:
+        """How many pods' reports are being refused."""
+        return int(self._redis.eval(_NOW + _COUNT, 1, _ALL))
 
     def begin(self, uid: str, report: Report, content: str | None) -> None:
         """`content` is None for a report that was sent before."""
@@ -145,6 +156,7 @@ class Holds:
         if host:
             together.eval(_NOTE, 1, f"caulk:refusal:{uid}", "ends", "0")
             together.zrem(host, uid)
+            together.zrem(_ALL, uid)
         together.rpush(f"caulk:judged:{uid}", 1)
         together.expire(f"caulk:judged:{uid}", _KEPT_SECONDS)
         with suppress(RedisError):

@@ -20,6 +20,8 @@ from caulk.domain.verdicts import OPEN, State, Verdict
 from caulk.domain.wishes import Wish
 from caulk.engine.cluster import optional
 from caulk.engine.controller import Change, Controller, Result
+from caulk.features.resubmit import store
+from caulk.features.resubmit.holds import Holds
 from caulk.features.resubmit.logic import placement, replacement, wishes
 from caulk.features.resubmit.logic.wishes import AVOID_HOSTS, COMPLETE_RESULT, STOP
 from caulk.features.resubmit.settings import ResubmitSettings
@@ -34,9 +36,15 @@ log = structlog.get_logger()
 ATTEMPT, CAUSE, PREVIOUS_HOST = "caulk/attempt", "caulk/cause", "caulk/previous-host"
 _CAUSE_LENGTH = 500
 _STORE_SECONDS = 20
+#: A burst begins when more pods than this are being refused. It ends with the last, which has the least time left.
+BURST = 16
+#: A confirmation gives way to a burst for this long after its deletion at most, and looks this often for its end.
+_GIVE_WAY_SECONDS, _LOOK_SECONDS = 120, 2
 
 
 class Replacements(Controller[ResubmitSettings]):
+    _in_burst = False
+
     @property
     def runs(self) -> bool:
         return True
@@ -59,6 +67,8 @@ class Replacements(Controller[ResubmitSettings]):
         return super().key_of(row) if row.action not in (DELETE, STOP) or row.acted_at else None
 
     def reconcile(self, key: Key) -> Result:
+        if self._gives_way(key):
+            return _LOOK_SECONDS
         with self.database.read() as connection:
             deleted = ledger.acted_on(connection, DELETE, [key.uid])
             rows = [row for row in deleted if row.acted_at and row.namespace == key.namespace]
@@ -77,6 +87,15 @@ class Replacements(Controller[ResubmitSettings]):
             return None
         # Argo needs about 10 s, but a suspended workflow can take days. Events wake the pass sooner.
         return min(max((self.clock.now() - max(row.acted_at or 0 for row in waiting)) / 2, 2), 60)
+
+    def _gives_way(self, key: Key) -> bool:
+        """What follows a deletion costs more than the deletion, and can wait. A refused report cannot."""
+        self._in_burst = self.wiring.once(Holds).refused() > (0 if self._in_burst else BURST)
+        if not self._in_burst:
+            return False
+        with self.database.read() as connection:
+            oldest = store.oldest_unconfirmed(connection, key.uid)
+        return oldest is not None and self.clock.now() - oldest < _GIVE_WAY_SECONDS
 
     def _confirm(self, row: Action, workflow: Obj | None, attempts: Sequence[Attempt]) -> bool:
         """Close the row if its outcome is known. `workflow` was read before now, and `attempts` are stored."""

@@ -39,6 +39,8 @@ log = structlog.get_logger()
 LOG_SECONDS = 0.25
 #: A report that has waited this long is one of a burst, which has no time for logs.
 BEHIND_SECONDS = 1
+#: Argo has made no new pod before this, and the deletions of one Workflow in that time share a pass.
+_FOLLOW_UP_SECONDS = 1
 _STORM = (Reason.THROTTLED, Reason.BREAKER)
 #: No later state of the same pod overturns these.
 _FINAL = (*_STORM, Reason.MAIN_STARTED, Reason.ARGO_FIRST, Reason.POD_GONE, Reason.WORKFLOW_GONE)
@@ -175,10 +177,6 @@ class Rescue(Controller[ResubmitSettings]):
 
     def _delete(self, live: Live, row: Action, lines: Future[str | None] | None, *, repeat: bool) -> None:
         outcome = attempt(partial(self.pods.delete, live))
-        if isinstance(outcome, ApiError) and outcome.status == 403:
-            # An API server that has just started forbids everything, this read too, until it has loaded its roles.
-            self.cluster.pod(*Key.of(live.alone.pod))
-            outcome = attempt(partial(self.pods.delete, live))
         if isinstance(error := outcome, Exception):
             if is_brief(error) or not isinstance(error, ApiError | FinalizerKeptError):
                 raise error
@@ -198,7 +196,7 @@ class Rescue(Controller[ResubmitSettings]):
 
     def _deleted(self, row: Action) -> None:
         self.actions.acted(row)
-        self.wiring.wake(Lane.RECONCILE, [str(row.about.workflow)])
+        self.wiring.queue.add_after(Lane.RECONCILE, [str(row.about.workflow)], _FOLLOW_UP_SECONDS)
 
     def _gone(self, key: Key, earlier: Action | None) -> Action | None:
         """It returns no row, since nothing is left to wait for or to tell the pod's owner."""

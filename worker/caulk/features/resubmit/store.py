@@ -1,9 +1,11 @@
 """Stored pods that may need a rescue."""
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, func, select, text
 
 from caulk.domain.derive.rows import Attempt
-from caulk.store.schema import attempts, workflows
+from caulk.domain.starts import DELETE
+from caulk.domain.verdicts import State
+from caulk.store.schema import attempts, ledger, unindexed, workflows
 from caulk.store.statements import fetch
 
 
@@ -20,3 +22,11 @@ def failed_and_present(connection: Connection) -> list[Attempt]:
         workflows.c.uid == attempts.c.workflow_uid, workflows.c.finished_at.is_(None)
     )
     return fetch(connection, Attempt, attempts, text("failure IS NOT NULL AND NOT deleted"), running.exists())
+
+
+def oldest_unconfirmed(connection: Connection, workflow_uid: str) -> float | None:
+    """When the first of the workflow's pods was deleted whose replacement is not confirmed."""
+    c = ledger.c
+    query = select(func.min(c.acted_at)).where(c.workflow_uid == workflow_uid, c.action == DELETE)
+    oldest: float | None = connection.scalar(query.where(unindexed(c.state) == State.INTENDED.value))
+    return oldest
