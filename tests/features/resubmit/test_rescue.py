@@ -8,6 +8,7 @@ import pytest
 from caulk.domain import times
 from caulk.domain.keys import Key
 from caulk_events.faults import ApiUnreachableError
+from tests.support.driving.holding import slow_down
 from tests.support.driving.rescuing import Lanes
 from tools.lab import recordings
 from tools.lab.builders import Pod, Workflow
@@ -20,7 +21,8 @@ DELETING = ("intended", "ContainerLost")
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path):
+def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+    slow_down(monkeypatch)
     return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
 
 
@@ -241,8 +243,9 @@ def test_without_the_right_to_delete_the_row_says_so(start, cluster):
 
 
 def test_the_evidence_is_kept_although_the_log_comes_after_the_deletion(
-    cluster, namespace, redis_server, database_url, caulk
+    cluster, namespace, redis_server, database_url, caulk, monkeypatch
 ):
+    monkeypatch.setattr("caulk.features.resubmit.rescue.BEHIND_SECONDS", 300)
     lanes = Lanes(cluster, namespace, database_url, redis_server.url)
     secret = [{"name": "TOKEN", "value": "canary-value"}]
     pod = Pod(lanes.workflow()).adding("proxy", env=secret, command=["canary"]).lost_in_init().create(cluster)

@@ -11,6 +11,7 @@ from caulk.domain.snapshot import Counts, Seen
 from caulk.domain.starts.hung import STOPPED
 from caulk.store import pauses
 from caulk_events.faults import ApiUnreachableError
+from tests.support.driving.holding import slow_down
 from tests.support.driving.judging import NOW, judge
 from tests.support.driving.rescuing import Lanes
 from tools.lab.builders import CREATED, Pod, Workflow, ended, placeholder, running, waiting
@@ -95,7 +96,8 @@ def test_a_stopped_pod_without_statuses_is_left_even_if_nothing_else_was_seen_of
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path):
+def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+    slow_down(monkeypatch)
     cluster.request("POST", resource_path("Namespace"), {"metadata": {"name": "kube-node-lease"}}, ok=[409])
     spec = {"renewTime": times.to_text(time.time())[:19] + ".000000Z", "leaseDurationSeconds": 120}
     cluster.create({"kind": "Lease", "metadata": {"name": namespace, "namespace": "kube-node-lease"}, "spec": spec})

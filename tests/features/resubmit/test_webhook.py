@@ -12,6 +12,7 @@ from tools.lab import recordings
 from tools.lab.builders import Pod, ended, placeholder, running, start_error
 from tools.lab.player import failed_to_start, play
 from tools.lab.servers import certificates
+from tools.lab.servers.cluster import ApiError
 from tools.lab.servers.stores import Redis
 from tools.lab.service import Caulk
 from tools.lab.waiting import eventually
@@ -27,6 +28,20 @@ def live(service, pod):
     return service.cluster.get("Pod", pod.namespace, pod.name)
 
 
+def misses(service):
+    return sum(map(service.answers, ("timeout", "expired", "unattended")))
+
+
+def held_in_time(service, name, make, fail):
+    """A pod whose failure the hold kept back. On a busy machine a hold can run out, and then promises nothing."""
+    for number in range(10):
+        pod, before = make(workflow := service.workflow(f"{name}-{number}")).create(service.cluster), misses(service)
+        if service.cluster.set_status(pod.namespace, pod.name, fail(pod).obj["status"]) is None:
+            return workflow, pod
+        eventually(lambda before=before: misses(service) > before, 60, what="the hold to own up to a stored report")
+    raise AssertionError("the hold never answered in time")
+
+
 def rescued(service, pod):
     pod.lost_in_init().report(service.cluster)
     eventually(lambda: not live(service, pod), 60)
@@ -34,16 +49,7 @@ def rescued(service, pod):
 
 @pytest.mark.parametrize("failure", [Pod.lost_in_init, Pod.refused, Pod.main_not_started])
 def test_no_watcher_sees_a_held_failure_but_the_ledger_and_explain_do(service, cluster, failure):
-    names = (f"{failure.__name__.replace('_', '-')}-{n}" for n in range(1000))
-
-    def held_in_time():
-        """On a busy machine a hold can run out, and then promises nothing."""
-        pod = Pod(workflow := service.workflow(next(names))).create(cluster)
-        before = service.answers("held")
-        failure(pod).report(service.cluster)
-        return service.answers("held") > before and (workflow, pod)
-
-    workflow, pod = eventually(held_in_time, 120)
+    workflow, pod = held_in_time(service, failure.__name__.replace("_", "-"), Pod, failure)
     for version in service.versions_of(pod):
         assert version["status"]["phase"] == "Pending"
         assert not failed_to_start(version)
@@ -59,9 +65,8 @@ def test_a_pod_that_a_restarted_kubelet_runs_while_sql_is_slow_stays(service, cl
     eventually(lambda: service.caulk.run("tasks", workflow.name, "-o", "json").stdout.count(pod.uid), 60)
     with closing(sqlite3.connect(service.caulk.state_home / "caulk/caulk.db", 60, isolation_level=None)) as lock:
         lock.execute("BEGIN IMMEDIATE")
-        before = service.answers("refused")
-        cluster.drop_status(pod.namespace, pod.name, pod.refused().obj["status"], after=1)
-        eventually(lambda: service.answers("refused") > before, 60)
+        with pytest.raises(ApiError, match="caulk is keeping"):
+            cluster.patch("Pod", pod.namespace, pod.name, {"status": pod.refused().obj["status"]}, "status")
         assert live(service, pod)["status"]["phase"] == "Pending"
         pod.main_running().report(cluster)
 
@@ -138,10 +143,12 @@ def test_the_conditions_select_the_last_report_of_a_stopped_pod(service, cluster
 
 
 def test_a_failure_beside_a_running_helper_is_never_stored(service, cluster):
-    pod = Pod(service.workflow("meshed")).adding("istio-proxy").initialized().create(cluster)
     states = {"init": ended(), "wait": running(), "istio-proxy": running(), "main": start_error()}
-    pod.containers("Running", **states).report(cluster)
-    eventually(lambda: not live(service, pod), 60)
+
+    def meshed(workflow):
+        return Pod(workflow).adding("istio-proxy").initialized()
+
+    _, pod = held_in_time(service, "meshed", meshed, lambda pod: pod.containers("Running", **states))
     assert {version["status"]["phase"] for version in service.versions_of(pod)} == {"Pending"}
 
 
@@ -163,7 +170,7 @@ def test_bad_hosts_are_named_and_replacements_prefer_others(service, cluster):
     bad = {row["host"]: row["bad"] for row in service.caulk.json("actions", "--hosts")}
     assert (bad["sick"], bad["unlucky"]) == (True, False)
     assert "sick (3 starts of 3 tasks)" in service.caulk.run("actions").stderr
-    assert 'caulk_bad_host_failed_starts{host="sick"} 3.0' in service.metrics()
+    eventually(lambda: 'caulk_bad_host_failed_starts{host="sick"} 3.0' in service.metrics(), 60)
 
     own = {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}}
     preferred = "preferredDuringSchedulingIgnoredDuringExecution"
