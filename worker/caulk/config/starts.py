@@ -1,13 +1,14 @@
-"""The settings on failed starts, which every rule that judges one shares."""
+"""The settings on failed starts and on causes, which every feature that judges a failure shares."""
 
 from functools import cache, cached_property
 from importlib import resources
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from caulk.config.fields import ContainerName, KeyPattern, Limit, Listed, Seconds
 from caulk.config.settings import Settings
+from caulk.domain.diagnosis.catalogue import Catalogue, Cause, flaws
 from caulk.domain.starts import guard, judge, policy
 from caulk.domain.words import AnyCase
 from caulk_events.documents import yaml_documents
@@ -44,6 +45,19 @@ class StartSettings(Settings, frozen=True):
     """The time over which bad hosts are counted."""
     resubmit_policy: tuple[policy.Entry, ...] = ()
     """Entries that extend or override the built-in policy. In the file only."""
+    causes: tuple[Cause, ...] = ()
+    """Causes that extend or change the catalogue of `caulk why`. In the file only."""
+
+    @field_validator("causes")
+    @classmethod
+    def _are_whole(cls, causes: tuple[Cause, ...]) -> tuple[Cause, ...]:
+        for flaw in flaws(causes, built_in_causes()) if causes else ():
+            raise ValueError(flaw)
+        return causes
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(built_in_causes(), self.base_policy, self.causes, self.resubmit_policy)
 
     @cached_property
     def judging(self) -> judge.Config:
@@ -76,3 +90,9 @@ class StartSettings(Settings, frozen=True):
 def built_in_policy() -> tuple[policy.Entry, ...]:
     ((_, entries),) = yaml_documents((resources.files("caulk.domain.starts") / "policy.yaml").read_text())
     return tuple(policy.Entry(**entry) for entry in entries)
+
+
+@cache
+def built_in_causes() -> tuple[Cause, ...]:
+    ((_, causes),) = yaml_documents((resources.files("caulk.domain.diagnosis") / "causes.yaml").read_text())
+    return tuple(Cause(**cause) for cause in causes)

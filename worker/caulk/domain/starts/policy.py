@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidatorFunctionWrapHandler, field_validator
 
+from caulk.domain.diagnosis.terms import Blame
 from caulk.domain.pods import Failure
 from caulk.domain.reasons import Reason
 from caulk.domain.words import AnyCase
@@ -15,18 +16,19 @@ _MATCHED = 4096
 _CHECK, _LISTED_CHECK = "HostCheckFailed", "ListedCheckFailed"
 #: The entries that are only for init containers which a tool has injected.
 HOST_CHECKS = ("MeshNotReady", _CHECK, _LISTED_CHECK)
-_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+NAME = r"^[A-Za-z][A-Za-z0-9_-]{0,62}$"
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Match(BaseModel, frozen=True, extra="forbid"):
     """Every field that is given must match. A list matches if any of its values does."""
 
-    container: Annotated[tuple[str, ...], _OneOrMore] | None = None
-    exit_code: Annotated[tuple[int, ...], _OneOrMore] | None = None
-    reason: Annotated[tuple[str, ...], _OneOrMore] | None = None
-    condition: Annotated[tuple[str, ...], _OneOrMore] | None = None
-    namespace: Annotated[tuple[str, ...], _OneOrMore] | None = None
-    message: Annotated[tuple[re.Pattern[str], ...], _OneOrMore] | None = None
+    container: Annotated[tuple[str, ...], OneOrMore] | None = None
+    exit_code: Annotated[tuple[int, ...], OneOrMore] | None = None
+    reason: Annotated[tuple[str, ...], OneOrMore] | None = None
+    condition: Annotated[tuple[str, ...], OneOrMore] | None = None
+    namespace: Annotated[tuple[str, ...], OneOrMore] | None = None
+    message: Annotated[tuple[re.Pattern[str], ...], OneOrMore] | None = None
     refused: bool | None = None
     stuck: bool | None = None
 
@@ -72,11 +74,13 @@ def _ends(message: str) -> str:
 
 
 class Entry(BaseModel, frozen=True, extra="forbid"):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,62}$")]
+    name: Annotated[str, Field(pattern=NAME)]
     match: Match
     verdict: Annotated[Literal["resubmit", "leave"], AnyCase]
     limit: Annotated[int, Field(ge=0, le=1000)] | None = None
     hint: str = ""
+    #: For `why`. A built-in entry has that of its cause in the catalogue.
+    blame: Annotated[Blame, AnyCase] | None = None
 
     @field_validator("name")
     @classmethod

@@ -1,5 +1,6 @@
 # The built-in policy. It is asked only about pods whose `main` never started.
 # The first entry that matches decides; a failure that none matches is left.
+# Each entry is a cause in ../diagnosis/causes.yaml, which gives its blame and advice and borrows its match.
 
 - name: DeadlineExceeded
   match: {reason: DeadlineExceeded}

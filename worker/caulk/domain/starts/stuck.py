@@ -51,20 +51,21 @@ def failure(snapshot: Snapshot, seconds: int) -> Failure | None:
     if not in_container and pods.condition(snapshot.pod, "PodReadyToStartContainers"):
         return None  # the sandbox is up, although the kubelet may have dropped the Events that would say so
     kinds = ("Failed",) if in_container else (*_SANDBOX_FAULTS, _CLAIM_FAULT)
-    faults = [event for event in snapshot.events if event.get("reason") in kinds and _is_the_hosts(event)]
+    faults = [event for event in snapshot.events if event.get("reason") in kinds and is_the_hosts(event)]
     if not faults:
         return None
-    latest = max(faults, key=_last)
+    latest = max(faults, key=last_seen)
     faults = [event for event in faults if (event["reason"] == _CLAIM_FAULT) == (latest["reason"] == _CLAIM_FAULT)]
     others = _OTHER_CAUSES if in_container else (*_OTHER_CAUSES, *_FETCHING)
-    if any(e.get("reason") in others and _last(e) >= _last(latest) and e not in faults for e in snapshot.events):
+    last = last_seen(latest)
+    if any(e.get("reason") in others and last_seen(e) >= last and e not in faults for e in snapshot.events):
         return None
-    if snapshot.now - min(map(first_seen, faults)) < seconds or snapshot.now - _last(latest) > _STILL_FAILING_SECONDS:
+    if snapshot.now - min(map(first_seen, faults)) < seconds or snapshot.now - last > _STILL_FAILING_SECONDS:
         return None
     return Failure(CREATE_ERROR if in_container else latest["reason"], latest.get("message", ""), stuck=True)
 
 
-def _is_the_hosts(event: Obj) -> bool:
+def is_the_hosts(event: Obj) -> bool:
     message = event.get("message", "")
     if event["reason"] == _CLAIM_FAULT:
         return not (_NOT_THE_DRIVER.search(message) or TIMEOUT.search(message))
@@ -81,6 +82,6 @@ def first_seen(event: Obj) -> float:
     return times.to_seconds(event.get("firstTimestamp") or event.get("eventTime")) or float("inf")
 
 
-def _last(event: Obj) -> float:
+def last_seen(event: Obj) -> float:
     text = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime")
     return times.to_seconds(text) or 0

@@ -1,6 +1,6 @@
-"""Why caulk did or did not act, in each rule's own words."""
+"""Why a run failed or is stuck, and why caulk did or did not act."""
 
 from caulk.engine.feature import Feature
-from caulk.features.diagnosis import cli
+from caulk.features.diagnosis import cli, queries
 
-FEATURE = Feature(__name__, queries=(cli.VERDICTS,), commands=(cli.explain,))
+FEATURE = Feature(__name__, queries=(queries.CAUSES, queries.VERDICTS), commands=(cli.why, cli.explain))

@@ -1,33 +1,53 @@
-"""`explain`."""
+"""`why` and `explain`."""
 
-import json
-import shutil
-import textwrap
-from typing import TypedDict
+from typing import TYPE_CHECKING
 
 import click
 
 from caulk.clock import Clock
-from caulk.engine.query import TASK, WORKFLOW, Query, Row
+from caulk.features.diagnosis import prose
+from caulk.features.diagnosis.queries import CAUSES, VERDICTS
 from caulk.terminal import invocation, options, printing
 from caulk.terminal.files import read_events
 
+if TYPE_CHECKING:
+    from caulk.config.settings import Settings
+    from caulk.features.diagnosis.given import Given
 
-class Verdict(TypedDict):
-    pod: str | None
-    rule: str
-    verdict: str
-    reason: str
-    message: str
+_FIXED = ("task", "node_id", "state", "blame", "cause", "host", "message", "advice")
 
 
-VERDICTS = Query(
-    "/workflows/{workflow}/verdicts",
-    "recorded:verdicts",
-    [WORKFLOW, TASK],
-    about="Why caulk did or did not act, as `caulk explain` says it.",
-    row=Verdict,
-)
+@click.command()
+@click.argument("workflow", required=False)
+@click.argument("task", required=False)
+@click.option("-f", "--filename", "files", metavar="FILE", multiple=True, help="Diagnose a file's runs; - is stdin.")
+@options.asking
+def why(workflow: str | None, task: str | None, files: tuple[str, ...]) -> None:
+    """Say why a run failed or is stuck, whose fault that is, and what to do next.
+
+    The first cause comes first, and failures that the run got over come last. With -f it needs no cluster,
+    Redis or store. A Workflow or a pod is enough; both, with Events and Kueue's Workloads, say most.
+
+    \b
+    Examples:
+      caulk why train-x7k2p
+      caulk why train-x7k2p fit -o json
+      kubectl get workflows,pods,events -o json | caulk why -f -
+    """
+    _need_one(workflow, files)
+    if workflow is None:
+        from caulk.config.starts import StartSettings
+        from caulk.features.diagnosis.why import from_files
+
+        settings = invocation.settings()
+        listing = from_files(_read(files, settings), settings.of(StartSettings).catalogue)
+    else:
+        listing = invocation.ask(CAUSES, workflow=workflow, task=task)
+    if invocation.is_table():
+        prose.findings(listing.rows)
+        printing.notes(listing)
+    else:
+        printing.show(listing, {name.upper(): name for name in _FIXED})
 
 
 @click.command()
@@ -48,20 +68,16 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
       kubectl get pod train-x7k2p-fit-1234 -o yaml | caulk explain -f -
       caulk explain -f pods.json -f workflow.json --config caulk.yaml
     """
-    if bool(files) == (workflow is not None):
-        raise click.UsageError("give either a stored WORKFLOW, or a file with -f.")
+    _need_one(workflow, files)
     settings = invocation.settings()
     if workflow is None:
-        from caulk.features.diagnosis.explain import from_events
-        from caulk_events.surroundings import Surroundings
+        from caulk.features.diagnosis.explain import from_files
 
-        events = read_events(files, settings, around := Surroundings())
-        listing = from_events(events, invocation.app(), settings, Clock().now(), around)
+        listing = from_files(_read(files, settings), invocation.app(), settings)
     else:
         listing = invocation.ask(VERDICTS, workflow=workflow, task=task)
     if invocation.is_table():
-        for row in listing.rows:
-            _paragraph(row)
+        prose.verdicts(listing.rows)
     else:
         printing.data(listing.rows)
     printing.notes(listing)
@@ -71,13 +87,14 @@ def explain(workflow: str | None, task: str | None, files: tuple[str, ...]) -> N
             printing.note(f"Warning: {warning}")
 
 
-def _paragraph(row: Row) -> None:
-    name = printing.plain((row["pod"] or "The workflow") + (f" (task {row['task']})" if row["task"] else ""))
-    verdict = click.style(row["verdict"], fg="green" if row["verdict"] != "leave" else None, bold=True)
-    click.echo(f"{name}, rule {row['rule']}: {verdict}, {row['reason']}")
-    width = min(shutil.get_terminal_size().columns, 110)
-    message = printing.plain(" ".join(row["message"].split()))
-    click.echo(textwrap.fill(message, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
-    for field in ("labels", "annotations"):
-        if row.get(field):
-            click.echo(f"  {field}: {printing.plain(json.dumps(row[field], ensure_ascii=False))}")
+def _need_one(workflow: str | None, files: tuple[str, ...]) -> None:
+    if bool(files) == (workflow is not None):
+        raise click.UsageError("give either a stored WORKFLOW, or a file with -f.")
+
+
+def _read(files: tuple[str, ...], settings: "Settings") -> "Given":
+    from caulk.features.diagnosis.given import Given
+    from caulk_events.surroundings import Surroundings
+
+    events = read_events(files, settings, around := Surroundings())
+    return Given(events, Clock().now(), around)

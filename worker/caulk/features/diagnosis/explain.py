@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from caulk.config.settings import Settings
+from caulk.config.starts import StartSettings
 from caulk.domain import pods, times
-from caulk.domain.derive.fold import Fold, written_at
 from caulk.domain.derive.rows import Attempt
+from caulk.domain.diagnosis.run import findings
 from caulk.domain.snapshot import Snapshot
 from caulk.domain.wishes import Target
 from caulk.engine.explaining import Explainer
 from caulk.engine.feature import App
 from caulk.engine.query import Listing
-from caulk_events import argo
-from caulk_events.models import Event, Obj
+from caulk.features.diagnosis.given import Given
+from caulk.features.diagnosis.why import with_causes
+from caulk_events.models import Obj
 from caulk_events.surroundings import Surroundings
-from caulk_events.trim import is_task_pod
 
 if TYPE_CHECKING:
     from caulk.store.ledger import Action
@@ -25,38 +27,24 @@ if TYPE_CHECKING:
 _LAST_SECOND = 253_402_300_799
 
 
-def from_events(
-    events: Sequence[Event], app: App, settings: Settings, now: float, around: Surroundings | None = None
-) -> Listing:
-    """Judge each pod as things stand after the last event, Kubernetes Event or renewal of a Lease."""
-    around = around or Surroundings()
-    received = next((event.at for event in reversed(events) if event.at), None)
-    now = max(filter(None, (received, *map(times.to_seconds, around.times))), default=now)
-    fold = Fold()
-    fold.add(events)
-    results: dict[tuple[str, str], str] = {}
-    strangers = {}
-    for event in events:
-        meta = event.object.get("metadata", {})
-        if event.kind == argo.TASK_RESULT:
-            key = meta["namespace"], meta["name"]
-            results[key] = max(results.get(key, ""), written_at(event.result))
-        elif event.kind == argo.POD and not is_task_pod(event.object):
-            strangers[meta["uid"]] = event.pod
+def from_files(given: Given, app: App, settings: Settings) -> Listing:
+    fold, now, around, attempts = given.fold, given.now, given.around, given.attempts
     workflows = {uid: fold.workflow(uid) for uid in fold.workflows}
-    attempts = sorted(fold.attempts.values(), key=lambda attempt: attempt.age_order)
     last = {(attempt.workflow_uid, attempt.node_id): attempt for attempt in attempts}
-    snapshots = [Snapshot(now, pod) for pod in strangers.values()]
+    snapshots = [Snapshot(now, pod) for pod in given.strangers]
     for attempt in attempts:
         # A result says nothing of a pod that has a successor, which may have written it.
         is_last = last[attempt.workflow_uid, attempt.node_id] is attempt
-        written = results.get((attempt.namespace, attempt.node_id)) if is_last else None
+        written = given.written.get((attempt.namespace, attempt.node_id)) if is_last else None
         gone = fold.workflows[attempt.workflow_uid].deleted
         snapshots.append(_amid(snapshot_of(attempt, workflows[attempt.workflow_uid], now, gone, written), around))
     rules = explainers(app, settings)
     rows = list(rows_of(snapshots, rules))
     for uid, workflow in workflows.items():
         rows += workflow_rows(fold.workflows[uid].namespace, workflow, [], rules)
+    catalogue = settings.of(StartSettings).catalogue
+    found = (findings(case.run, catalogue, now, case.extras, everything=True) for case in given.cases())
+    rows = with_causes(rows, chain.from_iterable(found))
     notes = [] if rows else ["There is no pod to explain. Give the pods as well as the Workflow."]
     if rows and around.times:
         notes.append(f"Judged as of {times.to_text(min(now, _LAST_SECOND))}, the last time in the input.")

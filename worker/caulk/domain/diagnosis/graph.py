@@ -1,0 +1,70 @@
+"""What a run's shape says of a failed node: whether the run goes on in spite of it."""
+
+import re
+from collections import defaultdict
+
+from caulk.domain import names, workflows
+from caulk.domain.tasks import Run, Task
+from caulk_events import argo
+from caulk_events.keeplist import NodeStatus
+from caulk_events.models import Obj
+
+GROUPS = ("Steps", "StepGroup", "DAG", "TaskGroup", "Retry")
+_HANDLED = re.compile(r"(?<![\w-])([\w-]{1,253}+)\.(?:Failed|Errored|AnySucceeded|AllFailed)\b")
+
+
+class Graph:
+    def __init__(self, run: Run) -> None:
+        self._nodes = workflows.nodes(run.workflow)
+        self._named = {node.get("name", ""): node for node in self._nodes.values()}
+        self._templates = workflows.Templates(run.workflow.get("status", {}) | {"spec": run.workflow.get("spec", {})})
+        self._steps: dict[str, tuple[dict[str, Obj], set[str]]] = {}
+        self._members: dict[str, list[NodeStatus]] = defaultdict(list)
+        self._outer: set[str] = set()
+        for node in self._nodes.values():
+            if node.get("type") == "Container" and node.get("phase") in argo.FAILED_PHASES:
+                self._members[node.get("name", "").rpartition(".")[0]].append(node)
+            if "type" not in node:
+                self._outer.update(names.enclosing(node.get("name", "")))
+
+    def is_group(self, task: Task) -> bool:
+        return task.node.get("type") in GROUPS or ("type" not in task.node and task.node_name in self._outer)
+
+    def with_member(self, node: NodeStatus) -> NodeStatus:
+        """A container set's node, with the message of the member that failed first if its own says less."""
+        members = self._members.get(node.get("name", ""))
+        message = node.get("message", "")
+        if not members or node.get("phase") == "Succeeded" or (message and "(exit code" not in message):
+            return node
+        first = min(members, key=lambda m: ("non-zero code" in m.get("message", ""), m.get("finishedAt") or ""))
+        return node | {"phase": "Failed", "message": first.get("message") or message}
+
+    def is_inside_success(self, task: Task) -> bool:
+        return any(node.get("phase") == "Succeeded" for node in self._around(task))
+
+    def is_tolerated(self, task: Task) -> bool:
+        """Its author expected that it, or something around it, may fail."""
+        return any(map(self._is_expected, (task.node, *self._around(task))))
+
+    def _around(self, task: Task) -> list[NodeStatus]:
+        return [self._named[name] for name in names.enclosing(task.node_name) if name in self._named]
+
+    def _is_expected(self, node: NodeStatus) -> bool:
+        if node.get("phase") not in argo.FAILED_PHASES:
+            return False
+        steps, handled = self._steps_in(node.get("boundaryID", ""))
+        name = node.get("displayName", "").partition("(")[0]
+        if steps.get(name, {}).get("continueOn", {}).get(node["phase"].lower()):
+            return True
+        after = [self._nodes.get(child, {}).get("phase") for child in node.get("children", ())]
+        return name in handled and bool(after) and "Omitted" not in after and "Succeeded" in after
+
+    def _steps_in(self, boundary: str) -> tuple[dict[str, Obj], set[str]]:
+        """A template's steps by name, and the names of those on whose failure another depends."""
+        if boundary not in self._steps:
+            template = self._templates.of(self._nodes.get(boundary, {})) or {}
+            groups = (*template.get("steps", ()), template.get("dag", {}).get("tasks", ()))
+            steps = {step.get("name", ""): step for group in groups for step in group}
+            handled = {name for step in steps.values() for name in _HANDLED.findall(step.get("depends", ""))}
+            self._steps[boundary] = steps, handled
+        return self._steps[boundary]
