@@ -85,7 +85,7 @@ RECORDED = {
     "argo-4.1-start-error-delete": ["train recovered spec BadContainerSpec"],
     "argo-4.1-cache-hit": [],
     "kfp-2.2-cache-poisoned": ["make failed service PoisonedCache"],
-    "kfp-v2/c": ["die recovered task ExitCode", "train recovered host ContainerLost", "vanish failed task Killed"],
+    "kfp-v2/c": ["vanish failed task Killed", "die recovered task ExitCode", "train recovered host ContainerLost"],
     "kfp-v2/driver-failed": ["square-driver failed service DriverFailed"] * 3,
 }
 

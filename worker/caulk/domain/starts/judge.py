@@ -101,7 +101,7 @@ def _hangs(pod: Pod, failure: Failure) -> bool:
 
 def _without_failure(snapshot: Snapshot, config: Config) -> Verdict:
     if snapshot.seen.main_started or pods.main_started(snapshot.pod):
-        return Verdict(False, Reason.MAIN_STARTED, "The task's code started, so its outcome is its own.")
+        return Verdict(False, Reason.MAIN_STARTED, "The task's code started, and only a failed start is resubmitted.")
     waiting = (status.get("state", {}).get("waiting", {}) for status in pods.statuses(snapshot.pod))
     cause = next((w["reason"] for w in waiting if w.get("reason", "PodInitializing") != "PodInitializing"), "")
     detail = f" ({cause})" if cause else ""

@@ -41,6 +41,7 @@ def from_files(given: Given, catalogue: Catalogue) -> Listing:
         if told := diagnose(Observed(pod, events=events, now=given.now), catalogue):
             about = {"host": pods.host(pod), "pod": meta["name"], "pod_uid": meta["uid"]}
             rows.append(_row(told, meta["namespace"]) | about)
+    rows.sort(key=lambda row: row["state"] == State.RECOVERED)  # also across runs
     notes = [*dict.fromkeys(notes), *lacking(rows, _GIVEN_LACKS)]
     return Listing(rows, notes if rows else ["Nothing in the input has failed or is stuck.", *notes])
 
