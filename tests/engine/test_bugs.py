@@ -25,6 +25,7 @@ from caulk.features.operations.gauges import SharedGauges
 from caulk.runtime import periodic
 from caulk.store import dead_letters
 from caulk.store.database import Database
+from tests.support.driving.queued import due
 from tests.support.driving.tables import rows
 from tests.support.driving.wired import Settings, wired
 from tools.lab.servers.daemon import free_port
@@ -151,7 +152,7 @@ def test_a_rule_with_a_bug_is_given_up_alone_and_the_others_keep_their_timers(wo
 def test_one_rules_outage_neither_hides_anothers_bug_nor_is_given_up(work, database, redis):
     work(cache=mock.Mock(side_effect=StoreUnavailableError("down")), retry=lambda _: 1 / 0)
 
-    assert (letters(database), WorkQueue(redis).due(LANE)) == ([f"{KEY}#retry"], [KEY])
+    assert (letters(database), due(WorkQueue(redis), LANE)) == ([f"{KEY}#retry"], [KEY])
 
 
 def test_a_letter_about_a_whole_workflow_goes_after_a_good_reconcile(work, database):

@@ -7,6 +7,7 @@ import time
 from caulk.app import APP
 from caulk.domain.keys import Lane
 from caulk.engine.tasks import Tasks
+from tests.support.driving.queued import due
 from tests.support.driving.wired import Settings
 
 
@@ -18,7 +19,7 @@ def test_another_namespace_overtakes_a_flood_of_which_nothing_is_lost(redis_serv
     messages = reversed(wiring.redis.lrange("caulk:celery:rescue", 0, -1))
     keys = [json.loads(base64.b64decode(json.loads(message)["body"]))[0][0] for message in messages]
     assert keys.index("quiet/pod/uid") < 5
-    assert set(wiring.queue.due(Lane.RESCUE, 10_000)) == {*flood, "quiet/pod/uid"}
+    assert set(due(wiring.queue, Lane.RESCUE)) == {*flood, "quiet/pod/uid"}
 
 
 def test_timers_serve_namespaces_in_turn(redis_server):

@@ -66,4 +66,4 @@ def test_keys_that_are_dirty_while_processing_hold_no_others_up(wiring):
     assert all(queue.get(LANE, key) for key in slow)
     queue.add(LANE, KEYS)
 
-    assert queue.due(LANE, 2) == KEYS[5:7]
+    assert queue.offer(LANE, MESSAGES, 1, 2) == KEYS[5:7]

@@ -15,6 +15,7 @@ from caulk.engine.workqueue import WorkQueue
 from caulk.errors import StoreUnavailableError
 from caulk.store.database import Database
 from caulk_events.faults import ApiError, ApiUnreachableError
+from tests.support.driving.queued import due
 from tests.support.driving.tables import rows
 from tests.support.driving.wired import Settings
 from tools.lab.waiting import eventually
@@ -38,7 +39,7 @@ def test_a_burst_of_adds_earns_one_run(queue):
 
     assert not queue.done(queue.get(LANE, "key"))
 
-    assert (queue.due(LANE), queue.get(LANE, "key")) == ([], None)
+    assert (due(queue, LANE), queue.get(LANE, "key")) == ([], None)
 
 
 def test_a_lane_that_answers_is_busy_while_a_key_is_due_or_held(queue, monkeypatch):
@@ -57,7 +58,7 @@ def test_spread_keys_all_get_a_turn_and_none_loses_an_earlier_one(queue, redis_s
     keys = [str(number) for number in range(100)]
     queue.add(Lane.RECONCILE, ["29"])
     queue.add_spread(Lane.RECONCILE, keys, 30_000)
-    assert sorted(queue.due(Lane.RECONCILE)) == ["0", "29", "30", "60", "90"]
+    assert sorted(due(queue, Lane.RECONCILE)) == ["0", "29", "30", "60", "90"]
     assert redis_server.client().zcard("caulk:due:reconcile") == len(keys)
 
 
@@ -90,7 +91,7 @@ def test_of_two_timers_the_earlier_fires(queue):
     queue.add_after(LANE, ["key", "later"], 300)
     queue.done(lease, again=0.1)
 
-    assert eventually(lambda: queue.due(LANE)) == ["key"]
+    assert eventually(lambda: due(queue, LANE)) == ["key"]
     assert queue.get(LANE, "later") is None
 
 
@@ -136,7 +137,7 @@ def test_publishing_to_a_frozen_redis_gives_up_and_leaves_the_key_dirty(queue, r
     tasks.send(LANE, ["key"])
 
     redis_server.process.send_signal(signal.SIGCONT)
-    assert (queue.due(LANE), tasks.is_idle(LANE)) == (["key"], False)
+    assert (due(queue, LANE), tasks.is_idle(LANE)) == (["key"], False)
 
 
 @pytest.fixture
@@ -159,7 +160,7 @@ def raising(error):
 def work(queue, database, handler):
     running = runner.Runner(queue, database)
     for _ in range(2 * runner.MAX_FAILURES):
-        for key in queue.due(LANE):
+        for key in due(queue, LANE):
             running.run(LANE, key, handler)
 
 
@@ -169,7 +170,7 @@ def test_a_key_that_keeps_failing_is_a_dead_letter_until_one_succeeds(queue, dat
     work(queue, database, raising(ValueError("odd \0 \ud800")))
 
     assert [(row.key, row.cause) for row in rows(database, "dead_letters")] == [("bad", "ValueError: odd \0 \\ud800")]
-    assert queue.due(LANE) == []
+    assert due(queue, LANE) == []
 
     queue.add(LANE, ["bad"])
     work(queue, database, lambda _: None)
@@ -184,4 +185,4 @@ def test_an_outage_never_makes_a_dead_letter(queue, database):
     for outage in (StoreUnavailableError(), redis.ConnectionError(), ApiUnreachableError(), *answers):
         work(queue, database, raising(outage))
 
-        assert (rows(database, "dead_letters"), queue.due(LANE)) == ([], ["bad"]), outage
+        assert (rows(database, "dead_letters"), due(queue, LANE)) == ([], ["bad"]), outage

@@ -43,17 +43,6 @@ local function is_dirty(key) return due_at(key) % 1 == 0 end
 local function is_processing(key) return redis.call('EXISTS', processing .. key) == 1 end
 local function holds(key, token) return redis.call('GET', processing .. key) == token end
 local function leave_placeholder(key, lease) redis.call('ZADD', dirty, now + lease + 0.5, key) end
-local function due(limit)
-  local found, skip = {}, 0
-  repeat
-    local page = redis.call('ZRANGE', dirty, '-inf', now, 'BYSCORE', 'LIMIT', skip, limit)
-    for _, key in ipairs(page) do
-      if #found < limit and not is_processing(key) then found[#found + 1] = key end
-    end
-    skip = skip + limit
-  until #found == limit or #page < limit
-  return found
-end
 """
 _ADD = """
 local at, sooner = now + ARGV[1], {}
@@ -88,7 +77,6 @@ if not is_dirty(key) or (again and failed) then redis.call('ZREM', dirty, key) e
 if again then redis.call('ZADD', dirty, 'LT', now + again, key) end
 return due_at(key) <= now
 """
-_DUE = "return due(tonumber(ARGV[1]))"
 _OFFER = """
 local messages, turn, least, most = KEYS[4], KEYS[5], tonumber(ARGV[1]), tonumber(ARGV[2])
 if redis.call('LLEN', messages) > 0 then return {} end
@@ -133,7 +121,7 @@ class Lease:
 class WorkQueue:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
-        bodies = (_ADD, _ADD_FIRST, _GET, _RENEW, _DONE, _DUE, _OFFER, _IS_BUSY)
+        bodies = (_ADD, _ADD_FIRST, _GET, _RENEW, _DONE, _OFFER, _IS_BUSY)
         self._scripts = {body: redis.register_script(_EVEN_IF_FULL + _OF_A_LANE + body) for body in bodies}
         self._turn, self._beat = (redis.register_script(_EVEN_IF_FULL + body) for body in (_TURN, _BEAT))
         self._processing: set[Lease] = set()
@@ -183,10 +171,6 @@ class WorkQueue:
         with self._lock:
             self._processing.discard(lease)
         return bool(self._run(_DONE, lease.lane, lease.key, lease.token, "" if again is None else _ms(again), failures))
-
-    def due(self, lane: Lane, limit: int = 100) -> list[str]:
-        """The keys that `get` would give, the longest due first."""
-        return _texts(self._run(_DUE, lane, limit))
 
     def offer(self, lane: Lane, messages: str, least: int, most: int) -> list[str]:
         """Due keys, of each namespace in turn, for the caller to send to the list `messages` before `end_offer`.
