@@ -8,11 +8,16 @@ POD: Final = "Pod"
 WORKFLOW: Final = "Workflow"
 TASK_RESULT: Final = "WorkflowTaskResult"
 KINDS = (POD, WORKFLOW, TASK_RESULT)
+#: No object of the cluster, but what caulk read of one task in KFP's ML Metadata.
+EXECUTION: Final = "KfpExecution"
+#: What rows are derived from.
+DERIVED_FROM = (*KINDS, EXECUTION)
 
 API_VERSION = "argoproj.io/v1alpha1"
 NAMESPACE, MUTATING_WEBHOOKS = "Namespace", "MutatingWebhookConfiguration"
 _API_VERSIONS = dict.fromkeys(kueue.KINDS, kueue.API_VERSION) | {
     POD: "v1",
+    EXECUTION: "caulk/v1",
     NAMESPACE: "v1",
     MUTATING_WEBHOOKS: "admissionregistration.k8s.io/v1",
     kueue.POD_PRIORITY_CLASS: "scheduling.k8s.io/v1",
@@ -46,6 +51,16 @@ KFP = "pipelines.kubeflow.org/"
 KFP_RUN_LABEL = "pipeline/runid"
 KFP_PERSISTED_LABEL = "pipeline/persistedFinalState"
 KFP_V2_LABEL = KFP + "v2_component"
+KFP_RUN_NAME = KFP + "run_name"
+#: The start of the arguments, and up to KFP 2.2 after `KFP` of the annotations, that hold a pipeline's components.
+KFP_COMPONENTS = "components-"
+#: The labels that name what a Workflow was made from, the most telling first.
+TEMPLATE_LABELS = (
+    _ARGO + "workflow-template",
+    _ARGO + "cluster-workflow-template",
+    _ARGO + "cron-workflow",
+    "scheduledworkflows.kubeflow.org/scheduledWorkflowName",
+)
 
 
 def api_version(kind: str) -> str:

@@ -26,6 +26,11 @@ _HOW = "Give the output of `kubectl get pods,workflows,workflowtaskresults -o js
 _TIMES = frozenset(
     {"creationTimestamp", "deletionTimestamp", "startTime", "startedAt", "finishedAt", "lastTransitionTime", "time"}
 )
+_OF_WORKFLOWS_ONLY = frozenset(
+    {"nodes", "compressedNodes", "offloadNodeStatusVersion", "startedAt", "finishedAt", "workflows.argoproj.io/phase"}
+)
+#: Each field of a Kubernetes object's metadata stands on a line of its own, capitalized.
+_DESCRIBED = re.compile(r"^Name: +\S+ *\r?\n(?:Namespace|Labels|Roles): ", re.MULTILINE)
 _USERS_KEYS = frozenset({"labels", "annotations", "nodeSelector", "affinity"})
 _UTC_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
@@ -68,7 +73,13 @@ class FileReader:
 
     def read(self, file: IO[bytes]) -> Iterator[Event]:
         found, self._others = False, 0
-        for line, document in documents(read_text(file)):
+        text = read_text(file)
+        if _DESCRIBED.search(text, 0, _PIECE):
+            raise UnreadableError(
+                "this is the text of `kubectl describe` or `argo get`, which leaves much out. "
+                "Run `kubectl get -o yaml` on the same objects, or `argo get -o yaml`, and give that"
+            )
+        for line, document in documents(text):
             try:
                 for event in self._events(document, f"line {line}"):
                     found = True
@@ -97,7 +108,9 @@ class FileReader:
 
     def _event(self, envelope: dict[str, Any], place: str, kind: Any) -> Iterator[Event]:
         obj = envelope["object"]
-        if "v" in envelope and isinstance(kind, str) and kind not in argo.KINDS:  # a kind that a later release added
+        if (
+            "v" in envelope and isinstance(kind, str) and kind not in argo.DERIVED_FROM
+        ):  # a kind that a later release added
             try:
                 yield Event.decode(msgspec.json.encode(envelope))
             except ValueError as error:
@@ -116,14 +129,14 @@ class FileReader:
                 raise UnreadableError(f"{place}: this {kind} cannot be read: {error}") from error
             self._others += 1
             return
-        if kind not in argo.KINDS:
+        if kind not in argo.DERIVED_FROM:
             self.skipped[kind] += 1
             return
         if isinstance(meta := obj.get("metadata"), dict) and "generateName" in meta and "name" not in meta:
             raise UnreadableError(f"{place}: this {kind} has no name, so it was never submitted. {_HOW}")
         try:
             trimmed = self._trim(kind, msgspec.json.encode(obj), again="v" in envelope)
-            _normalize(trimmed)
+            _normalize(trimmed, times=kind != argo.EXECUTION)
             if envelope["type"] == EventType.VANISHED:
                 trimmed = {"kind": kind, "metadata": trimmed["metadata"]}
             yield Event.decode(msgspec.json.encode({**envelope, "kind": kind, "object": trimmed}))
@@ -132,10 +145,13 @@ class FileReader:
 
 
 def _implied_kind(obj: Obj) -> str | None:
-    """Argo's typed clients leave the kind out of a Workflow."""
-    status = obj.get("status")
-    has_nodes = isinstance(status, dict) and {"nodes", "compressedNodes", "offloadNodeStatusVersion"} & status.keys()
-    return argo.WORKFLOW if has_nodes else None
+    """Argo's typed clients leave the kind out of a Workflow, and in a list its nodes too."""
+    meta, spec, status = (
+        part if isinstance(part := obj.get(name), dict) else {} for name in ("metadata", "spec", "status")
+    )
+    labels = meta.get("labels")
+    marks = {*spec, *status, *(labels if isinstance(labels, dict) else ())}
+    return argo.WORKFLOW if marks & _OF_WORKFLOWS_ONLY and "name" in meta else None
 
 
 def _normalize(value: Obj | list[Any], depth: int = 1, *, times: bool = True) -> None:

@@ -425,3 +425,83 @@ class PipelineTask(TypedDict, total=False):
     componentRef: Named
     taskInfo: Named
     cachingOptions: dict[str, Any]
+
+
+class ParameterSelector(TypedDict, total=False):
+    producerSubtask: str
+    outputParameterKey: str
+
+
+class OneOf(TypedDict, total=False):
+    parameterSelectors: list[ParameterSelector]
+
+
+class ParameterSource(TypedDict, total=False):
+    valueFromParameter: ParameterSelector
+    valueFromOneof: OneOf
+
+
+class ArtifactSelector(TypedDict, total=False):
+    producerSubtask: str
+    outputArtifactKey: str
+
+
+class ArtifactSource(TypedDict, total=False):
+    artifactSelectors: list[ArtifactSelector]
+
+
+class OutputSources(TypedDict, total=False):
+    parameters: dict[str, ParameterSource]
+    artifacts: dict[str, ArtifactSource]
+
+
+class PipelineDag(TypedDict, total=False):
+    outputs: OutputSources
+
+
+class Component(TypedDict, total=False):
+    """Of a pipeline: which tasks make its outputs."""
+
+    dag: PipelineDag
+
+
+# KFP's ML Metadata
+
+
+class ExecutionParameter(Parameter, total=False):
+    #: Whether the value is JSON, as all but strings are.
+    json: bool
+
+
+class ExecutionArtifact(TypedDict, total=False):
+    name: Required[str]
+    uri: str
+    type: str
+    metadata: dict[str, Any]
+    #: The keys of its metadata whose values were dropped.
+    masked: list[str]
+
+
+class Origin(TypedDict, total=False):
+    """What made the outputs of a cache hit."""
+
+    runId: str
+    podUid: str
+
+
+class Execution(TypedDict, total=False):
+    """caulk's own kind: what ML Metadata holds of a task that has ended. Its version is the time of its last change."""
+
+    metadata: Required[Meta]
+    id: Required[int]
+    #: COMPLETE, CACHED or FAILED.
+    state: Required[str]
+    pipeline: str
+    parentId: int
+    taskName: str
+    displayName: str
+    podName: str
+    podUid: str
+    origin: Origin
+    parameters: list[ExecutionParameter]
+    artifacts: list[ExecutionArtifact]

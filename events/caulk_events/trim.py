@@ -19,6 +19,7 @@ OMITTED = "<omitted>"
 MAX_ANNOTATION = 1024
 #: How often `://` may stand in a URL. The search for its secrets starts again at each.
 _MAX_SCHEMES = 8
+_PLAIN_KEYS = ("minio://", "s3://", "gs://")
 #: The depth of an artifact's fields in a Workflow's nodes.
 _ARTIFACT_DEPTH = 8
 #: Mounts that Argo and Kubernetes give to every pod.
@@ -30,11 +31,13 @@ _SHAPES: dict[str, _Decoder] = {
     argo.POD: msgspec.json.Decoder(keeplist.Pod),
     argo.WORKFLOW: msgspec.json.Decoder(keeplist.Workflow),
     argo.TASK_RESULT: msgspec.json.Decoder(keeplist.TaskResult),
+    argo.EXECUTION: msgspec.json.Decoder(keeplist.Execution),
     kueue.WORKLOAD: msgspec.json.Decoder(keeplist.Workload),
 }
 _NODES = msgspec.json.Decoder(dict[str, keeplist.NodeStatus])
 _OUTPUTS = msgspec.json.Decoder(keeplist.Outputs)
 _KUBERNETES_CONFIG = msgspec.json.Decoder(keeplist.KubernetesConfig)
+_COMPONENT = msgspec.json.Decoder(keeplist.Component)
 _PIPELINE_TASK = msgspec.json.Decoder(keeplist.PipelineTask)
 
 # Tools invent their own annotations for a copy of the spec, so the value is judged as well as the key.
@@ -74,7 +77,7 @@ class Trimmer:
         self._masks, self._helpers = frozenset(masks), Helpers(helpers)
 
     def __call__(self, kind: str, data: _Json, *, again: bool = False) -> Obj:
-        """Trim the JSON of a pod, Workflow, task result or Workload.
+        """Trim the JSON of a pod, Workflow, task result, Workload or execution.
 
         `again` says that some release has trimmed it, so that what it lacks proves nothing.
         """
@@ -100,6 +103,8 @@ class Trimmer:
                 # Argo 3.3 writes the name of the resource where the kind belongs.
                 if owner.get("kind") == "pods":
                     owner["kind"] = argo.POD
+        elif kind == argo.EXECUTION:
+            self._execution(obj)
         return obj
 
     def pod(self, data: _Json) -> keeplist.Pod:
@@ -114,6 +119,8 @@ class Trimmer:
                 annotations[key] = self._outputs_annotation(value)
             elif key.startswith(argo.KFP + "kubernetes-"):
                 annotations[key] = _reduced(_KUBERNETES_CONFIG, value)
+            elif key.startswith(argo.KFP + argo.KFP_COMPONENTS):
+                annotations[key] = _output_sources(value) or OMITTED
             elif len(value) > MAX_ANNOTATION or len(key) > MAX_ANNOTATION or _names_a_spec(key) or _is_document(value):
                 annotations[key] = OMITTED
 
@@ -129,15 +136,29 @@ class Trimmer:
     def _outputs(self, outputs: Obj | None) -> None:
         if not outputs:
             return
-        for parameter in outputs.get("parameters", ()):
-            names = (parameter["name"], parameter.get("globalName"))
-            if "value" in parameter and not self._masks.isdisjoint(names):
-                del parameter["value"]
-                parameter["masked"] = True
+        self._parameters(outputs)
         if "result" in self._masks and outputs.pop("result", None) is not None:
             outputs["resultMasked"] = True
         for artifact in outputs.get("artifacts", ()):
             _location(artifact)
+
+    def _parameters(self, holder: Obj) -> None:
+        for parameter in holder.get("parameters", ()):
+            names = (parameter["name"], parameter.get("globalName"))
+            if "value" in parameter and not self._masks.isdisjoint(names):
+                del parameter["value"]
+                parameter["masked"] = True
+
+    def _execution(self, execution: Obj) -> None:
+        self._parameters(execution)
+        for artifact in execution.get("artifacts", ()):
+            # In a store's own scheme, `?` and `#` are part of the key.
+            if not (uri := artifact.get("uri", "")).startswith(_PLAIN_KEYS):
+                artifact["uri"] = _without_secrets(uri)
+            limits.check_depth([metadata := artifact.get("metadata", {})], _ARTIFACT_DEPTH)
+            for key in sorted(self._masks & metadata.keys()):
+                del metadata[key]
+                artifact.setdefault("masked", []).append(key)
 
     def _workflow(self, workflow: Obj) -> None:
         status = workflow.get("status", {})
@@ -208,21 +229,38 @@ def _location(location: Obj) -> None:
         if isinstance(place, dict):
             for key in ("url", "repo", "endpoint"):
                 if isinstance(url := place.get(key), str):
-                    place[key] = _URL_SECRETS.sub("", url) if url.count("://") <= _MAX_SCHEMES else OMITTED
+                    place[key] = _without_secrets(url)
+
+
+def _without_secrets(url: str) -> str:
+    return _URL_SECRETS.sub("", url) if url.count("://") <= _MAX_SCHEMES else OMITTED
 
 
 def _arguments(holder: Obj) -> None:
-    """Keep only the arguments by which KFP v2 ties a task to its component and its pod metadata."""
+    """Keep only the arguments by which KFP v2 ties a task to its component, its pod metadata and its outputs."""
     kept = []
     for argument in holder.pop("arguments", {}).get("parameters", ()):
         name, value = argument.get("name", ""), argument.get("value")
-        if not isinstance(value, str) or not (name == "task" or name.startswith("kubernetes-")):
-            continue
-        if not _PLACEHOLDER.fullmatch(value):
-            value = _reduced(_PIPELINE_TASK if name == "task" else _KUBERNETES_CONFIG, value)
-        kept.append({"name": name, "value": value})
+        if isinstance(value, str) and (value := _kept_of(name, value)):
+            kept.append({"name": name, "value": value})
     if kept:
         holder["arguments"] = {"parameters": kept}
+
+
+def _kept_of(argument: str, value: str) -> str | None:
+    if argument.startswith(argo.KFP_COMPONENTS):
+        return _output_sources(value)
+    if argument != "task" and not argument.startswith("kubernetes-"):
+        return None
+    if _PLACEHOLDER.fullmatch(value):
+        return value
+    return _reduced(_PIPELINE_TASK if argument == "task" else _KUBERNETES_CONFIG, value)
+
+
+def _output_sources(component: str) -> str | None:
+    """Most components are no pipeline, which the quick test tells."""
+    reduced = _reduced(_COMPONENT, component) if '"producerSubtask"' in component else ""
+    return reduced if '"outputs"' in reduced else None
 
 
 def _reduced(shape: _Decoder, text: str) -> str:

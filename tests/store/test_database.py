@@ -4,16 +4,18 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
 from caulk.errors import InputError, StoreUnavailableError
+from caulk.features.outputs.controller import Indexer
 from caulk.store import migrations, schema
 from caulk.store.database import REVISION, Database
-from tests.support.driving.offline import Store, opened
+from tests.support.driving import tables
+from tests.support.driving.offline import opened
+from tests.support.driving.wired import wired
 from tests.support.objects.histories import life
 from tools.lab.builders import Pod, Workflow
 
@@ -40,7 +42,7 @@ def test_the_migrations_add_up_to_the_schema(each_store):
     with each_store.database.write() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
         migrated = shape(connection)
-        schema.metadata.drop_all(connection)
+        tables.drop_all(connection)
         schema.metadata.create_all(connection)
         assert migrated == shape(connection)
 
@@ -64,30 +66,32 @@ def test_first_opens_and_writers_may_come_together(database_url):
         assert [row.node_id for row in store.rows("nodes")["nodes"]] == [run.node_id("t3-4")]
 
 
-def test_a_store_of_the_first_schema_is_migrated_while_a_worker_writes(database_url):
-    old = Store(database_url)
-    with old.database.write() as connection:
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", "caulk.store:migrations")
-        command.upgrade(settings, "0001")
-    old.ingest(life("before"))
+def test_a_store_of_the_first_schema_is_migrated_while_an_old_worker_writes(database_url, store):
+    old = Database(database_url)
+    tables.migrate_to(old, "0001")
+    its_tables = inspect(old.engine).get_table_names()
 
-    def write():
-        for number in range(20):
-            old.ingest(life(f"during-{number}"))
+    def write(*names):
+        for name in names:
+            store.ingest(life(name))
+            tables.copy(store.database, old, its_tables)
 
     def migrate():
         with opened(database_url):
             pass
 
-    together(2, lambda number: (write, migrate)[number]())
-    old.ingest(life("after"))
-    old.database.engine.dispose()
+    write("before")
+    together(2, lambda number: migrate() if number else write(*(f"during-{n}" for n in range(10))))
+    write("after")
+    old.engine.dispose()
 
-    with opened(database_url) as store, store.database.read() as connection:
+    with opened(database_url) as new, new.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
-        assert len(store.json("workflows", "--phase", "Succeeded")) == 22
-        assert len(store.json("tasks", "before")) == 2
+        assert len(new.json("workflows", "--phase", "Succeeded")) == 12
+        assert len(new.json("tasks", "before")) == 2
+        for job in Indexer(wired(new.database), "").jobs():
+            job.run()
+        assert new.json("outputs") == store.json("outputs") != []
 
 
 def test_a_store_that_is_a_revision_ahead_is_used_as_it_is(each_store):

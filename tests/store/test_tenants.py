@@ -3,9 +3,9 @@
 import gzip
 import json
 import random
+import tempfile
 
 import pytest
-from alembic import command, config
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +17,7 @@ from caulk.store import dead_letters, schema
 from caulk.store.database import Database
 from caulk_events.models import Event
 from caulk_events.trim import derived_uid
+from tests.support.driving import tables
 from tests.support.driving.offline import DERIVED, lines, opened
 from tests.support.driving.wired import wired
 from tools.lab import recordings
@@ -145,8 +146,8 @@ def test_a_workflow_named_as_a_uid_does_not_answer_for_it(store):
 
 
 def upgraded_from_0002(store):
-    with store.database.write() as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0002'")
+    with tempfile.TemporaryDirectory() as folder:
+        tables.roll_back(store, "0002", folder)
     store.database.migrate()
 
 
@@ -208,10 +209,8 @@ def test_a_store_of_revision_0002_opens_whole_and_its_takeovers_are_undone(datab
     """The file holds batches of events, and the rows that revision 0002 made of them."""
     recorded = json.loads(gzip.decompress((recordings.FOLDER / "tenants/store-0002.json.gz").read_bytes()))
     old = Database(database_url)
+    tables.migrate_to(old, "0002")
     with old.write() as connection:
-        options = config.Config(attributes={"connection": connection})
-        options.set_main_option("script_location", "caulk.store:migrations")
-        command.upgrade(options, "0002")
         for name, rows in recorded["rows"].items():
             connection.execute(schema.metadata.tables[name].insert(), rows)
     old.engine.dispose()

@@ -19,6 +19,7 @@ from tools.lab.player import failed_to_start, play
 from tools.lab.servers.cachedb import POISONED, CacheDb
 from tools.lab.servers.cluster import Cluster
 from tools.lab.servers.daemon import free_port
+from tools.lab.servers.mlmd import MetadataServer
 from tools.lab.servers.stores import Mysql
 from tools.lab.service import READY, Caulk
 from tools.lab.waiting import eventually
@@ -100,6 +101,22 @@ def repair(starting):
         show(caulk, "cache", "verify")
 
 
+def kfp_metric():
+    heading("4. A KFP v2 run's metrics are read from ML Metadata (recording kfp-v2/a)")
+    with Caulk() as caulk:
+        show(caulk, "import", os.path.relpath(recordings.FOLDER / "kfp-v2/a.jsonl.gz"))
+        try:
+            server = MetadataServer("a")
+        except binaries.UnavailableError as error:
+            say(f"This shows only the run's tasks. {error}")
+            show(caulk, "tasks", "wine-2nmqm")
+            return
+        say("ML Metadata's real store holds what KFP 2.5 wrote in those runs.")
+        with server:
+            show(caulk, "import", "--from-kfp", "--kfp-metadata-address", server.address)
+        show(caulk, "outputs", "--template", "wine", "--name", "accuracy", "--last", "20")
+
+
 def keep_open(service):
     """Until Ctrl-C."""
     address = re.search(rf"{CONSOLE_AT} (http://[\w.:/\[\]-]+)", service.wait_for_log(CONSOLE_AT).log())[1]
@@ -136,6 +153,7 @@ def live(mysql, stay):
         except (AssertionError, DemoError, TimeoutError) as error:
             raise DemoError(f"{error}\n\nThe log of `caulk run`:\n{service.log()}") from error
         repair(mysql)
+        kfp_metric()
         heading("What was real")
         say(
             "caulk, the API server and the deletion were real. Argo's part and the kubelet's were a recording, "
@@ -160,6 +178,7 @@ def offline(cause, mysql, stay):
         show(caulk, "explain", "-f", "-", input="".join(lines))
         show(caulk, "tasks", "gpu-init")
         repair(mysql)
+        kfp_metric()
         heading("What was real")
         say("caulk's reading and its verdict. Argo's part was a recording, and no pod was deleted here.")
         if stay:

@@ -4,6 +4,8 @@ from caulk.engine.feature import App
 
 FEATURES = (
     "outputs",
+    "kfp_metadata",
+    "argo_server",
     "logs",
     "diagnosis",
     "replay",

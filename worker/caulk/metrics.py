@@ -27,7 +27,7 @@ WATCH_PROGRESS = Gauge(
     multiprocess_mode="max",
 )
 # A series that starts at zero lets an alert see its first increase.
-for _outputs in ("complete", "missing"):
+for _outputs in ("complete", "missing", "unknown"):
     WORKFLOWS_ENDED.labels(_outputs)
 
 

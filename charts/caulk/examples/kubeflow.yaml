@@ -6,6 +6,7 @@
 #   accesskey, secretkey   a login that may read the bucket
 settings:
   act: [resubmit, cache, metadata]
+  kfp_metadata_address: metadata-grpc-service.kubeflow:8080
   serve_prefix: /caulk
   serve_user_header: kubeflow-userid
   s3_stores:
@@ -30,8 +31,8 @@ server:
 
 istio: {enabled: true, kfpLogs: true}
 
-# These add caulk to those whom Kubeflow's own policies admit to MySQL and the object store. Where a pod has no policy
-# of that kind yet, leave ours out: the first policy on a pod shuts out everyone whom it does not name.
+# These add caulk to those whom Kubeflow's own policies admit to MySQL, the object store and ML Metadata. Where a pod
+# has no policy of that kind yet, leave ours out: the first policy on a pod shuts out everyone whom it does not name.
 extraObjects:
   - |
     apiVersion: security.istio.io/v1beta1
@@ -69,3 +70,14 @@ extraObjects:
               podSelector: {matchLabels: {app.kubernetes.io/name: caulk}}
           # MySQL, and the port behind the object store's 9000.
           ports: [{port: 3306}, {port: 8333}]
+  - |
+    apiVersion: networking.k8s.io/v1
+    kind: NetworkPolicy
+    metadata: {name: {{ include "caulk.name" . }}-kfp-metadata, namespace: kubeflow}
+    spec:
+      podSelector: {matchLabels: {component: metadata-grpc-server}}
+      ingress:
+        - from:
+            - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}}
+              podSelector: {matchLabels: {app.kubernetes.io/name: caulk, app.kubernetes.io/component: worker}}
+          ports: [{port: 8080}]

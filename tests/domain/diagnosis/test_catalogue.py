@@ -3,6 +3,7 @@
 import random
 import re
 import time
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -14,6 +15,7 @@ from caulk.domain.starts import judge
 from tools.lab.builders import NVML_ERROR, Pod, ended, placeholder, running, start_error, waiting
 
 DEFAULTS = StartSettings()
+DOCS = Path(__file__).parents[3] / "docs" / "why.md"
 
 
 def told(pod, log=None, **settings):
@@ -25,8 +27,12 @@ def test_every_policy_entry_is_a_cause_that_borrows_its_match():
     assert borrowing == {entry.name for entry in StartSettings(resubmit_host_checks=["a"]).base_policy}
 
 
-def test_every_cause_has_words():
-    assert all(cause.summary and cause.advice for cause in built_in_causes())
+def test_every_cause_has_words_and_is_documented_under_its_blame():
+    causes = built_in_causes()
+    assert all(cause.summary and cause.advice for cause in causes)
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (`[A-Z].*) \|$", DOCS.read_text(), re.MULTILINE)
+    listed = [(blame, name) for blame, names in rows for name in re.findall(r"`(\w+)`", names)]
+    assert sorted(listed) == sorted((cause.blame, cause.name) for cause in causes)
 
 
 LICENCE = {"name": "Licence", "blame": "Service", "advice": "Ask.", "match": {"source": "output", "message": "FLEXlm"}}

@@ -86,7 +86,7 @@ RECORDED = {
     "argo-4.1-cache-hit": [],
     "kfp-2.2-cache-poisoned": ["make failed service PoisonedCache"],
     "kfp-v2/c": ["vanish failed task Killed", "die recovered task ExitCode", "train recovered host ContainerLost"],
-    "kfp-v2/driver-failed": ["square-driver failed service DriverFailed"] * 3,
+    "kfp-v2/driver-failed": ["square failed service DriverFailed"] * 3,
 }
 
 

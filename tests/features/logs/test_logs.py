@@ -241,7 +241,7 @@ def test_a_kfp_v2_task_gives_its_executor_and_a_driver_only_when_named(world, na
         ({"type": "Skipped", "phase": "Omitted", "message": "depends"}, "was omitted, so no pod ran (depends)"),
         ({"phase": "Pending", "message": "Waiting for a lock"}, "has no pod yet (Waiting for a lock)"),
         ({"type": "Retry", "phase": "Error"}, "ended without running a pod"),
-        ({"phase": "Succeeded"}, "its pod has been deleted; Argo archived no log"),
+        ({"phase": "Succeeded"}, "its pod has been deleted; Argo reported no log"),
         ({"phase": "Succeeded", "outputs": archived("never/written/main.log")}, "its archive has been deleted"),
     ],
 )

@@ -16,7 +16,7 @@ from caulk_events.files import FileReader
 from caulk_events.trim import Trimmer
 from tools.lab import recordings
 
-DERIVED = ("workflows", "specs", "nodes", "attempts", "reports", "outputs")
+DERIVED = ("workflows", "specs", "nodes", "attempts", "reports", "outputs", "executions")
 
 
 @cache
@@ -73,5 +73,5 @@ class Store:
 
     def clear(self):
         with self.database.write() as connection:
-            for name in (*DERIVED, "history"):
+            for name in (*DERIVED, "history", "todo", *map(str, schema.SUMMARY)):
                 connection.execute(schema.metadata.tables[name].delete())

@@ -3,20 +3,36 @@
 import random
 import time
 
+from caulk.engine import fetching
 from caulk.engine.manager import Manager
 from caulk.engine.reader import Reader
+from caulk.engine.summaries import Summaries
 from caulk.features.cache.listings import cache_stats
 from caulk.features.operations import ledger, overview
 from caulk.features.operations.gauges import SharedGauges
 from caulk.features.operations.status import of_store
 from caulk.features.outputs import listings
+from caulk.features.outputs.across import outputs
 from tests.support.driving.wired import wired
 from tests.support.objects import past
+from tools.lab.builders import Workflow
 
-_PAGE = 50
+_PAGE, _MODELS = 50, 30
 _DAY = 86400
 #: No index serves this one.
 RARE_TEXT = "runs, part of a rare name"
+
+
+def _add_old_models(wiring, long_ago):
+    events = []
+    for number in range(_MODELS):
+        made = {"artifacts": [{"name": "weights", "s3": {"bucket": "models", "key": f"{number}/weights"}}]}
+        made["parameters"] = [{"name": "auc", "value": str(number)}]
+        run = Workflow(f"model-{number}", past.DORMANT).meta(creationTimestamp=long_ago)
+        run = run.spec(workflowTemplateRef={"name": "model"}).node(phase="Succeeded", outputs=made)
+        events.append(run.status(phase="Succeeded", finishedAt=long_ago).event("DELETED"))
+    fetching.store(wiring.database, events)
+    Summaries(wiring).refresh()
 
 
 def questions(database, runs):
@@ -32,6 +48,11 @@ def questions(database, runs):
 
     def page(*namespaces, phase=None, search=None):
         return listings.workflows(Reader(wiring, namespaces), phase, search, _PAGE, None).rows
+
+    def across(*namespaces, **narrowed):
+        return outputs(Reader(wiring, namespaces), **narrowed).rows
+
+    _add_old_models(wiring, runs[-1]["began"])
 
     def swept():
         woken = []
@@ -67,6 +88,14 @@ def questions(database, runs):
         "runs, search for a KFP run ID": lambda: page(search=keys["KFP run ID"]()),
         "runs, part of a common name": lambda: page(search="line-1"),
         RARE_TEXT: lambda: page(search=past.FORGOTTEN),
+        "the last 20 values of one output": lambda: across(name="exitCode", task="train", last=20),
+        "the same in a namespace": lambda: across(past.BUSY, name="exitCode", task="train", last=20),
+        "the last 20 values of an output of long ago": lambda: across(name="auc", last=20),
+        "the same by its template": lambda: across(template="model", name="auc", last=20),
+        "the maker of one artifact": lambda: across(artifact=f"s3://models/{chance.randrange(_MODELS)}/weights"),
+        "runs, of a template of long ago": lambda: (
+            listings.workflows(Reader(wiring), limit=_PAGE, template="model").rows
+        ),
         "the overview's counts": counts,
         "status": lambda: (of_store(database, wiring.settings, time.time()), ledger.warnings(Reader(wiring))),
         "gauges": lambda: list(SharedGauges(wiring).collect()),

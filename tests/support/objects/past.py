@@ -15,9 +15,12 @@ from sqlalchemy import Boolean, Column, Double, MetaData, Table, Text, case, fun
 
 from caulk.domain import starts, times
 from caulk.domain import verdicts as plan
-from caulk.store import ledger, schema
+from caulk.engine.summaries import Summaries
+from caulk.features.outputs.logic import locations
+from caulk.store import ledger, schema, summaries
 from caulk_events import argo
 from tests.support.driving.offline import opened, recorded
+from tests.support.driving.wired import wired
 
 #: A million attempts take the 180 days for which results are kept.
 SECONDS_APART = 75
@@ -35,8 +38,10 @@ _RECORDINGS = {
     BROKEN: "argo-4.1-gpu-init-unattended",
     RUNNING: "argo-4.1-gpu-init-unattended",
 }
-_DERIVED = (schema.workflows, schema.specs, schema.nodes, schema.attempts, schema.outputs)
+_DERIVED = (schema.workflows, schema.specs, schema.nodes, schema.attempts, schema.outputs, *schema.SUMMARY)
 _TABLES = (*_DERIVED, schema.ledger)
+_ARTIFACT = "artifact"
+_LEAST = {"body": "{}", "inputs": "{}", "more": '{"display_name":"","cached_from_run":null}'}
 _IDS = ("uid", "workflow_uid", "pod_uid", "target_uid", "run_id", "budget", "cache_key", "log_key")
 #: Statements before the filling, and one after it. Autovacuum gives PostgreSQL statistics; SQLite never has any.
 _BULK = {
@@ -61,10 +66,20 @@ def _samples():
                 ]
             store.clear()
             store.ingest(events)
+            Summaries(wired(store.database)).refresh()
             rows = {name: [row._asdict() for row in rows] for name, rows in store.rows(*map(str, _DERIVED)).items()}
+            _mark_artifacts(rows)
             failed = [attempt for attempt in rows["attempts"] if attempt["failure"]]
             found[shape] = rows | {"ledger": [_verdict(attempt, shape == RESCUED) for attempt in failed]}
     return found
+
+
+def _mark_artifacts(rows):
+    """Each copy has artifacts of its own."""
+    places = (locations.parse(row["value"]).key for row in rows["run_outputs"] if row["kind"] == "artifact")
+    keys = {summaries.key(summaries.ARTIFACT, place) for place in places}
+    for row in rows["run_keys"]:
+        row["key"] = _ARTIFACT + row["key"][8:] if row["key"] in keys else row["key"]
 
 
 def _verdict(attempt, rescued):
@@ -108,8 +123,10 @@ def _copied(column, run, table):
     """The value of a sample's column in a run's copy."""
     if column.name in _IDS:
         return case((column != "", run.prefix + func.substr(column, 9)), else_=column)
-    if column.name in ("body", "inputs"):
-        return case((run.whole, column), else_="{}")
+    if (table, column.name) == (schema.run_keys, "key"):
+        return case((func.substr(column, 1, 8) == _ARTIFACT, run.prefix + func.substr(column, 9)), else_=column)
+    if column.name in _LEAST:
+        return case((run.whole, column), else_=_LEAST[column.name])
     ended = case((column.is_not(None), run.ended))
     changed = {"namespace": run.namespace, "created_at": run.began, "finished_at": ended}
     if table is schema.workflows:
@@ -131,7 +148,7 @@ def fill(database, attempts, seconds_apart=SECONDS_APART):
         copies.create(connection)
         connection.execute(copies.insert(), runs[::-1])
         for table in _TABLES:
-            columns = [Column(column.name, column.type) for column in table.c if column.name != "id"]
+            columns = [Column(column.name, column.type) for column in table.c if column is not schema.ledger.c.id]
             sample = Table(f"sample_{table}", scratch, Column("shape", Text), *columns, prefixes=["TEMPORARY"])
             sample.create(connection)
             rows = [row | {"shape": shape} for shape, tables in _samples().items() for row in tables[table.name]]

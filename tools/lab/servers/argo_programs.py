@@ -54,29 +54,30 @@ def install_other_crds(cluster):
 class Offload:
     """A database in which Argo keeps the nodes of every workflow, however small."""
 
-    def __init__(self, postgres):
-        self._postgres, self._url = postgres, postgres.create_database()
+    def __init__(self, postgres, *, archive=False):
+        self._postgres, self.url, self._archive = postgres, postgres.create_database(), archive
 
     def config(self, cluster, namespace):
         login = {"user": "caulk", "password": self._postgres.password}
-        cluster.create({"kind": "Secret", "metadata": {"name": "sql", "namespace": namespace}, "stringData": login})
+        secret = {"metadata": {"name": "sql"}, "stringData": login}
+        cluster.request("POST", resource_path("Secret", namespace), secret, ok=[409])
         database = {
             "host": "127.0.0.1",
             "port": self._postgres.port,
-            "database": self._url.rpartition("/")[2],
+            "database": self.url.rpartition("/")[2],
             "tableName": "argo_workflows",
             "userNameSecret": {"name": "sql", "key": "user"},
             "passwordSecret": {"name": "sql", "key": "password"},
             "ssl": True,
             "sslMode": "disable",
         }
-        return {"persistence": {"nodeStatusOffLoad": True, "postgresql": database}}
+        return {"persistence": {"nodeStatusOffLoad": True, "archive": self._archive, "postgresql": database}}
 
     def nodes(self, workflow):
         """Empty until they are offloaded."""
         if not (version := workflow.get("status", {}).get("offloadNodeStatusVersion")):
             return {}
-        with psycopg.connect(self._url) as sql:
+        with psycopg.connect(self.url) as sql:
             query = "SELECT nodes::text FROM argo_workflows WHERE uid = %s AND version = %s"
             row = sql.execute(query, [workflow["metadata"]["uid"], version]).fetchone()
         return (row and json.loads(row[0])) or {}

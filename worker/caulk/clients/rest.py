@@ -23,7 +23,7 @@ class RefusedError(Exception):
 
 
 class NotFoundError(RefusedError):
-    """A download's 404."""
+    """A 404."""
 
 
 class Rest:
@@ -44,7 +44,7 @@ class Rest:
         if response.status < 300:
             return answer
         message = str(answer.get("message") or answer.get("error") or response.reason)[:_MESSAGE_LENGTH]
-        kind = UnavailableError if response.status >= 500 else RefusedError
+        kind = UnavailableError if response.status >= 500 else NotFoundError if response.status == 404 else RefusedError
         raise kind(f"{self.name} answered {response.status}: {message}")
 
     def download(self, path: str) -> Download:

@@ -11,7 +11,16 @@ _ITEM = re.compile(r"\(\d+:[^()]*\)$")
 _SEGMENT = re.compile(r"(?:\([^()]*\)|[^.])+")
 _STEP = re.compile(r"\([^()]*\)|[.\[]")
 _HOOK = re.compile(r"\.(onExit|hooks\.[^.]+)(?=$|[.(\[])")
-_KFP_TEMPLATES = ("system-container-impl", "system-container-driver", "system-dag-driver")
+_KFP_TEMPLATES = ("system-container-impl", "system-container-driver", "system-dag-driver", "system-importer")
+_GROUP = re.compile(r"\[\d+\]$")
+_ITERATION = re.compile(r"\[\d+\]|\(\d+:[^()]*\)")
+#: The nodes between a loop and its tasks: up to KFP 2.3, in 2.4.0, and later.
+_KFP_LOOP = re.compile(
+    r"(?:(?:(?<=\d)-loop)?\.iteration)?-iterations\((\d+):\d+\)(?:\.iteration(?:-item)?(?=\.|$))?"
+    r"|(?:(?<=\d)-loop)?\.iteration(?:-iterations)?$|(?<=\d)-iterations$"
+)
+#: KFP hooks an exit task to the group that it follows.
+_KFP_EXIT = re.compile(r"\.[^.]*\.onExit(?=\.)")
 _POD_PREFIX_BYTES = 242
 
 
@@ -42,12 +51,17 @@ def template_of(node: NodeStatus) -> str:
 
 
 def pod_name(workflow: str, identifier: str, node: NodeStatus, name_format: str | None) -> str:
-    """The name of a pod that was never seen. Argo 3.3, which names pods by node ID, may state no format."""
-    name = node.get("name", workflow)
+    return pod_names(workflow, identifier, node, name_format)[0]
+
+
+def pod_names(workflow: str, identifier: str, node: NodeStatus, name_format: str | None) -> list[str]:
+    """What a pod that was never seen may be called. Argo 3.3, which names pods by node ID, may state no format."""
+    name, template = node.get("name", workflow), template_of(node)
     if name_format != "v2" or name == workflow:
-        return identifier
-    prefix = "-".join(filter(None, (workflow, template_of(node))))
-    return f"{prefix[:_POD_PREFIX_BYTES]}-{_hash(name)}"
+        return [identifier]
+    # Up to Argo 3.4 an inline template, which has no name, leaves two dashes.
+    prefixes = [f"{workflow}-{template}"] if template else [workflow, f"{workflow}-"]
+    return [f"{prefix[:_POD_PREFIX_BYTES]}-{_hash(name)}" for prefix in prefixes]
 
 
 def without_retries(node_name: str) -> str:
@@ -74,6 +88,24 @@ def task_name(workflow: str, node_name: str, *, kfp_v2: bool = False, display_na
     # Argo shows a hook with the name of what it is hooked to, and the root with the workflow's name.
     length = 3 if segments[-2:-1] == ["hooks"] else 2 if segments[-1:] == ["onExit"] else 1
     return ".".join([workflow, *segments][-length:])
+
+
+def steps(workflow: str, node_name: str) -> list[str]:
+    """The DAG tasks and steps that lead to a node, with their loop items and without retries."""
+    return _SEGMENT.findall(without_retries(node_name.removeprefix(workflow)))
+
+
+def path(workflow: str, node_name: str, *, kfp_v2: bool) -> str:
+    """What tells a task from its namesakes, such as `for-loop-1[2].square`. A KFP driver has its task's."""
+    if not kfp_v2:
+        return ".".join(filter(None, (_GROUP.sub("", step) for step in steps(workflow, node_name)))) or workflow
+    name = without_retries(node_name.removeprefix(workflow)).removesuffix("-driver")
+    name = _KFP_LOOP.sub(lambda found: f"[{found[1]}]" if found[1] else "", _KFP_EXIT.sub("", name))
+    return name.removeprefix(".root.").removeprefix(".").removesuffix(".executor") or workflow
+
+
+def in_any_iteration(path: str) -> str:
+    return _ITERATION.sub("", path)
 
 
 def is_driver(node_name: str, *, kfp_v2: bool) -> bool:

@@ -19,10 +19,10 @@ _REFUSED = re.compile(
     r"OutOf.+|UnexpectedAdmissionError|NodeAffinity|NodePorts|NodeShutdown|\w+A(ffinity|lignment)Error"
 )
 _GPU = re.compile(
-    r"gpu|^nvidia\.com/(?!hostdev|mlnx|rdma|sriov|roce)|^amd\.com/|^habana\.ai/|^hygon\.com/dcu"
+    r"gpu|^nvidia\.com/(?!hostdev|mlnx|rdma|sriov|roce)|^amd\.com/|^habana\.ai/|^hygon\.com/[dh]cu"
     r"|^google\.com/tpu|^aws\.amazon\.com/neuron|^huawei\.com/ascend|^cambricon\.com/v?mlu"
     r"|/(v?cuda|v?[nxi]pu|ppu|[vs]?gcu|gaudi)\b|^(iluvatar|furiosa|rebellions)\.ai/|^tenstorrent\.com/"
-    r"|^npu\.intel\.com/|^qualcomm\.com/qaic|^ibm\.com/(spyre|aiu)|^enflame\.com/",
+    r"|^npu\.intel\.com/|^qualcomm\.com/qaic|^ibm\.com/(spyre|aiu)|^(enflame|vastaitech)\.com/",
     re.IGNORECASE,
 )
 #: KAI's and Run:ai's annotations, with which a pod gets part of a GPU and names no resource.

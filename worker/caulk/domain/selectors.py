@@ -1,6 +1,7 @@
 """Label selectors as kubectl takes them, in the form that API objects hold."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 from caulk_events.models import Obj
 
@@ -27,3 +28,11 @@ def _expression(term: str) -> Obj:
             listed = {"values": [value.strip() for value in values[0].split(",")]} if values else {}
             return {"key": key, "operator": operator} | listed
     raise ValueError(f"`{term.strip()}` is not a term of a label selector")
+
+
+def matches(terms: Sequence[Obj], labels: Mapping[str, str]) -> bool:
+    def holds(term: Obj) -> bool:
+        found = labels.get(term["key"]) in term["values"] if "values" in term else term["key"] in labels
+        return found == (term["operator"] in ("In", "Exists"))
+
+    return all(map(holds, terms))

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from caulk.domain import names, workflows
+from caulk.domain import artifacts, names, workflows
 from caulk.domain.artifacts import Repositories
 from caulk.domain.derive.rows import Attempt
+from caulk.domain.pipelines import Pipeline
 from caulk_events import argo
 from caulk_events.keeplist import NodeStatus
 from caulk_events.models import Obj
 
 #: A group that has no node is looked for by its ID or task name only if its name is no longer than this.
 _LONGEST_GUESS = 1024
+#: The types of node that do a task's work without a pod.
+WITHOUT_POD = ("Suspend", "HTTP", "Plugin")
 _V2_HIT = "when 'true != true'"
 
 
@@ -27,6 +30,10 @@ class Task:
     node: NodeStatus
     attempts: Sequence[Attempt]
     kfp_v2: bool
+    #: What tells it from its namesakes in other iterations, DAGs and pipelines.
+    path: str
+    #: The name that its author gave it for KFP's UI, else `name`.
+    display_name: str
 
     @property
     def has_pod(self) -> bool:
@@ -39,6 +46,11 @@ class Task:
     @property
     def is_driver(self) -> bool:
         return names.is_driver(self.node_name, kfp_v2=self.kfp_v2)
+
+    @property
+    def only_prepares(self) -> bool:
+        """A driver that fails stands for its task, which then has no pod of its own."""
+        return self.is_driver and not _has_failed(self.node, self.attempts)
 
     @property
     def is_kfp_v2_hit(self) -> bool:
@@ -61,6 +73,19 @@ class Task:
         return bool(self.node.get("memoizationStatus", {}).get("hit"))
 
 
+def _names(task: Task) -> tuple[str, ...]:
+    own = [names.task_name("", task.node_name)] if task.is_driver else []
+    return task.name, names.without_item(task.name), *own
+
+
+def _paths(task: Task) -> tuple[str, ...]:
+    return task.path, task.path + names.retry_suffix(task.node_name), names.in_any_iteration(task.path)
+
+
+def _has_failed(node: NodeStatus, attempts: Sequence[Attempt]) -> bool:
+    return (node.get("phase") or (attempts and attempts[-1].phase)) in argo.FAILED_PHASES
+
+
 @dataclass(frozen=True)
 class Run:
     name: str
@@ -81,12 +106,39 @@ class Run:
     def repositories(self) -> Repositories:
         return Repositories(self.workflow)
 
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.name, self.workflow)
+
     def task(self, node_id: str, node: NodeStatus | None = None, attempts: Sequence[Attempt] = ()) -> Task:
-        node_name = (node or {}).get("name") or (attempts[0].node_name if attempts else "")
-        kfp_v2 = names.is_kfp_v2(attempts[0].pod if attempts else None, node)
-        shown = (node or {}).get("displayName", "")
-        name = names.task_name(self.name, node_name, kfp_v2=kfp_v2, display_name=shown) if node_name else node_id
-        return Task(node_id, node_name, name, node or {}, attempts, kfp_v2)
+        node, pod = node or {}, attempts[0].pod if attempts else None
+        node_name = node.get("name") or (attempts[0].node_name if attempts else "")
+        kfp_v2 = workflows.is_kfp_v2(self.workflow) or names.is_kfp_v2(pod, node)
+        if not node_name:
+            return Task(node_id, "", node_id, node, attempts, kfp_v2, node_id, node_id)
+        name = names.task_name(self.name, node_name, kfp_v2=kfp_v2, display_name=node.get("displayName", ""))
+        path, shown = names.path(self.name, node_name, kfp_v2=kfp_v2), None
+        if names.is_driver(node_name, kfp_v2=kfp_v2):
+            if _has_failed(node, attempts):
+                name = names.in_any_iteration(path).rpartition(".")[2]
+                shown = self.pipeline.display_name(names.without_retries(node_name).removesuffix("-driver"))
+        elif kfp_v2:
+            shown = self.pipeline.display_name(names.without_retries(node_name).removesuffix(".executor"))
+        elif pod:
+            shown = pod["metadata"].get("annotations", {}).get(argo.KFP + "task_display_name")
+        return Task(node_id, node_name, name, node, attempts, kfp_v2, path, shown or name)
+
+    @cached_property
+    def _outer_nodes(self) -> set[str]:
+        return {outer for task in self.tasks.values() for outer in names.enclosing(task.node_name)}
+
+    def lacks_a_pod(self, task: Task) -> bool:
+        """It waits or has failed, and no pod of its own or node within it shows that."""
+        phase, kind = task.node.get("phase"), task.node.get("type")
+        is_waiting = phase == "Pending" or (phase == "Running" and kind in WITHOUT_POD)
+        if task.attempts or task.ran_unseen or kind == "Container" or not (is_waiting or phase in argo.FAILED_PHASES):
+            return False
+        return task.node_name not in self._outer_nodes
 
     @cached_property
     def _by_task(self) -> dict[str, list[Task]]:
@@ -115,10 +167,19 @@ class Run:
         return found
 
     def pod_name(self, task: Task) -> str:
+        """Where Argo's versions differ, the keys of its artifacts tell."""
+        first, *others = self._pod_names(task)
+        saved = filter(
+            None, map(artifacts.location, task.node.get("outputs", {}).get("artifacts", ()) if others else ())
+        )
+        folders = {folder for location in saved for folder in artifacts.key_of(location).split("/")}
+        return next((name for name in others if name in folders), first)
+
+    def _pod_names(self, task: Task) -> list[str]:
         if task.attempts:
-            return task.attempts[-1].name
+            return [task.attempts[-1].name]
         name_format = self.workflow.get("metadata", {}).get("annotations", {}).get(argo.POD_NAME_FORMAT)
-        return names.pod_name(self.name, task.node_id, task.node, name_format)
+        return names.pod_names(self.name, task.node_id, task.node, name_format)
 
     def select(self, wanted: str) -> set[str] | None:
         """The IDs of the nodes that `wanted` names, and of those under them. None if it names nothing."""
@@ -127,9 +188,11 @@ class Run:
         tasks = self.tasks.values()
         named = (
             [task for task in tasks if wanted in (task.node_id, task.node_name)]
-            or [task for task in tasks if task.has_pod and wanted == self.pod_name(task)]
-            or [task for task in tasks if wanted in (task.name, names.without_item(task.name))]
+            or [task for task in tasks if task.has_pod and wanted in self._pod_names(task)]
+            or [task for task in tasks if wanted in _names(task)]
             or [task for task in tasks if wanted in (task.node.get("displayName"), task.name_with_retry)]
+            or [task for task in tasks if wanted in _paths(task) and not task.only_prepares]
+            or [task for task in tasks if wanted == task.display_name]
         )
         # With no nodes at hand, the name of a Retry or group node still shows in the names of its pods.
         outers = {task.node_name for task in named if not task.has_pod}

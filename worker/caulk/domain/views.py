@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from caulk.domain import artifacts, pods, times
-from caulk.domain.derive import outputs as kinds
-from caulk.domain.derive.rows import Attempt, Output, Workflow
+from caulk.domain import names, pods, times, workflows
+from caulk.domain.derive.rows import Attempt, Workflow
 from caulk.domain.encoding import load
 from caulk.domain.queue_labels import why_waiting
 from caulk.domain.tasks import Run, Task
 from caulk_events import argo
-from caulk_events.keeplist import NodeStatus
-from caulk_events.models import Obj
-
-MASKED = "<masked>"
+from caulk_events.keeplist import NodeStatus, Pod
+from caulk_events.models import AnyObject, Obj
 
 
 def workflow_row(row: Workflow) -> Obj:
@@ -23,6 +20,7 @@ def workflow_row(row: Workflow) -> Obj:
         "namespace": row.namespace,
         "uid": row.uid,
         "run_id": row.run_id,
+        "run_name": header.get("metadata", {}).get("annotations", {}).get(argo.KFP_RUN_NAME),
         "phase": "Unknown" if row.deleted and row.phase not in argo.FINISHED_PHASES else row.phase or "Unknown",
         "progress": status.get("progress"),
         "message": status.get("message"),
@@ -35,14 +33,18 @@ def workflow_row(row: Workflow) -> Obj:
     }
 
 
-def lacks(row: Workflow) -> list[str]:
+def why_it_lacks(row: Workflow) -> str | None:
     if row.header is None:
-        cause = "The Workflow itself was never seen"
-    elif row.nodes_missing == "offloaded":
-        cause = "Argo has offloaded this workflow's nodes to its own database"
-    elif row.nodes_missing:
-        cause = f"The workflow's compressed nodes cannot be read ({row.nodes_missing})"
-    else:
+        return "The Workflow itself was never seen"
+    if row.nodes_missing == workflows.OFFLOADED:
+        return "Argo has offloaded this workflow's nodes, and caulk has not read the newest through Argo Server"
+    if row.nodes_missing == workflows.LISTED:
+        return "The workflow was last seen in a list, which lacks the nodes that `argo get -o json` gives"
+    return row.nodes_missing and f"The workflow's compressed nodes cannot be read ({row.nodes_missing})"
+
+
+def lacks(row: Workflow) -> list[str]:
+    if not (cause := why_it_lacks(row)):
         return []
     return [f"{cause}, so this comes from pods and task results. Memoized steps and unseen pods are missing."]
 
@@ -57,10 +59,10 @@ def unwatched(gaps: Sequence[tuple[float, float]]) -> list[str]:
 def attempt_rows(run: Run, task: Task) -> Iterator[tuple[tuple[str, int, bool, str], Obj]]:
     """Each attempt with its place in time."""
     node = task.node
-    if not (task.attempts or task.ran_unseen or task.is_kfp_v2_hit):
+    if not (task.attempts or task.ran_unseen or task.is_kfp_v2_hit or run.lacks_a_pod(task)):
         return
     for number, attempt in run.numbered(task):
-        row = _named(task, number)
+        row = named(task, number)
         if attempt:
             yield attempt.age_order, row | _seen(attempt, node if attempt is task.attempts[-1] else {})
         else:
@@ -70,12 +72,27 @@ def attempt_rows(run: Run, task: Task) -> Iterator[tuple[tuple[str, int, bool, s
 def memoized_row(run: Run, task: Task) -> Obj:
     """Like an attempt's row, for a step that Argo answered from its own cache."""
     reused = {"pod": None, "cache": "hit", "message": "Memoized by Argo, so no pod ran."}
-    return _named(task, 1) | _unseen(run, task) | reused
+    return named(task, 1) | _unseen(run, task) | reused
 
 
-def _named(task: Task, number: int) -> Obj:
-    named = {"node_id": task.node_id, "task": task.name, "node_name": task.node_name}
-    return named | {"driver": task.is_driver, "attempt": number}
+def named(task: Task, number: int) -> Obj:
+    return {
+        "node_id": task.node_id,
+        "task": task.name,
+        "path": task.path,
+        "display_name": task.display_name,
+        "node_name": task.node_name,
+        "driver": task.is_driver,
+        "attempt": number,
+    }
+
+
+def label(row: AnyObject) -> str:
+    """A row's task, told apart from its namesakes and from Argo's other tries of it."""
+    path, shown = str(row.get("path") or row["task"]), row.get("display_name")
+    if row["driver"]:
+        path += "-driver" if row["task"].endswith("-driver") else " (driver)"
+    return path + names.retry_suffix(row["node_name"]) + (f" ({shown})" if shown not in (None, row["task"]) else "")
 
 
 def _seen(attempt: Attempt, node: NodeStatus) -> Obj:
@@ -99,16 +116,30 @@ def _seen(attempt: Attempt, node: NodeStatus) -> Obj:
         else max(filter(None, ends), default=node.get("finishedAt")),
         "deleted": attempt.deleted,
         "failed_start": failure is not None and not attempt.main_started,
-        "message": str(failure) if failure else node.get("message"),
+        "message": str(failure) if failure else _message(pod, node, phase),
         "cache": attempt.cache_hit,
         "cached_from": attempt.cached_from,
     }
 
 
+def _message(pod: Pod, node: NodeStatus, phase: str) -> str | None:
+    """Argo's word on an attempt goes with its node, as in a retry. The pod has the same to say."""
+    if phase == "Succeeded" and pods.phase(pod) == "Failed":
+        return "Stopped by Argo once it was no longer needed."
+    if node.get("message") or phase != "Failed":
+        return node.get("message")
+    endings = map(pods.ending, (*pods.mains(pod), *pods.statuses(pod)))
+    if not (ended := next((each for each in endings if each.get("exitCode")), None)):
+        return pod.get("status", {}).get("message")
+    detail = f": {ended['message']}" if ended.get("message") else ""
+    return f"{ended.get('reason', 'Error')} (exit code {ended['exitCode']}){detail}"
+
+
 def _unseen(run: Run, task: Task) -> Obj:
     node, reused = task.node, task.is_kfp_v2_hit
+    has_none = reused or not task.has_pod or node.get("synchronizationStatus", {}).get("waiting")
     return {
-        "pod": None if reused else run.pod_name(task),
+        "pod": None if has_none else run.pod_name(task),
         "pod_uid": None,
         "host": node.get("hostNodeName"),
         "phase": node.get("phase") or "Unknown",
@@ -125,6 +156,13 @@ def _unseen(run: Run, task: Task) -> Obj:
 
 
 def _phase(attempt: Attempt, node: NodeStatus) -> str:
+    # Argo kills a daemon, or a sidecar, that has done its work. A node that a retry made anew began after this pod.
+    if (
+        node.get("phase") == "Succeeded"
+        and attempt.main_started
+        and (node.get("startedAt") or "") <= attempt.created_at
+    ):
+        return "Succeeded"
     if attempt.phase in ("Succeeded", "Failed"):
         return attempt.phase
     if attempt.has_failed:
@@ -132,22 +170,3 @@ def _phase(attempt: Attempt, node: NodeStatus) -> str:
     if node.get("phase") in argo.FINISHED_PHASES:
         return "Succeeded" if node["phase"] == "Succeeded" else "Failed"
     return "Unknown" if attempt.deleted else attempt.phase
-
-
-def output_row(run: Run, task: Task, output: Output) -> Obj:
-    value = MASKED if output.masked else output.value
-    if output.kind == kinds.ARTIFACT:
-        value = artifacts.uri(load(value), *run.repositories.of(task.node))
-    return {
-        "node_id": output.node_id,
-        "task": task.name,
-        "kind": output.kind,
-        "name": output.name,
-        "value": value,
-        "source": output.source,
-        "node_name": task.node_name,
-        "pod_uid": output.pod_uid or None,
-        "provisional": output.provisional,
-        "masked": output.masked,
-        "driver": task.is_driver,
-    }

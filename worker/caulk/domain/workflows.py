@@ -7,6 +7,10 @@ from caulk_events import argo
 from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
+#: Why a Workflow shows no nodes, unless they cannot be read: Argo keeps them in SQL, or this is an entry of a list.
+OFFLOADED, LISTED = "offloaded", "listed"
+_GENERATED = re.compile(r"(.+?)-?[a-z0-9]{5}")
+
 
 class Templates:
     """The templates among a Workflow's stored specs."""
@@ -35,6 +39,21 @@ def source(workflow: Obj) -> Obj:
     return dict(workflow.get("status", {}).get(argo.STORED_SPEC) or workflow.get("spec", {}))
 
 
+def is_kfp_v2(workflow: Obj) -> bool:
+    return bool(source(workflow).get("podMetadata", {}).get("labels", {}).get(argo.KFP_V2_LABEL))
+
+
+def templates(workflow: Obj) -> list[str]:
+    """The names of what it was made from. KFP names a run's Workflow after its pipeline."""
+    meta = workflow.get("metadata", {})
+    labels, generated = meta.get("labels", {}), _GENERATED.fullmatch(meta.get("name", ""))
+    found = [
+        workflow.get("spec", {}).get("workflowTemplateRef", {}).get("name"),
+        *map(labels.get, argo.TEMPLATE_LABELS),
+    ]
+    return list(filter(None, found)) or ([generated[1]] if generated and argo.KFP_RUN_LABEL in labels else [])
+
+
 def nodes(workflow: Obj) -> dict[str, NodeStatus]:
     return workflow.get("status", {}).get("nodes") or {}
 
@@ -52,8 +71,25 @@ def nodes_are_hidden(workflow: Obj) -> bool:
 
 def why_no_nodes(workflow: Obj) -> str | None:
     status = workflow.get("status", {})
-    offloaded = status.get("offloadNodeStatusVersion") and not nodes(workflow)
-    return "offloaded" if offloaded else status.get("nodesUnreadable")
+    if "nodesUnreadable" in status:
+        return str(status["nodesUnreadable"])
+    if nodes(workflow):
+        return None
+    if status.get("offloadNodeStatusVersion"):
+        return OFFLOADED
+    return LISTED if _is_list_entry(workflow) else None
+
+
+def has_a_spec(workflow: Obj) -> bool:
+    return not workflow.get("spec", {}).keys().isdisjoint(("entrypoint", "templates", "workflowTemplateRef"))
+
+
+def _is_list_entry(workflow: Obj) -> bool:
+    """Of one without nodes. It has begun with nothing to run, or has ended after running something."""
+    status = workflow.get("status", {})
+    phase, was_refused = status.get("phase"), "invalid spec" in status.get("message", "")
+    has_run = phase == "Succeeded" or (phase in argo.FAILED_PHASES and status.get("progress", "0/0") != "0/0")
+    return has_run or bool(phase and not has_a_spec(workflow) and not was_refused)
 
 
 def deadline(workflow: Obj) -> float | None:

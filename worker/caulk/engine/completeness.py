@@ -4,12 +4,16 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from caulk import metrics, samples
 from caulk.domain import workflows
 from caulk.domain.derive.outputs import ARTIFACT, PARAMETER
+from caulk.domain.keys import Key
 from caulk.domain.workflows import Templates
 from caulk.store import runs
 from caulk_events import argo
 from caulk_events.models import Event, Obj
+
+COMPLETE, MISSING, UNKNOWN = "complete", "missing", "unknown"
 
 
 def just_ended(connection: Connection, events: Sequence[Event]) -> list[Obj]:
@@ -23,10 +27,22 @@ def just_ended(connection: Connection, events: Sequence[Event]) -> list[Obj]:
     return [workflow for uid, workflow in ended.items() if uid not in known]
 
 
-def lacks_outputs(connection: Connection, workflow: Obj) -> bool:
-    """A succeeded task lacks an output that it declares. Without nodes, caulk cannot vouch that none does."""
+def judge(connection: Connection, workflow: Obj) -> str:
+    if workflows.why_no_nodes(workflow) == workflows.OFFLOADED:
+        return UNKNOWN
+    return MISSING if _lacks_outputs(connection, workflow) else COMPLETE
+
+
+def count(key: Key, judged: str, now: float) -> None:
+    metrics.WORKFLOWS_ENDED.labels(judged).inc()
+    if judged == MISSING:
+        samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}", now)
+
+
+def _lacks_outputs(connection: Connection, workflow: Obj) -> bool:
+    """A succeeded task lacks an output that it declares, or the nodes cannot be read."""
     status = workflow["status"]
-    if workflows.why_no_nodes(workflow):
+    if "nodesUnreadable" in status:
         return True
     stored = {(row.node_id, row.kind, row.name) for row in runs.latest_outputs(connection, workflow["metadata"]["uid"])}
     templates = Templates(status | {"spec": workflow.get("spec", {})})

@@ -76,6 +76,10 @@ class Feature:
     #: A FastAPI router. Its templates are in the feature's folder `templates`.
     pages: str = ""
     tabs: Sequence[Tab] = ()
+    #: Subclasses of `Summarizer`.
+    summarizers: Sequence[str] = ()
+    #: For `caulk import --from-NAME`, a function of the wiring that stores what it finds and returns its counts.
+    importers: Mapping[str, str] = field(default_factory=dict)
     #: Subclasses of `Checks`, `Explainer` and `Rehearsal`, and a Prometheus collector.
     checks: str = ""
     explainer: str = ""
@@ -87,7 +91,8 @@ class Feature:
         return self.rule.name if self.rule else ""
 
     def load(self, name: str) -> Any:
-        return resolve_name(f"{self.package}.{name}")
+        """A name is within the feature, unless it is whole."""
+        return resolve_name(name if name.startswith("caulk.") else f"{self.package}.{name}")
 
 
 class App:

@@ -70,7 +70,7 @@ class _Stored:
     events: list[Event] = field(default_factory=list)
     work: set[tuple[Lane, Key]] = field(default_factory=set)
     #: For each workflow that ended, whether outputs are missing.
-    ended: list[tuple[Key, bool]] = field(default_factory=list)
+    ended: list[tuple[Key, str]] = field(default_factory=list)
 
 
 class Intake:
@@ -122,10 +122,10 @@ class Intake:
         for lane in (Lane.RESCUE, Lane.RECONCILE):
             self._wiring.wake(lane, [str(key) for its_lane, key in stored.work if its_lane == lane])
         _count(stored.events, self._clock.now())
-        for key, lacking in stored.ended:
-            metrics.WORKFLOWS_ENDED.labels("missing" if lacking else "complete").inc()
-            if lacking:
-                samples.note(samples.OUTPUTS_MISSING, f"{key.namespace}/{key.name}", self._clock.now())
+        for key, judged in stored.ended:
+            # Offloaded nodes are judged once they have been read.
+            if judged != completeness.UNKNOWN or not self._settings.argo_server_url:
+                completeness.count(key, judged, self._clock.now())
         return batch.is_full
 
     def _store_nodes_first(self, item: _Item) -> None:
@@ -190,7 +190,7 @@ class Intake:
                 for chunk in chunks(events):
                     touched = derived.ingest(connection, chunk, live=True) | ahead
                     found.append(self._manager.on_stored(Change(connection, chunk, touched)))
-                lacking = [(Key.of(workflow), completeness.lacks_outputs(connection, workflow)) for workflow in ended]
+                judged = [(Key.of(workflow), completeness.judge(connection, workflow)) for workflow in ended]
         except Exception as error:
             if is_outage(error):
                 raise
@@ -203,7 +203,7 @@ class Intake:
         else:
             stored.work.update(*found)
             stored.events += events
-            stored.ended += lacking
+            stored.ended += judged
 
 
 def _count(events: Sequence[Event], now: float) -> None:

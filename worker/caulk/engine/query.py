@@ -32,6 +32,8 @@ def cursor_number(cursor: str | None) -> int:
 
 
 MAX_PAGE = 1000
+#: The header that carries the cursor of a page of CSV.
+NEXT = "X-Caulk-Next"
 #: The headers that carry a log's `source` and `about`.
 SOURCE, ABOUT = "X-Caulk-Log-Source", "X-Caulk-Log-About"
 
@@ -68,6 +70,8 @@ class Param:
     most: int | None = None
     #: How often it may be repeated, if at all.
     repeats: int = 0
+    #: The letter of its short flag.
+    short: str = ""
 
 
 WORKFLOW = Param("workflow", help="A name (the newest with it), a UID or a KFP run ID.", required=True, positional=True)
@@ -77,7 +81,7 @@ SINCE = Param("since", datetime, "A duration such as 2h, or a time.", "WHEN")
 
 @dataclass(frozen=True)
 class Command:
-    """A command that prints the answer as a table, JSON or YAML."""
+    """A command that prints the answer as a table, JSON, YAML or CSV."""
 
     name: str
     help: str
@@ -85,8 +89,9 @@ class Command:
     columns: Columns
     #: More columns for `-o wide`.
     wide: Columns = field(default_factory=dict)
-    #: What to say if there are no rows.
+    #: What to say if there are no rows, and if there are none of those that flags have chosen.
     empty: str = ""
+    unmatched: str = ""
     #: Flags of the command alone, and what changes a table by them. It gets the listing and every argument.
     flags: Sequence[Param] = ()
     tidy: Callable[[Listing, Mapping[str, Any]], Listing] | None = None

@@ -5,11 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from caulk.domain.derive.rows import Workflow
+from caulk.domain.outputs import RunOutputs
 from caulk.domain.tasks import Run
+from caulk.engine.summaries import Summaries
 from caulk.engine.wiring import Wiring
 from caulk.errors import AmbiguousError, NotFoundError
 from caulk.store import history, runs
 from caulk.store.database import Database
+
+#: How long a question may spend on summaries that no worker has made.
+_SERVED_SECONDS, _OWN_SECONDS = 2, 20
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Reader:
     sees_logs: Callable[[], bool] = lambda: True
     sees_all_logs: Callable[[], bool] = lambda: True
     _runs: dict[str, Run] = field(default_factory=dict)
+    _outputs: dict[str, RunOutputs] = field(default_factory=dict)
 
     @property
     def database(self) -> Database:
@@ -57,10 +63,19 @@ class Reader:
     def _load(self, row: Workflow) -> Run:
         if row.uid not in self._runs:
             with self.database.read() as connection:
-                self._runs[row.uid] = Run(
-                    row.name, runs.whole(connection, row) or {}, runs.attempts(connection, row.uid)
-                )
+                self._runs[row.uid] = runs.load(connection, row)
         return self._runs[row.uid]
+
+    def outputs(self, row: Workflow) -> RunOutputs:
+        if row.uid not in self._outputs:
+            run = self._load(row)
+            with self.database.read() as connection:
+                self._outputs[row.uid] = runs.outputs(connection, row, run)
+        return self._outputs[row.uid]
+
+    def summarized(self) -> list[str]:
+        """Call it before reading summaries. Returns notes on what they lack."""
+        return self.wiring.once(Summaries).catch_up(_SERVED_SECONDS if self.served else _OWN_SECONDS, self.namespaces)
 
     def uid_of(self, wanted: str) -> str:
         """The history still knows a workflow whose derived rows are gone."""

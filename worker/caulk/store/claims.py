@@ -13,7 +13,7 @@ from caulk.domain.derive.fold import Fold
 from caulk.domain.derive.parts import Parts
 from caulk.domain.derive.rows import Node, Record, Report, Workflow
 from caulk.domain.encoding import dump, load
-from caulk.store import runs
+from caulk.store import runs, schema, summaries
 from caulk.store.schema import attempts, cache_entries, history, nodes, outputs, pruned, reports, specs, workflows
 from caulk.store.statements import fetch, upsert
 from caulk_events import argo
@@ -21,7 +21,7 @@ from caulk_events.models import Event, EventType, Obj
 from caulk_events.trim import derived_uid
 
 #: The tables of what names a workflow as its owner.
-_CHILDREN = (history, attempts, reports, cache_entries)
+_CHILDREN = (history, attempts, reports, schema.executions, cache_entries)
 
 
 def mixed(connection: Connection) -> dict[str, str]:
@@ -61,8 +61,10 @@ def settle(connection: Connection, uid: str, claimant: str) -> set[tuple[str, st
         for child in _children(connection, each):
             fold.mention(each, child)
     connection.execute(workflows.delete().where(workflows.c.uid.in_(concerned)))
-    connection.execute(outputs.delete().where(outputs.c.workflow_uid.in_(concerned)))
+    for table in (outputs, schema.todo, *schema.SUMMARY):
+        connection.execute(table.delete().where(table.c.workflow_uid.in_(concerned)))
     upsert(connection, workflows, list(fold.workflows.values()))
+    summaries.outdate(connection, fold.workflows.values())
     return {
         (workflow_uid, node_id)
         for table in (nodes, attempts, reports)

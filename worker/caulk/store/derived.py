@@ -11,9 +11,9 @@ from sqlalchemy import Connection, bindparam, select
 from caulk.domain import pods
 from caulk.domain.derive import outputs, walls
 from caulk.domain.derive.fold import Fold
-from caulk.domain.derive.rows import Attempt, Node, Report, Workflow
+from caulk.domain.derive.rows import Attempt, Execution, Node, Report, Workflow
 from caulk.domain.encoding import load
-from caulk.store import claims, schema
+from caulk.store import claims, schema, summaries
 from caulk.store.database import now_of
 from caulk.store.statements import chunks, delete_pairs, fetch_in, fetch_pairs, upsert
 from caulk_events import argo, kueue
@@ -52,6 +52,7 @@ def ingest(
         nodes=dict(before.nodes),
         attempts=dict(before.attempts),
         reports=dict(before.reports),
+        executions=dict(before.executions),
         named=before.named,
         impostors=[] if impostors is None else impostors,
     )
@@ -59,11 +60,19 @@ def ingest(
     now = now_of(connection)
     records = [record if record.at else replace(record, at=now) for record in fold.history]
     upsert(connection, schema.history, records, ("digest", "type"), keep=True)
-    upsert(connection, schema.workflows, _changed(before.workflows, fold.workflows))
+    upsert(connection, schema.workflows, changed := _changed(before.workflows, fold.workflows))
+    upsert(connection, schema.executions, read := _changed(before.executions, fold.executions))
     upsert(connection, schema.specs, [{"workflow_uid": uid, "body": body} for uid, body in fold.specs.items()])
     touched |= _save_nodes(connection, before, fold) | _save_attempts(connection, before, fold)
     touched |= _save_reports(connection, before, fold)
     derive_outputs(connection, touched)
+    uids = {*(uid for uid, _ in touched), *(row.uid for row in changed), *(row.workflow_uid for row in read)}
+    runs = [fold.workflows[uid] for uid in uids & fold.workflows.keys()]
+    runs += fetch_in(connection, Workflow, schema.workflows.c.uid, uids - fold.workflows.keys())
+    if live:
+        summaries.outdate_live(connection, before.workflows, runs)
+    else:
+        summaries.outdate(connection, runs)
     return touched
 
 
@@ -99,11 +108,13 @@ def _contested(stored: Fold, events: Sequence[Event]) -> dict[str, str]:
 def _load(connection: Connection, events: Sequence[Event]) -> Fold:
     uids: dict[str, set[str]] = defaultdict(set)
     claimed: set[tuple[str, str]] = set()
-    unowned = set()
-    for event in (event for event in events if event.kind in (*argo.KINDS, kueue.WORKLOAD)):
+    unowned, executions = set(), set()
+    for event in (event for event in events if event.kind in (*argo.DERIVED_FROM, kueue.WORKLOAD)):
         meta = event.object["metadata"]
         namespace, owner = meta.get("namespace", ""), pods.owner_uid(event.object, argo.WORKFLOW)
         uids[event.kind].add(meta.get("uid", ""))
+        if event.kind == argo.EXECUTION:
+            executions.add((namespace, meta["uid"]))
         if event.kind == argo.WORKFLOW:
             claimed.add((meta["uid"], namespace))
         elif event.kind == argo.TASK_RESULT and (pod_uid := pods.owner_uid(event.object, argo.POD)):
@@ -125,6 +136,8 @@ def _load(connection: Connection, events: Sequence[Event]) -> Fold:
         fold.nodes.setdefault(node.workflow_uid, {})[node.node_id] = node.body
     reports = fetch_in(connection, Report, schema.reports.c.uid, uids[argo.POD] | uids[argo.TASK_RESULT])
     fold.reports = {(row.uid, row.written_at): row for row in reports}
+    read = fetch_pairs(connection, Execution, schema.executions.c.namespace, schema.executions.c.uid, executions)
+    fold.executions = {(row.namespace, row.uid): row for row in read}
     return fold
 
 

@@ -1,12 +1,14 @@
-"""Store the nodes of a large Workflow that is new to the store, a few in each transaction.
+"""Store the nodes of a large Workflow that is new to the store or lacked them, a few in each transaction.
 
-Deriving them all at once would keep SQLite's lock from a rescue. Nothing reads a node until its Workflow has a header,
-and the event itself is stored afterwards as usual, so a crash in between loses nothing.
+Deriving them all at once would keep SQLite's lock from a rescue. Nothing relies on the nodes until the Workflow's row
+says that it has them, and the event itself is stored afterwards as usual, so a crash in between loses nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from caulk.domain import workflows
+from sqlalchemy import Connection
+
+from caulk.domain import pods, workflows
 from caulk.domain.derive import walls
 from caulk.domain.derive.rows import Node, Workflow
 from caulk.domain.encoding import dump
@@ -19,18 +21,28 @@ from caulk_events.models import Obj
 NODES_AT_ONCE = 500
 
 
-def store_nodes(database: Database, workflow: Obj) -> Iterator[set[derived.NodeKey]]:
+def store_nodes(
+    database: Database, workflow: Obj, is_wanted: Callable[[Connection], bool] = lambda _connection: True
+) -> Iterator[set[derived.NodeKey]]:
     """Yields the nodes of each transaction once it has committed."""
     if len(nodes := workflows.nodes(workflow)) <= NODES_AT_ONCE:
         return
     namespace, name, uid = Key.of(workflow)
+    version = pods.version(workflow) or 0
     for some in chunks(nodes, NODES_AT_ONCE):
         rows = [Node(uid, node_id, namespace, dump(nodes[node_id])) for node_id in some]
         with database.write(derived.LOCK) as connection:
             known = runs.workflows(connection, [uid, walls.aside(uid, namespace)])
-            if any(row.header or (row.uid, row.namespace) != (uid, namespace) for row in known):
+            if any(_has_nodes(row, version) or (row.uid, row.namespace) != (uid, namespace) for row in known):
+                return
+            if not is_wanted(connection):
                 return
             upsert(connection, schema.workflows, [Workflow(uid, namespace, name)], keep=True)
             upsert(connection, schema.nodes, rows)
             derived.derive_outputs(connection, touched := {(uid, node_id) for node_id in some})
         yield touched
+
+
+def _has_nodes(row: Workflow, version: int) -> bool:
+    """That these must not replace piecemeal."""
+    return bool(row.header) and (not row.nodes_missing or (row.nodes_version or 0) > version)

@@ -14,8 +14,12 @@ from caulk_events import argo
 
 BATCH = 500
 _history, _pruned, _workflows, _attempts = schema.history, schema.pruned, schema.workflows, schema.attempts
-#: The workflow's own row goes last, so that an erasure that was cut short is found again.
+#: The work that it is owed goes first, so that none is done meanwhile. The workflow's own row goes last, so that an
+#: erasure that was cut short is found again.
 _OF_A_WORKFLOW = (
+    schema.todo,
+    *schema.SUMMARY,
+    schema.executions,
     schema.outputs,
     schema.reports,
     schema.nodes,
@@ -170,7 +174,7 @@ def erase_rest(database: Database, namespace: str) -> None:
         stored = select(_workflows.c.uid).where(_workflows.c.uid == table.c.workflow_uid).exists()
         for uid in _each(database, table.c.workflow_uid, table.c.namespace == namespace, ~stored):
             erase(database, uid)
-    for table in (_history, schema.reports, schema.ledger, schema.cache_entries, _pruned):
+    for table in (_history, schema.reports, schema.executions, schema.ledger, schema.cache_entries, _pruned):
         delete(database, table, table.c.namespace == namespace)
 
 

@@ -1,14 +1,17 @@
 """Read the derived rows."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, or_, select, text, union_all
 
 from caulk.domain import pods
 from caulk.domain.derive import walls
 from caulk.domain.derive.parts import Parts
-from caulk.domain.derive.rows import Attempt, Node, Output, Workflow
+from caulk.domain.derive.rows import Attempt, Execution, Node, Output, Workflow
+from caulk.domain.outputs import RunOutputs
+from caulk.domain.tasks import Run
 from caulk.errors import AmbiguousError
 from caulk.store import schema
 from caulk.store.statements import fetch, fetch_in
@@ -18,6 +21,7 @@ from caulk_events.models import Obj
 _workflows, _attempts = schema.workflows, schema.attempts
 _COLUMNS = [_workflows.c[name] for name in Workflow.__struct_fields__]
 _MOST_MERGED = 20
+_START_OF_ID = re.compile(r"[0-9a-f]{6}[-0-9a-f]{0,30}")
 #: Runs that were deleted before they ended pile up in every index but that of the live ones.
 _OF_THE_LIVE = schema.unindexed(_workflows.c.created_at), schema.unindexed(_workflows.c.namespace)
 _NEWEST_FIRST = (_workflows.c.created_at.desc(), _workflows.c.version.desc().nulls_last(), _workflows.c.uid)
@@ -47,29 +51,56 @@ def page(
     *,
     phase: str | None = None,
     search: str | None = None,
+    keys: Sequence[str] = (),
+    since: str | None = None,
     after: tuple[str, str] | None = None,
 ) -> list[Workflow]:
-    """Newest first, in an order that no update changes. `after` is the creation time and UID of the last row seen."""
+    """Newest first, in an order that no update changes. `after` is the creation time and UID of the last row seen.
+
+    The runs have all `keys` in their summaries. Those with the first are walked, so it should be the rarest.
+    """
     c, conditions = _workflows.c, list[Any]()
     if search:
         if uids := [row.uid for row in _identified(connection, namespaces, search)]:
             conditions, namespaces = [c.uid.in_(uids)], ()
         else:
-            conditions.append(c.name.contains(search.lower(), autoescape=True))
-    created, namespace = (c.created_at, c.namespace) if not phase or phase in argo.FINISHED_PHASES else _OF_THE_LIVE
+            conditions.append(_is_called(search))
     if phase in argo.FINISHED_PHASES:
         conditions.append(c.phase == phase)
     elif phase:
         conditions += [schema.unindexed(c.phase) == phase, text("NOT deleted")]
+    conditions += [_has_key(key) for key in keys[1:]]
+    uid: ColumnElement[str] = c.uid
+    created, namespace = (c.created_at, c.namespace) if not phase or phase in argo.FINISHED_PHASES else _OF_THE_LIVE
+    if keys:
+        walked = schema.run_keys.alias("walked").c
+        uid, created, namespace = walked.workflow_uid, walked.created_at, walked.namespace
+        others = [select(c.uid).where(c.uid == uid, *conditions).exists()] if conditions else []
+        conditions = [walked.key == keys[0], *others]
+    if since:
+        conditions.append(created >= since)
     if after:
-        conditions += [created <= after[0], (created < after[0]) | (c.uid < after[1])]
+        conditions += [created <= after[0], (created < after[0]) | (uid < after[1])]
     # Choosing the UIDs first lets a search read names from an index, and pass over the wide rows.
-    first = select(c.uid).where(*conditions).order_by(created.desc(), c.uid.desc()).limit(limit)
+    first = select(uid).where(*conditions).order_by(created.desc(), uid.desc()).limit(limit)
     # An index gives one namespace in order, but not several.
     groups = [[name] for name in namespaces] if 0 < len(namespaces) <= _MOST_MERGED else [list(namespaces)]
     chosen = union_all(*(select(first.where(*_within(group, namespace)).subquery()) for group in groups))
     query = select(*_COLUMNS).where(c.uid.in_(chosen)).order_by(c.created_at.desc(), c.uid.desc()).limit(limit)
     return [Workflow(*values) for values in connection.execute(query)]
+
+
+def _has_key(key: str) -> ColumnElement[bool]:
+    c = schema.run_keys.c
+    return select(c.key).where(c.workflow_uid == _workflows.c.uid, c.key == key).exists()
+
+
+def _is_called(words: str) -> ColumnElement[bool]:
+    """By a part of its name here or in KFP, or by the start of an ID."""
+    c, summary, lower = _workflows.c, schema.summaries.c, words.lower()
+    in_kfp = summary.workflow_uid == c.uid, summary.search.contains(words.casefold(), autoescape=True)
+    ids = [column.startswith(lower) for column in (c.uid, c.run_id) if _START_OF_ID.fullmatch(lower)]
+    return or_(c.name.contains(lower, autoescape=True), select(summary.workflow_uid).where(*in_kfp).exists(), *ids)
 
 
 def _within(namespaces: Sequence[str], column: ColumnElement[str]) -> list[Any]:
@@ -96,6 +127,13 @@ def workflows(connection: Connection, uids: Collection[str]) -> list[Workflow]:
     return fetch_in(connection, Workflow, _workflows.c.uid, uids)
 
 
+def of_kfp(connection: Connection, namespaces: Sequence[str]) -> list[str]:
+    """The UIDs of those that claim to be a KFP run, newest first."""
+    c = _workflows.c
+    query = select(c.uid).where(c.run_id.is_not(None), *_within(namespaces, c.namespace))
+    return list(connection.scalars(query.order_by(c.created_at.desc())))
+
+
 def whole(connection: Connection, workflow: Workflow) -> Obj | None:
     """The newest stored state of a Workflow, or None if only its pods were seen."""
     if workflow.header is None:
@@ -103,6 +141,19 @@ def whole(connection: Connection, workflow: Workflow) -> Obj | None:
     spec = connection.scalar(select(schema.specs.c.body).where(schema.specs.c.workflow_uid == workflow.uid))
     nodes = fetch(connection, Node, schema.nodes, schema.nodes.c.workflow_uid == workflow.uid)
     return Parts(workflow.header, spec or "", {node.node_id: node.body for node in nodes}).whole()
+
+
+def load(connection: Connection, workflow: Workflow) -> Run:
+    return Run(workflow.name, whole(connection, workflow) or {}, attempts(connection, workflow.uid))
+
+
+def outputs(connection: Connection, workflow: Workflow, run: Run) -> RunOutputs:
+    read = executions(connection, workflow.uid) if workflow.run_id else []
+    return RunOutputs(run, latest_outputs(connection, workflow.uid), read)
+
+
+def executions(connection: Connection, workflow_uid: str) -> list[Execution]:
+    return fetch(connection, Execution, schema.executions, schema.executions.c.workflow_uid == workflow_uid)
 
 
 def attempts(connection: Connection, workflow_uid: str) -> list[Attempt]:

@@ -68,7 +68,7 @@ def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
     return column.concat(literal_column("''"))
 
 
-# The columns of these seven are explained in core/derive/rows.py.
+# The columns of these eight are explained in domain/derive/rows.py.
 
 history = Table(
     "history",
@@ -155,6 +155,59 @@ outputs = Table(
     *_optional(_TEXT, "log_key"),
     *_required(_TEXT, "value"),
     _partial("outputs_by_log", "log_key IS NOT NULL", "log_key"),
+)
+
+executions = Table(
+    "executions",
+    metadata,
+    *_key("namespace", "uid"),
+    *_required(_TEXT, "workflow_uid"),
+    *_optional(BigInteger, "version"),
+    *_required(_TEXT, "body"),
+    Index("executions_by_workflow", "workflow_uid"),
+)
+
+#: The columns are explained in store/todo.py.
+todo = Table(
+    "todo",
+    metadata,
+    *_key("workflow_uid", "job"),
+    *_required(_TEXT, "namespace"),
+    *_required(Double, "due"),
+    *_required(Boolean, "again"),
+    *_optional(_TEXT, "claim", "cause"),
+    Index("todo_by_time", "job", "due"),
+)
+
+# A run's summary. The columns of these three are explained in store/summaries.py.
+
+summaries = Table(
+    "summaries",
+    metadata,
+    *_key("workflow_uid"),
+    *_optional(BigInteger, "version"),
+    *_optional(Double, "time"),
+    *_optional(_TEXT, "template", "run_name", "search"),
+    *_required(_TEXT, "labels"),
+)
+
+run_keys = Table(
+    "run_keys",
+    metadata,
+    *_key("workflow_uid", "key"),
+    *_required(_TEXT, "namespace", "created_at"),
+    Index("run_keys_by_age", "key", "created_at", "workflow_uid"),
+    Index("run_keys_by_namespace", "key", "namespace", "created_at", "workflow_uid"),
+)
+
+run_outputs = Table(
+    "run_outputs",
+    metadata,
+    *_key("workflow_uid", "name_key", "id"),
+    *_required(_TEXT, "place", "node_id", "task", "path", "level", "kind", "name", "source"),
+    *_required(Boolean, "cached", "provisional"),
+    *_optional(Double, "number"),
+    *_required(_TEXT, "more", "value"),
 )
 
 #: The columns are explained in store/ledger.py.
@@ -247,3 +300,6 @@ dead_letters = Table(
     Index("dead_letters_once", "lane", "key", unique=True),
     sqlite_autoincrement=True,
 )
+
+#: What is made again from a run's other rows whenever those change.
+SUMMARY = (summaries, run_keys, run_outputs)

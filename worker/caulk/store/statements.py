@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from sqlalchemy import (
@@ -155,3 +155,28 @@ def _sqlite_upsert(
     """The SQL, and what takes its parameters from a row."""
     compiled = _upsert("sqlite", table, key, keep).compile(dialect=sqlite.dialect(), column_keys=fields)
     return str(compiled), attrgetter(*compiled.positiontup or ())
+
+
+class Difference(NamedTuple):
+    table: Table
+    key: tuple[str, ...]
+    stored: msgspec.Struct | None
+    rebuilt: msgspec.Struct | None
+
+
+def compare(table: Table, stored: Iterable[msgspec.Struct], rebuilt: Iterable[msgspec.Struct]) -> Iterator[Difference]:
+    names = [column.name for column in table.primary_key]
+    before, after = ({tuple(getattr(row, name) for name in names): row for row in rows} for rows in (stored, rebuilt))
+    for key in sorted(before.keys() | after.keys()):
+        if before.get(key) != after.get(key):
+            yield Difference(table, key, before.get(key), after.get(key))
+
+
+def apply(connection: Connection, found: Sequence[Difference]) -> None:
+    for table in dict.fromkeys(difference.table for difference in found):
+        own = [difference for difference in found if difference.table is table]
+        upsert(connection, table, [difference.rebuilt for difference in own if difference.rebuilt])
+        names = [f"old_{column.name}" for column in table.primary_key]
+        if gone := [dict(zip(names, difference.key, strict=True)) for difference in own if not difference.rebuilt]:
+            matches = (column == bindparam(name) for column, name in zip(table.primary_key, names, strict=True))
+            connection.execute(table.delete().where(*matches), gone)

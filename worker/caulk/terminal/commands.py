@@ -22,7 +22,9 @@ def of_query(query: Query, command: Command) -> click.Command:
         listing = Listing([answer], []) if query.shape == Shape.OBJECT else answer
         if command.tidy and invocation.is_table():
             listing = command.tidy(listing, given)
-        printing.show(listing, command.columns, wide=command.wide, empty=command.empty)
+        is_narrowed = "namespaces" in invocation.flags() or any(given[param.name] for param in query.params)
+        empty = (is_narrowed and command.unmatched) or command.empty
+        printing.show(listing, command.columns, wide=command.wide, empty=empty, row=query.row)
 
     paging = [options.limit] if query.shape == Shape.PAGES else []
     declare = options.combined(*map(flag, (*query.params, *command.flags)), *paging, options.asking)
@@ -36,5 +38,5 @@ def flag(param: Param) -> Callable[[Any], Any]:
     if param.positional:
         return click.argument(param.name, type=kind, required=param.required)
     more: dict[str, Any] = {"is_flag": True} if param.kind is bool else {"type": kind, "multiple": bool(param.repeats)}
-    name = "--" + param.name.replace("_", "-")
-    return click.option(name, metavar=param.metavar, required=param.required, help=param.help, **more)
+    names = [*["-" + param.short] * bool(param.short), "--" + param.name.replace("_", "-")]
+    return click.option(*names, metavar=param.metavar, required=param.required, help=param.help, **more)

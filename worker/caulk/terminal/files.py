@@ -36,7 +36,9 @@ def read_events(files: Sequence[str], settings: "Settings", around: "Surrounding
         except UnreadableError as error:
             raise InputError(f"{name}: {error}") from error
     if around and not events:
-        raise InputError("the input holds no pod, only Events or Leases. Give the output of `kubectl get pod` too.")
+        raise InputError(
+            "the input holds no pod, only Events, Leases or Workloads. Give the output of `kubectl get pod` too."
+        )
     if reader.skipped:
         printing.note("Passed over " + ", ".join(f"{count} {kind}" for kind, count in reader.skipped.items()) + ".")
     wanted = settings.namespaces

@@ -40,7 +40,7 @@ config = setting("--config", metavar="FILE", help="A YAML file of settings. [env
 namespaces = setting(
     "-n", "--namespace", "namespaces", metavar="NAME", multiple=True, help="Only this namespace. Repeatable."
 )
-output = setting("-o", "--output", type=choice("table", "wide", "json", "yaml"), help="Default: table.")
+output = setting("-o", "--output", type=choice("table", "wide", "json", "yaml", "csv"), help="Default: table.")
 store = combined(config, setting("--database-url", metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME."))
 redis = setting("--redis-url", metavar="URL", help="redis://HOST:PORT/DB.")
 kube = combined(
@@ -77,6 +77,10 @@ acting = combined(
     ),
     setting("--act-namespace-selector", metavar="LABELS", help="Act only in namespaces with these labels."),
 )
+sources = combined(
+    setting("--argo-server-url", metavar="URL", help="Argo Server, for offloaded nodes and archived workflows."),
+    setting("--kfp-metadata-address", metavar="HOST:PORT", help="ML Metadata, for the outputs of KFP v2's tasks."),
+)
 kfp_cache = setting("--kfp-cache-url", metavar="URL", help="KFP's database: mysql://USER:PASSWORD@HOST/cachedb.")
 yes = click.option("-y", "--yes", is_flag=True, help="Make the changes, rather than only show them.")
 webhook = combined(
@@ -95,6 +99,7 @@ service = combined(
     instance,
     rules,
     acting,
+    sources,
     kfp_cache,
     setting("--cache-serve", is_flag=True, default=None, help="Serve the KFP v1 cache through the webhook."),
     masks,

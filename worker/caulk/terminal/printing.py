@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -32,17 +33,43 @@ def note(text: str) -> None:
     click.echo(plain(text), err=True)
 
 
-def show(listing: Listing, columns: Columns, *, wide: Columns | None = None, empty: str = "") -> None:
-    if not invocation.is_table():
+def show(
+    listing: Listing, columns: Columns, *, wide: Columns | None = None, empty: str = "", row: type | None = None
+) -> None:
+    """`row` gives CSV its header when there are no rows."""
+    if _form() == "csv":
+        _csv(listing.rows, row)
+    elif not invocation.is_table():
         data(listing.rows)
     elif listing.rows:
         _table(listing.rows, columns, wide)
     notes(listing, empty)
 
 
+def _form() -> str:
+    return str(invocation.flags().get("output", "table"))
+
+
+def _csv(rows: Iterable[Row], row_type: type | None = None) -> None:
+    """The first thousand rows decide the columns. It is UTF-8, and has control codes only on the way to a file."""
+    from caulk.domain import spreadsheets
+
+    source, names = iter(rows), None
+    while (page := list(itertools.islice(source, _PAGE))) or names is None:
+        header, names = names is None, names or spreadsheets.fields(page, row_type)
+        text = spreadsheets.lines(page, names, header=header)
+        if sys.stdout.isatty():
+            click.echo("\n".join(map(plain, text.split("\r\n"))), nl=False)
+        else:
+            click.echo(text.encode(errors="backslashreplace"), nl=False)
+
+
 def stream(rows: Iterable[Row], columns: Columns, *, wide: Columns | None = None, empty: str = "") -> None:
     """Like `show`, in flat memory. A table's columns line up within each thousand rows."""
-    form, source, first = invocation.flags().get("output", "table"), iter(rows), True
+    form, source, first = _form(), iter(rows), True
+    if form == "csv":
+        _csv(source)
+        return
     while page := list(itertools.islice(source, _PAGE)):
         if form == "json":
             click.echo(("[\n" if first else ",\n") + json.dumps(page, indent=2)[2:-2], nl=False)
@@ -66,9 +93,11 @@ def notes(listing: Listing, empty: str = "") -> None:
         note(text)
 
 
-def data(value: object) -> None:
-    if invocation.flags().get("output") == "yaml":
+def data(value: Any) -> None:
+    if _form() == "yaml":
         click.echo(_yaml(value), nl=False)
+    elif _form() == "csv":
+        _csv(value if isinstance(value, list) else [value])
     else:
         click.echo(json.dumps(value, indent=2))
 
@@ -87,7 +116,7 @@ def _yaml(value: object) -> str:
 def _table(rows: Sequence[Row], columns: Columns, wide: Columns | None) -> None:
     from rich.cells import cell_len
 
-    cut = invocation.flags().get("output") != "wide"
+    cut = _form() != "wide"
     columns = columns if cut else {**columns, **(wide or {})}
     cells = [list(columns)]
     shortened = False

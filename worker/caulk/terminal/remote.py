@@ -29,7 +29,8 @@ class Remote:
         if query.shape == Shape.LOG:
             return self._log(self._open(query, params))
         pages = list(self.pages(query, **params))
-        return Listing([row for page in pages for row in page.rows], pages[0].notes, pages[-1].next)
+        notes = dict.fromkeys(note for page in pages for note in page.notes)
+        return Listing([row for page in pages for row in page.rows], list(notes), pages[-1].next)
 
     def _open(self, query: Query, params: Obj) -> urllib3.BaseHTTPResponse:
         given = {name: value for name, value in params.items() if value is not None and value is not False}

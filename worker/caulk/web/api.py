@@ -6,16 +6,17 @@ from datetime import datetime
 from functools import cache
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
+from urllib.parse import quote
 
 import fastapi
 from fastapi import APIRouter, Depends, Path, Request
-from fastapi.responses import StreamingResponse
+from fastapi.responses import Response, StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field, create_model
 
-from caulk.domain import times
+from caulk.domain import spreadsheets, times
 from caulk.engine.feature import App
-from caulk.engine.query import MAX_PAGE, WORKFLOW, Listing, Param, Query, Shape, cursor_number
+from caulk.engine.query import MAX_PAGE, NEXT, WORKFLOW, Listing, Param, Query, Shape, cursor_number
 from caulk.web import ignored
 from caulk.web.context import Asked, Context
 from caulk_events.models import Obj
@@ -40,6 +41,9 @@ class _Paging:
     request: Request
     limit: Annotated[int, fastapi.Query(ge=1, description=f"Larger values count as {MAX_PAGE}.")] = 100
     cursor: Annotated[str | None, fastapi.Query(max_length=500)] = None
+    format: Annotated[
+        Literal["json", "csv"], fastapi.Query(description=f"A page of CSV has its `next` in the header {NEXT}.")
+    ] = "json"
 
     @property
     def size(self) -> int:
@@ -49,12 +53,14 @@ class _Paging:
     def number(self) -> int:
         return cursor_number(self.cursor)
 
-    def cut(self, listing: Listing) -> Obj:
+    def cut(self, listing: Listing) -> Listing:
         end = self.number + self.size
-        more = str(end) if end < len(listing.rows) else None
-        return self.page(Listing(listing.rows[self.number : end], listing.notes, more))
+        return Listing(listing.rows[self.number : end], listing.notes, str(end) if end < len(listing.rows) else None)
 
-    def page(self, listing: Listing) -> Obj:
+    def page(self, listing: Listing, row: type | None) -> Obj | Response:
+        if self.format == "csv":
+            text = spreadsheets.lines(listing.rows, spreadsheets.fields(listing.rows, row))
+            return Response(text, media_type="text/csv", headers={NEXT: quote(listing.next)} if listing.next else {})
         notes = [*ignored.notes(self.request.scope), *listing.notes]
         return {"items": listing.rows, "next": listing.next, "notes": notes}
 
@@ -83,8 +89,8 @@ def _endpoint(query: Query) -> Callable[..., Any]:
             found = reader.ask(query.route, **params)
             return asked.stream(found) if query.shape == Shape.LOG else found
         if query.shape == Shape.PAGES:
-            return paging.page(reader.ask(query.route, **params, limit=paging.size, cursor=paging.cursor))
-        return paging.cut(reader.ask(query.route, **params))
+            return paging.page(reader.ask(query.route, **params, limit=paging.size, cursor=paging.cursor), query.row)
+        return paging.page(paging.cut(reader.ask(query.route, **params)), query.row)
 
     shared = {"asked": Asked} | ({"paging": Paging} if query.shape in (Shape.LIST, Shape.PAGES) else {})
     parameters = [Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind) for name, kind in shared.items()]

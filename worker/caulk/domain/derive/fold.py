@@ -1,4 +1,4 @@
-"""Fold events into workflow, node, attempt and report rows."""
+"""Fold events into workflow, node, attempt, report and execution rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from caulk.domain import cache_labels, names, pods, times, workflows
 from caulk.domain.derive import walls
 from caulk.domain.derive.outputs import ANNOTATION, TASK_RESULT, says_something
 from caulk.domain.derive.parts import Parts
-from caulk.domain.derive.rows import Attempt, Record, Report, Workflow
+from caulk.domain.derive.rows import Attempt, Execution, Record, Report, Workflow
 from caulk.domain.encoding import digest, dump, load
 from caulk.domain.snapshot import Seen
 from caulk_events import argo, kueue
@@ -47,6 +47,8 @@ class Fold:
     nodes: dict[str, dict[str, str]] = field(default_factory=dict)
     attempts: dict[str, Attempt] = field(default_factory=dict)
     reports: dict[tuple[str, str], Report] = field(default_factory=dict)
+    #: By namespace and UID.
+    executions: dict[tuple[str, str], Execution] = field(default_factory=dict)
     history: list[Record] = field(default_factory=list)
     #: Workflow UIDs by namespace and name, for pods and results that have no owner.
     named: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -64,7 +66,9 @@ class Fold:
             if row.namespace == meta["namespace"]:
                 self.named[meta["namespace"], meta["name"]] = meta["uid"]
         for event in events:
-            if event.kind not in argo.KINDS:
+            if event.kind == argo.EXECUTION:
+                self._execution(event)
+            elif event.kind not in argo.KINDS:
                 self._other(event)
             elif self._is_impostor(event):
                 self.impostors.append(event)
@@ -108,39 +112,54 @@ class Fold:
 
     def _workflow(self, event: Event) -> None:
         obj = event.object
-        meta, status = obj["metadata"], obj.get("status", {})
-        uid = meta["uid"]
+        uid = obj["metadata"]["uid"]
         old = row = self.workflows[uid]
         how, version, newer = self._how(event, old.version)
-        parts = Parts.of(obj)
+        parts, missing = Parts.of(obj), workflows.why_no_nodes(obj)
+        is_poorer = old.nodes_version is not None or self.nodes.get(uid) or not workflows.has_a_spec(obj)
+        if missing == workflows.LISTED and version != _NO_VERSION and is_poorer and how != EventType.RESTORED:
+            self._record(event, how, uid, dump(obj), parts.digest())
+            self.workflows[uid] = replace(self._listed(old, obj), deleted=old.deleted or how in _GONE)
+            return
+        has_them = bool(missing and old.header and not old.nodes_missing and _same_nodes(old, obj))
+        newer = newer and not (has_them and version == old.version)
         whole, spec_digest = parts.digest(), digest([parts.spec])
-        missing = workflows.why_no_nodes(obj)
         if newer and old.digest and not old.nodes_missing and not missing:
             body = parts.difference(self.nodes.get(uid, {}), same_spec=spec_digest == old.spec_digest)
             self._record(event, how, uid, body, whole, base=old.digest)
         else:
             self._record(event, how, uid, dump(obj), whole)
         if newer:
-            row = replace(
-                row,
-                name=meta["name"],
-                run_id=meta.get("labels", {}).get(argo.KFP_RUN_LABEL),
-                created_at=meta.get("creationTimestamp") or "",
-                phase=status.get("phase") or "Pending",
-                started_at=status.get("startedAt"),
-                finished_at=status.get("finishedAt"),
-                version=version,
-                header=parts.header,
-                digest=whole,
-                spec_digest=spec_digest,
-                nodes_missing=missing,
-            )
+            row = _headed(row, obj, parts.header)
+            row = replace(row, version=version, digest=whole, spec_digest=spec_digest, nodes_missing=missing)
             if spec_digest != old.spec_digest:
                 self.specs[uid] = parts.spec
         if not missing and version != _NO_VERSION and (newer or _supersedes(version, old.nodes_version)):
             self.nodes[uid] = dict(parts.nodes)
             row = replace(row, nodes_version=version)
+            has_them = _same_nodes(row, obj)
+        if has_them and row.nodes_missing:
+            # No event has both this header and the nodes, so the next cannot be stored as a difference.
+            row = replace(row, nodes_missing=None, digest=None)
         self.workflows[uid] = replace(row, deleted=old.deleted or how in _GONE)
+
+    def _listed(self, old: Workflow, entry: Obj) -> Workflow:
+        """An entry of a list tells of a workflow that is unknown, and of the end of one that is known. No more."""
+        parts = Parts.of(entry)
+        if old.header is None:
+            self.specs[old.uid] = parts.spec
+            row = _headed(old, entry, parts.header)
+            return replace(row, spec_digest=digest([parts.spec]), nodes_missing=workflows.LISTED)
+        status, version = load(parts.header)["status"], pods.version(entry)
+        is_over = status.get("phase") in argo.FINISHED_PHASES and old.phase not in argo.FINISHED_PHASES
+        if not (is_over or (status.get("finishedAt") or "") > (old.finished_at or "")):
+            return old
+        if not _supersedes(version, old.version):
+            return old
+        header = load(old.header)
+        header["status"] |= status
+        row = _headed(old, header, dump(header))
+        return replace(row, version=version or old.version, digest=None, nodes_missing=workflows.LISTED)
 
     def _pod(self, event: Event) -> None:
         pod = event.pod
@@ -193,6 +212,15 @@ class Fold:
         if old is None or how == EventType.RESTORED or _supersedes(report.version, old.version):
             self.reports[key] = report
 
+    def _execution(self, event: Event) -> None:
+        obj, meta = event.object, event.object["metadata"]
+        self.mention(workflow_uid := self._home(obj), obj)
+        row = Execution(meta["namespace"], meta["uid"], workflow_uid, pods.version(obj), dump(obj))
+        self._record(event, event.type, workflow_uid, row.body)
+        old = self.executions.get(key := (row.namespace, row.uid))
+        if old is None or _supersedes(row.version, old.version):
+            self.executions[key] = row
+
     def _other(self, event: Event) -> None:
         obj, workflow_uid = event.object, ""
         if event.kind == kueue.WORKLOAD and "namespace" in obj["metadata"] and pods.owner_uid(obj, argo.WORKFLOW):
@@ -233,6 +261,26 @@ class Fold:
         identity = (meta.get("namespace", ""), meta.get("name", ""), meta.get("uid", ""))
         whole = whole or digest([body])
         self.history.append(Record(event.at, event.kind, how.value, *identity, workflow_uid, whole, base, body))
+
+
+def _headed(row: Workflow, workflow: Obj, header: str) -> Workflow:
+    meta, status = workflow["metadata"], workflow.get("status", {})
+    return replace(
+        row,
+        name=meta["name"],
+        run_id=meta.get("labels", {}).get(argo.KFP_RUN_LABEL),
+        created_at=meta.get("creationTimestamp") or "",
+        phase=status.get("phase") or "Pending",
+        started_at=status.get("startedAt"),
+        finished_at=status.get("finishedAt"),
+        header=header,
+    )
+
+
+def _same_nodes(row: Workflow, workflow: Obj) -> bool:
+    """As when Argo Server has added the nodes that a watch lacks. Once a workflow has ended, they stay as they are."""
+    ended = row.finished_at and row.finished_at == workflow.get("status", {}).get("finishedAt")
+    return bool(ended) or (row.version is not None and row.version == pods.version(workflow))
 
 
 def _seconds(ending: Stage) -> float:

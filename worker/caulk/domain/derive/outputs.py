@@ -47,7 +47,7 @@ def derive(
             claims.append(_Claim(_POD, ("", 0, ""), attempt.uid, POD_STATUS, False, code))
     rows = {}
     for claim in sorted(claims, key=lambda claim: claim[:2]):
-        for kind, name, value in _values(claim.outputs):
+        for kind, name, value in values(claim.outputs):
             rows[claim.pod_uid, kind, name] = Output(
                 workflow_uid=workflow_uid,
                 node_id=node_id,
@@ -70,7 +70,7 @@ def _log_key(location: Obj) -> str:
 
 
 def says_something(outputs: Outputs) -> bool:
-    return any(_values(outputs))
+    return any(values(outputs))
 
 
 def _fits(report: Report, node: NodeStatus | None) -> bool:
@@ -107,7 +107,7 @@ def _author(report: Report, attempts: Sequence[Attempt]) -> Attempt | None:
     return earlier[-1] if earlier else next(iter(attempts), None)
 
 
-def _values(outputs: Outputs) -> Iterator[tuple[str, str, str | None]]:
+def values(outputs: Outputs) -> Iterator[tuple[str, str, str | None]]:
     """The outputs that were written, with None for a masked value. A declaration alone is no output."""
     for parameter in outputs.get("parameters", ()):
         if "value" in parameter or parameter.get("masked"):

@@ -7,6 +7,7 @@ import msgspec
 from caulk.domain import pods
 from caulk.domain.encoding import load
 from caulk.domain.snapshot import Seen
+from caulk_events import keeplist
 from caulk_events.keeplist import NodeStatus, Pod, PodStatus
 
 
@@ -144,6 +145,21 @@ class Output(msgspec.Struct, frozen=True):
     latest: bool
     #: For an archived log, the end of its key, by which others that name the same object are found.
     log_key: str | None = None
+
+
+class Execution(msgspec.Struct, frozen=True):
+    """What ML Metadata last held of one task of a KFP v2 run."""
+
+    namespace: str
+    uid: str
+    workflow_uid: str
+    version: int | None
+    #: JSON
+    body: str
+
+    @property
+    def content(self) -> keeplist.Execution:
+        return cast(keeplist.Execution, load(self.body))
 
 
 class Record(msgspec.Struct, frozen=True):

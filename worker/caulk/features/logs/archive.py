@@ -47,7 +47,7 @@ class Archive:
         with self._database.read() as connection:
             output = lookups.log_output(connection, workflow.uid, target.task.node_id, target.container)
         if output is None:
-            raise NoLogError("Argo archived no log for it")
+            raise NoLogError("Argo reported no log for it")
         never_ran = target.attempt and target.attempt.failure and not target.attempt.main_started
         if (output.provisional or never_ran) and len(target.task.attempts) > 1:
             raise NoLogError("the archive may still be that of an earlier attempt")

@@ -104,6 +104,8 @@ class Finder:
             if failed := pods.failed_init(attempt.as_it_failed()):
                 target, title = replace(target, container=failed["name"]), f"{title} failed before main started"
         pod = self._original(attempt) if attempt and reused else attempt
+        if target.task.is_kfp_v2_hit:
+            pod = self._original_in_kfp(workflow, target)
         sources: list[tuple[str, Callable[[], Download]]] = [
             (ARCHIVE, lambda: self._archived(workflow, run, target, pod, request.tail))
         ]
@@ -135,6 +137,18 @@ class Finder:
                 makers = runs.makers(connection, hit.cache_key or "") if row else []
                 found = [each for each in makers if cache_labels.label(each.pod, cache_labels.ROW_ID) == row]
         return next((each for each in found if each and each.namespace == hit.namespace), None)
+
+    def _original_in_kfp(self, workflow: Workflow, target: Target) -> Attempt:
+        bound = self.reader.outputs(workflow).binding.bound
+        origin = next((each.get("origin", {}) for task, each in bound if task.node_id == target.task.node_id), None)
+        with self.reader.database.read() as connection:
+            found = runs.attempt(connection, origin.get("podUid", "")) if origin else None
+        if found and found.namespace == workflow.namespace:
+            return found
+        why = "only ML Metadata knows the original; see kfp_metadata_address"
+        if origin is not None:
+            why = "caulk has not stored the original" + (f", of run {origin['runId']}" if origin.get("runId") else "")
+        raise NoLogError(f"{target.task.path} was reused from KFP's v2 cache, so no pod ran, and {why}.")
 
     def _archived(
         self, workflow: Workflow, run: Run, target: Target, pod: Attempt | None, tail: int | None

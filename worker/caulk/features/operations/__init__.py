@@ -9,7 +9,7 @@ _PAUSE = 'caulk pause --reason "why"'
 
 FEATURE = Feature(
     __name__,
-    settings="settings:RetentionSettings",
+    settings="caulk.config.retention:RetentionSettings",
     controllers=("retention:Pruner",),
     queries=queries.ALL,
     commands=(actions.actions, dead_letters.dead_letters, purge.purge, show_status, pausing.pause, pausing.resume),

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 import structlog
 
+from caulk.config.retention import RetentionSettings
 from caulk.engine.controller import Controller, Job
-from caulk.features.operations.settings import RetentionSettings
 from caulk.store import dead_letters, jobs, pruning, runs, schema
 from caulk.store.database import Database
 from caulk.store.dead_letters import Letter

@@ -1,21 +1,20 @@
 """Workflows, their attempts and their outputs, from the store."""
 
 import re
+from collections.abc import Sequence
 
 from caulk.domain import views
-from caulk.domain.derive import outputs as kinds
 from caulk.domain.derive.rows import Workflow
+from caulk.domain.outputs.values import TASK
 from caulk.engine.query import Listing
 from caulk.engine.reader import Reader
-from caulk.errors import BadCursorError
-from caulk.store import progress, runs
+from caulk.features.outputs import finding, notes
+from caulk.features.outputs.logic import locations
+from caulk.features.outputs.logic.wanted import Wanted
+from caulk.store import progress, summaries
 from caulk_events.models import Obj
 
 _DIGITS = re.compile(r"\d+")
-_METADATA_NOTE = (
-    "This is a KFP v2 run: its parameter values and artifacts live in ML Metadata, where KFP's UI shows them. "
-    "Argo, and so caulk, sees only logs and exit codes."
-)
 
 
 def workflows(
@@ -24,19 +23,35 @@ def workflows(
     search: str | None = None,
     limit: int | None = None,
     cursor: str | None = None,
+    *,
+    template: str | None = None,
+    selector: Sequence[str] | None = None,
+    since: float | None = None,
 ) -> Listing:
-    created, separator, uid = (cursor or "").partition("_")
-    if cursor and not separator:
-        raise BadCursorError
+    among, found, more = finding.RunFilter(template, selector, since, phase, search), list[Workflow](), None
+    said = reader.summarized() if among.needs_summaries else []
+    for examined, (row, matches) in enumerate(among.walk(reader, cursor, first=limit and limit + 1), 1):
+        if matches and len(found) == limit:
+            more = finding.cursor_of(found[-1])
+            break
+        found += [row] if matches else []
+        if reader.served and examined - len(found) >= finding.MOST_EXAMINED:
+            more = finding.cursor_of(row)
+            break
+    return Listing(_described(reader, found), said, more)
+
+
+def _described(reader: Reader, found: Sequence[Workflow]) -> list[Obj]:
+    """Only a summary knows the pipeline of a recurring KFP run."""
     with reader.database.read() as connection:
-        after = (created, uid) if cursor else None
-        found = runs.page(connection, reader.namespaces, limit and limit + 1, phase=phase, search=search, after=after)
-    more = f"{found[-2].created_at}_{found[-2].uid}" if limit and len(found) > limit else None
-    return Listing([views.workflow_row(row) for row in found[:limit]], [], more)
+        known = summaries.of(connection, [row.uid for row in found])
+    return [
+        views.workflow_row(row) | {"template": known[row.uid].template if row.uid in known else None} for row in found
+    ]
 
 
 def workflow(reader: Reader, workflow: str) -> Obj:
-    return views.workflow_row(reader.find(workflow))
+    return _described(reader, [reader.find(workflow)])[0]
 
 
 def _lacks(reader: Reader, row: Workflow) -> list[str]:
@@ -48,10 +63,12 @@ def tasks(reader: Reader, workflow: str, task: str | None = None) -> Listing:
     row, run, selected = reader.run(workflow, task)
     chosen = [t for t in run.tasks.values() if selected is None or t.node_id in selected]
     ordered = sorted((pair for each in chosen for pair in views.attempt_rows(run, each)), key=lambda pair: pair[0])
-    notes = _lacks(reader, row)
-    if memoized := sorted({each.name for each in chosen if each.has_pod and each.is_memoized}):
-        notes.append(f"Memoized, so no pod ran: {', '.join(memoized)}.")
-    return Listing([attempt for _, attempt in ordered], notes)
+    said = _lacks(reader, row)
+    if memoized := notes.listed(each.name for each in chosen if each.has_pod and each.is_memoized):
+        said.append(f"Memoized, so no pod ran: {memoized}.")
+    if omitted := notes.listed(each.path for each in chosen if each.node.get("phase") == "Omitted"):
+        said.append(f"Omitted, since what they depend on did not end as they need: {omitted}.")
+    return Listing([attempt for _, attempt in ordered], said)
 
 
 def timeline(reader: Reader, wanted: str) -> Listing:
@@ -64,16 +81,23 @@ def timeline(reader: Reader, wanted: str) -> Listing:
     return Listing(rows, _lacks(reader, workflow))
 
 
-def outputs(reader: Reader, workflow: str, task: str | None = None) -> Listing:
-    row, run, selected = reader.run(workflow, task)
-    with reader.database.read() as connection:
-        found = [o for o in runs.latest_outputs(connection, row.uid) if selected is None or o.node_id in selected]
-    tasks = {o.node_id: run.tasks.get(o.node_id) or run.task(o.node_id) for o in found}
-    found.sort(key=lambda o: (tasks[o.node_id].began, o.node_id, kinds.KINDS.index(o.kind), o.name))
-    notes = _lacks(reader, row)
-    if any(each.kfp_v2 for each in run.tasks.values()):
-        notes.append(_METADATA_NOTE)
-    return Listing([views.output_row(run, tasks[output.node_id], output) for output in found], notes)
+def outputs(
+    reader: Reader,
+    workflow: str,
+    task: str | None = None,
+    name: str | None = None,
+    artifact: str | None = None,
+    level: str | None = None,
+) -> Listing:
+    row, _, selected = reader.run(workflow, task)
+    of_run, wanted = reader.outputs(row), Wanted(name, level=level or TASK)
+    chosen = [each | notes.of_run(row) for each in of_run.rows if selected is None or each["node_id"] in selected]
+    meant = [wanted] if artifact is None else [wanted._replace(location=each) for each in locations.meanings(artifact)]
+    found = next(filter(None, (list(filter(each.at_any_level, chosen)) for each in meant)), list[Obj]())
+    shown = list(filter(wanted.at_its_level, found))
+    said = _lacks(reader, row) + notes.on_metadata(reader, row, of_run, selected) + notes.on_rows(shown)
+    said += [notes.MORE_LEVELS] * (len(shown) < len(found) and wanted.level == TASK)
+    return Listing(notes.with_makers(reader, shown), said)
 
 
 def _natural(name: str) -> str:

@@ -1,9 +1,10 @@
-"""`workflows`, `tasks` and `outputs`."""
+"""The questions about runs, their tasks and their outputs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypedDict
 
-from caulk.engine.query import TASK, WORKFLOW, Command, Listing, Param, Query, Row, Shape
+from caulk.engine.query import SINCE, TASK, WORKFLOW, Command, Listing, Param, Query, Row, Shape
 
 
 class Workflow(TypedDict):
@@ -35,22 +36,45 @@ class Output(TypedDict):
     source: str
 
 
-def _with_retry(row: Row) -> str:
-    """Argo's retries of one task are separate nodes, which a table must tell apart."""
-    from caulk.domain import names
+class RunOutput(Output):
+    workflow: str
+    namespace: str
+    finished_at: str | None
 
-    return str(row["task"]) + names.retry_suffix(row["node_name"])
+
+def task_label(row: Row) -> str:
+    from caulk.domain import views
+
+    return views.label(row)
 
 
-def _without_drivers(listing: Listing, given: Mapping[str, Any]) -> Listing:
-    shown = [row for row in listing.rows if not row["driver"]]
+def without_drivers(listing: Listing, given: Mapping[str, Any]) -> Listing:
+    """One that failed has its task's name, and stays."""
+    shown = [row for row in listing.rows if not (row["driver"] and row["task"].endswith("-driver"))]
     if given["drivers"] or len(shown) == len(listing.rows) or (given["task"] and not shown):
         return listing
     return listing._replace(rows=shown, notes=[*listing.notes, "KFP's drivers are hidden; --drivers shows them."])
 
 
-_DRIVERS = Param("drivers", bool, "Show KFP's driver pods in the table too.")
-_NAMING = "WORKFLOW is a name, a UID or a KFP run ID. TASK is a task name, node ID, node name or pod name."
+DRIVERS = Param("drivers", bool, "Show KFP's driver pods in the table too.")
+NAMING = (
+    "WORKFLOW is a name, a UID or a KFP run ID. TASK is a task's name, path or display name, or a node ID, node name "
+    "or pod name."
+)
+TEMPLATE = Param("template", help="Only runs of this WorkflowTemplate, CronWorkflow or KFP pipeline.", metavar="NAME")
+SELECTOR = Param(
+    "selector", help="Only runs with these labels, as for kubectl.", metavar="LABELS", repeats=20, short="l"
+)
+CREATED_SINCE = replace(SINCE, help="Only runs created since then: a duration such as 7d, or a time.")
+OF_TASK = Param("task", help="Only this task, by its name, path or display name.", metavar="TASK")
+NAME = Param("name", help="Only outputs of this name.", metavar="NAME")
+ARTIFACT = Param("artifact", help="Only the artifact at this location: s3://, minio://, gs:// or a key.", metavar="URI")
+LEVEL = Param(
+    "level",
+    help="Whose outputs: the tasks' (the default), those of DAGs, steps and nested pipelines, or the workflow's own.",
+    choices=("task", "group", "workflow", "all"),
+)
+LAST = Param("last", int, "Only the newest N runs that match.", "N", least=1, most=10**9)
 
 WORKFLOWS = Query(
     "/workflows",
@@ -61,15 +85,24 @@ WORKFLOWS = Query(
             help="Only workflows in this phase.",
             choices=("Pending", "Running", "Succeeded", "Failed", "Error"),
         ),
-        Param("search", help="Part of a name, or a UID or KFP run ID.", metavar="TEXT"),
+        Param(
+            "search", help="Part of a name or of a KFP run's name, or the start of a UID or KFP run ID.", metavar="TEXT"
+        ),
+        TEMPLATE,
+        SELECTOR,
+        CREATED_SINCE,
     ],
     Shape.PAGES,
-    "Newest first. `search` is part of a name, a UID or a KFP run ID.",
+    "Newest first. `search` is part of a name, or the start of a UID or a KFP run ID.",
     Workflow,
     command=Command(
         "workflows",
         "List the stored workflows, newest first.",
-        ("caulk workflows", "caulk workflows -n team-a --phase failed -o json"),
+        (
+            "caulk workflows",
+            "caulk workflows -n team-a --phase failed -o json",
+            "caulk workflows --template train -l team=vision --since 7d",
+        ),
         {
             "NAMESPACE": "namespace",
             "NAME": "name",
@@ -77,8 +110,9 @@ WORKFLOWS = Query(
             "PROGRESS": "progress",
             "CREATED": "created_at",
         },
-        wide={"UID": "uid", "KFP RUN": "run_id", "MESSAGE": "message"},
+        wide={"TEMPLATE": "template", "UID": "uid", "KFP RUN": "run_id", "RUN NAME": "run_name", "MESSAGE": "message"},
         empty="No workflows are stored. `caulk run` records a cluster's, and `caulk import` reads files.",
+        unmatched="No stored workflow matches.",
     ),
 )
 TASKS = Query(
@@ -89,47 +123,35 @@ TASKS = Query(
     row=Attempt,
     command=Command(
         "tasks",
-        f"List a workflow's attempts, one for each pod, oldest first.\n\n{_NAMING}",
+        f"List a workflow's attempts, one for each pod, oldest first.\n\n{NAMING}",
         ("caulk tasks train-x7k2p", "caulk tasks train-x7k2p fit -o wide"),
         {
-            **{name.upper(): name for name in ("task", "pod", "attempt", "host")},
+            "TASK": task_label,
+            **{name.upper(): name for name in ("pod", "attempt", "host")},
             "PHASE": lambda row: row["phase"] + (f" (cache {row['cache']})" if row["cache"] else ""),
             "MESSAGE": "message",
         },
         wide={"GPUS": "gpus", "CREATED": "created_at", "NODE ID": "node_id", "POD UID": "pod_uid"},
         empty="No pod has run.",
-        flags=[_DRIVERS],
-        tidy=_without_drivers,
+        flags=[DRIVERS],
+        tidy=without_drivers,
     ),
 )
 OUTPUTS = Query(
-    "/workflows/{workflow}/outputs",
-    "listings:outputs",
-    [WORKFLOW, TASK],
-    row=Output,
-    command=Command(
-        "outputs",
-        f"Show the parameters, artifacts, results and exit codes of a workflow's tasks.\n\n{_NAMING}",
-        (
-            "caulk outputs train-x7k2p",
-            "caulk outputs train-x7k2p fit -o json | jq -r '.[] | select(.name == \"loss\").value'",
-        ),
-        {
-            "TASK": _with_retry,
-            "KIND": "kind",
-            "NAME": "name",
-            "SOURCE": lambda row: row["source"] + (" (provisional)" if row["provisional"] else ""),
-            "VALUE": "value",
-        },
-        wide={"NODE ID": "node_id"},
-        empty="No outputs have been reported.",
-        flags=[_DRIVERS],
-        tidy=_without_drivers,
-    ),
+    "/workflows/{workflow}/outputs", "listings:outputs", [WORKFLOW, TASK, NAME, ARTIFACT, LEVEL], row=Output
+)
+ACROSS = Query(
+    "/outputs",
+    "across:outputs",
+    [TEMPLATE, OF_TASK, NAME, SELECTOR, CREATED_SINCE, LAST, ARTIFACT, LEVEL],
+    Shape.PAGES,
+    "Outputs across runs, newest run first. A page may be short or empty and yet have a `next`.",
+    RunOutput,
 )
 ALL = (
     WORKFLOWS,
     Query("/workflows/{workflow}", "listings:workflow", [WORKFLOW], Shape.OBJECT, row=Workflow),
     TASKS,
     OUTPUTS,
+    ACROSS,
 )

@@ -113,7 +113,7 @@ class Replayer(Controller[Settings]):
                 skipped=job.skipped + (not whole),
             )
             if moved:
-                differences.write(connection, found)
+                differences.write(connection, work.uid, found)
         self.clock.sleep(max(self.clock.monotonic() - locked, _SHORTEST_REST))
         return moved
 

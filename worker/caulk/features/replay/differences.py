@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, Table, and_, bindparam
+from sqlalchemy import Connection, Table
 
 from caulk.domain.derive import outputs
 from caulk.domain.derive.fold import Fold
-from caulk.domain.derive.rows import Attempt, Node, Output, Report, Workflow
+from caulk.domain.derive.rows import Attempt, Execution, Node, Output, Report, Workflow
 from caulk.domain.encoding import load
 from caulk.features.replay.rebuilding import Rebuilding
-from caulk.store import schema
-from caulk.store.statements import fetch, fetch_in, upsert
+from caulk.store import runs, schema, summaries
+from caulk.store.statements import Difference, apply, compare, fetch, fetch_in
 from caulk_events.keeplist import NodeStatus
 
 
@@ -30,14 +30,8 @@ _TABLES: Mapping[Table, type[msgspec.Struct]] = {
     schema.attempts: Attempt,
     schema.reports: Report,
     schema.outputs: Output,
+    schema.executions: Execution,
 }
-
-
-class Difference(NamedTuple):
-    table: Table
-    key: tuple[str, ...]
-    stored: msgspec.Struct | None
-    rebuilt: msgspec.Struct | None
 
 
 def differences(connection: Connection, work: Rebuilding) -> Iterator[Difference]:
@@ -45,27 +39,13 @@ def differences(connection: Connection, work: Rebuilding) -> Iterator[Difference
     for table, rebuilt in _rows(connection, uid, work.fold).items():
         owner = table.c.uid if table is schema.workflows else table.c.workflow_uid
         within = [table.c.namespace.in_(namespaces)] if namespaces else []
-        before = _by_key(table, fetch(connection, _TABLES[table], table, owner == uid, *within))
-        after = _by_key(table, rebuilt)
-        for key in sorted(before.keys() | after.keys()):
-            if before.get(key) != after.get(key):
-                yield Difference(table, key, before.get(key), after.get(key))
+        yield from compare(table, fetch(connection, _TABLES[table], table, owner == uid, *within), rebuilt)
 
 
-def write(connection: Connection, found: Sequence[Difference]) -> None:
-    """The caller holds the lock on derived rows."""
-    for table in _TABLES:
-        own = [difference for difference in found if difference.table is table]
-        upsert(connection, table, [difference.rebuilt for difference in own if difference.rebuilt])
-        names = [f"old_{column.name}" for column in table.primary_key]
-        if gone := [dict(zip(names, difference.key, strict=True)) for difference in own if not difference.rebuilt]:
-            matches = (column == bindparam(name) for column, name in zip(table.primary_key, names, strict=True))
-            connection.execute(table.delete().where(and_(*matches)), gone)
-
-
-def _by_key(table: Table, rows: Sequence[Any]) -> dict[tuple[str, ...], msgspec.Struct]:
-    names = [column.name for column in table.primary_key]
-    return {tuple(getattr(row, name) for name in names): row for row in rows}
+def write(connection: Connection, uid: str, found: Sequence[Difference]) -> None:
+    """The caller holds the lock on derived rows. The summary is made again in any case, by today's settings."""
+    apply(connection, found)
+    summaries.outdate(connection, runs.workflows(connection, [uid]))
 
 
 def _rows(connection: Connection, uid: str, fold: Fold) -> dict[Table, Sequence[Any]]:
@@ -89,6 +69,7 @@ def _rows(connection: Connection, uid: str, fold: Fold) -> dict[Table, Sequence[
         schema.nodes: [Node(uid, node_id, workflow.namespace, body) for node_id, body in nodes.items()],
         schema.attempts: attempts,
         schema.reports: reports,
+        schema.executions: list(fold.executions.values()),
         schema.outputs: [
             row
             for node_id in {*nodes, *by_node}

@@ -17,6 +17,7 @@ from caulk.features.replay.rebuilding import Rebuilding
 from caulk.store import history, ledger, pruning
 from caulk.store.history import Selection
 from caulk.store.ledger import Action
+from caulk.store.statements import Difference
 from caulk_events.models import Obj
 
 _TRIES = 3
@@ -58,7 +59,7 @@ class Preview:
 
     def _compare(
         self, uid: str, namespaces: tuple[str, ...], events: history.Events
-    ) -> tuple[Rebuilding, dict[str, Rehearsal[Any]], list[differences.Difference]]:
+    ) -> tuple[Rebuilding, dict[str, Rehearsal[Any]], list[Difference]]:
         """No lock is held, so what intake stores meanwhile would otherwise show as a difference."""
         for _ in range(_TRIES):
             kinds = self.wiring.app.parts(lambda feature: feature.rehearsal)
@@ -73,7 +74,7 @@ class Preview:
         return work, rehearsals, found
 
 
-def _row_change(difference: differences.Difference) -> Obj:
+def _row_change(difference: Difference) -> Obj:
     before, after = (asdict(row) if row else None for row in (difference.stored, difference.rebuilt))
     if before and after:
         differing = [name for name in before if before[name] != after[name]]

@@ -43,7 +43,7 @@ class Rebuilding:
         fold = self.fold
         for identifier, record in records:
             event = self._events.of(record)
-            if self._trim and event.kind in argo.KINDS and event.type != EventType.VANISHED:
+            if self._trim and event.kind in argo.DERIVED_FROM and event.type != EventType.VANISHED:
                 event = event.model_copy(update={"object": self._trim(event.kind, dump(event.object), again=True)})
             fold.add([event])
             again = fold.history.pop() if fold.history else None

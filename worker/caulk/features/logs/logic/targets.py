@@ -41,10 +41,11 @@ class Target:
 
     @property
     def is_reused(self) -> bool:
-        return self.task.is_memoized or bool(self.attempt and self.attempt.cache_hit)
+        return self.task.is_memoized or self.task.is_kfp_v2_hit or bool(self.attempt and self.attempt.cache_hit)
 
     def __str__(self) -> str:
-        return f"{self.task.name}, attempt {self.number}"
+        name = self.task.path if self.task.kfp_v2 and not self.task.only_prepares else self.task.name
+        return f"{name}, attempt {self.number}"
 
 
 def targets(
@@ -55,7 +56,8 @@ def targets(
         raise NoLogError(f"No container can have the name {container!r}.")
     tasks = [run.tasks[node_id] for node_id in selected if node_id in run.tasks]
     with_pods = [task for task in tasks if task.has_pod and (task.attempts or task.ran_unseen or task.is_memoized)]
-    with_pods = [task for task in with_pods if not task.is_driver] or ([] if _is_v2_hit(tasks) else with_pods)
+    with_pods += [task for task in tasks if task.is_kfp_v2_hit]
+    with_pods = [task for task in with_pods if not task.only_prepares] or with_pods
     if not with_pods:
         raise NoLogError(_why_no_pod(wanted, tasks))
     members = defaultdict(list)
@@ -88,13 +90,7 @@ def _default_containers(attempt: Attempt | None) -> list[str]:
     return [argo.MAIN] if argo.MAIN in found or not found else sorted(found)
 
 
-def _is_v2_hit(tasks: Collection[Task]) -> bool:
-    return any(task.is_kfp_v2_hit for task in tasks)
-
-
 def _why_no_pod(wanted: str, tasks: Collection[Task]) -> str:
-    if _is_v2_hit(tasks):
-        return f"{wanted} was reused from KFP's v2 cache, so no pod ran. Only ML Metadata knows the original."
     node = min(tasks, key=lambda task: len(task.node_name)).node if tasks else {}
     detail = f" ({node['message']})" if node.get("message") else ""
     if why := _WITHOUT_POD.get(node.get("type", "")):

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from caulk.domain import workflows
+from caulk.domain.pipelines import arguments, on_exit, parse
 from caulk_events import argo, keeplist
 from caulk_events.models import AnyObject, Obj
 from caulk_events.trim import OMITTED
@@ -64,7 +65,7 @@ class Pipeline:
         self.variables |= {f"workflow.labels.{key}": value for key, value in meta.get("labels", {}).items()}
         #: What a pod gets where its template says nothing.
         self.defaults = entries(spec.get("podMetadata")) | entries(spec.get("templateDefaults", {}).get("metadata"))
-        self._root = _Step(spec.get("entrypoint", ""), _on_exit(spec), "")
+        self._root = _Step(spec.get("entrypoint", ""), on_exit(spec), "")
         self._components = dict(_components(meta, spec))
         self._asked = {entry for found in self._components.values() for entry in (found or {}).items()}
         self._templates = {
@@ -115,18 +116,15 @@ class Pipeline:
                     template |= {place: value for place, value in first.items() if template.get(place) == OMITTED}
 
 
-def _arguments(holder: Obj) -> Iterator[tuple[str, str]]:
-    for argument in holder.get("arguments", {}).get("parameters", ()):
-        if isinstance(value := argument.get("value"), str):
-            yield argument.get("name", ""), value
-
-
 def _components(meta: Obj, spec: Obj) -> Iterator[tuple[str, Entries | None]]:
     """Up to KFP 2.2 a component's Kubernetes spec is an annotation, and after that a parameter."""
-    for prefix, found in ((argo.KFP + _CONFIG, meta.get("annotations", {}).items()), (_CONFIG, _arguments(spec))):
+    for prefix, found in (
+        (argo.KFP + _CONFIG, meta.get("annotations", {}).items()),
+        (_CONFIG, arguments(spec).items()),
+    ):
         for name, text in found:
             if name.startswith(prefix):
-                config = _parse(_CONFIG_SHAPE, text)
+                config = parse(_CONFIG_SHAPE, text)
                 yield name.removeprefix(prefix), None if config is None else _few(config.get("podMetadata"))
 
 
@@ -134,18 +132,6 @@ def _few(metadata: Obj | None) -> Entries | None:
     return found if len(found := entries(metadata)) <= MAX_ENTRIES else None
 
 
-def _on_exit(holder: Obj) -> str:
-    return str(holder.get("hooks", {}).get("exit", {}).get("template") or holder.get("onExit", ""))
-
-
 def _step(step: Obj) -> _Step:
-    task = _parse(_TASK_SHAPE, dict(_arguments(step)).get("task", "{}")) or {}
-    return _Step(step.get("template", ""), _on_exit(step), task.get("componentRef", {}).get("name", ""))
-
-
-def _parse(shape: msgspec.json.Decoder[Any], text: str) -> Obj | None:
-    try:
-        found = shape.decode(text)
-    except (ValueError, RecursionError):
-        return None
-    return found if isinstance(found, dict) else None
+    task = parse(_TASK_SHAPE, arguments(step).get("task", "{}")) or {}
+    return _Step(step.get("template", ""), on_exit(step), task.get("componentRef", {}).get("name", ""))

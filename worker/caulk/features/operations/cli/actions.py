@@ -6,6 +6,7 @@ from caulk.engine.query import Columns
 from caulk.features.operations import queries
 from caulk.terminal import invocation, options, printing
 
+_NO_STARTS = "No failed start or retry is in the ledger for this. `caulk actions` lists the rows of every rule."
 _EMPTY = "The ledger is empty: a running caulk has found nothing to act on. Imports add no row."
 
 
@@ -48,7 +49,7 @@ def actions(
     if summary:
         counts = {name.upper(): name for name in ("rule", "outcome", "reason", "pods", "tasks", "workflows")}
         columns = {**counts, "HOSTS": lambda row: ", ".join(f"{h} ({n})" for h, n in row["hosts"].items()) or None}
-        printing.show(invocation.ask(queries.SUMMARY, workflow=workflow, since=since), columns, empty=_EMPTY)
+        printing.show(invocation.ask(queries.SUMMARY, workflow=workflow, since=since), columns, empty=_NO_STARTS)
     else:
         columns = {
             name.upper(): name for name in ("at", "namespace", "rule", "action", "target", "host", "state", "reason")
@@ -57,6 +58,7 @@ def actions(
             queries.ACTIONS, workflow=workflow, since=since, rule=rule, limit=invocation.row_limit(limit)
         )
         listing.rows.reverse()
+        empty = "No row of the ledger matches." if workflow or since or rule else _EMPTY
         printing.show(
-            listing, columns, wide={"ID": "id", "ACTION": "action", "TASK": "task", "MESSAGE": "message"}, empty=_EMPTY
+            listing, columns, wide={"ID": "id", "ACTION": "action", "TASK": "task", "MESSAGE": "message"}, empty=empty
         )

@@ -1,0 +1,100 @@
+"""Make each run's summary again once its rows have changed. Workers do that, and readers what no worker has done."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import msgspec
+from sqlalchemy import Connection, Table
+
+from caulk.domain.derive.rows import Workflow
+from caulk.domain.tasks import Run
+from caulk.engine.wiring import Wiring
+from caulk.errors import StoreUnavailableError
+from caulk.store import derived, runs, summaries, todo
+from caulk.store.database import is_outage
+from caulk.store.statements import Difference, apply, chunks, compare, fetch
+
+_RUNS_AT_ONCE, _ROWS_AT_ONCE = 20, 2000
+#: Work that has been due for this long has no worker.
+_OVERDUE_SECONDS = 10
+_AFTER_A_FAULT_SECONDS = 3600
+
+
+class Summarizer:
+    """A feature's part of the summary. Its tables are among `schema.SUMMARY`."""
+
+    tables: ClassVar[Mapping[Table, type[msgspec.Struct]]]
+
+    def __init__(self, wiring: Wiring) -> None:
+        self.wiring = wiring
+
+    def rows(self, connection: Connection, workflow: Workflow, run: Run) -> Iterable[msgspec.Struct]:
+        raise NotImplementedError
+
+
+class Summaries:
+    def __init__(self, wiring: Wiring) -> None:
+        self._database, self._clock = wiring.database, wiring.clock
+        self._parts: list[Summarizer] = [kind(wiring) for _, kind in wiring.app.parts(lambda each: each.summarizers)]
+
+    def refresh(
+        self,
+        seconds: float = math.inf,
+        namespaces: Sequence[str] = (),
+        *,
+        overdue: float = 0,
+        advance: Callable[[int], None] = lambda _runs: None,
+        on_fault: Callable[[Exception], object] = lambda _error: None,
+    ) -> None:
+        """A run that meets a fault is tried again much later."""
+        until, before = self._clock.monotonic() + seconds, self._clock.now() - overdue
+        while True:
+            with self._database.read() as connection:
+                uids = todo.latest(connection, todo.SUMMARY, before, namespaces, _RUNS_AT_ONCE)
+            if not uids or self._clock.monotonic() > until:
+                return
+            self._summarize(uids, on_fault)
+            advance(len(uids))
+
+    def catch_up(self, seconds: float, namespaces: Sequence[str]) -> list[str]:
+        """Before a question across runs. Returns what its reader should know."""
+        with suppress(StoreUnavailableError):  # one who may only read can still be answered
+            self.refresh(seconds, namespaces, overdue=_OVERDUE_SECONDS)
+        with self._database.read() as connection:
+            left = todo.count_late(connection, todo.SUMMARY, self._clock.now() - _OVERDUE_SECONDS, namespaces)
+        return [f"Runs that caulk's workers have yet to index, and that may be missing here: {left}."] if left else []
+
+    def _summarize(self, uids: Sequence[str], on_fault: Callable[[Exception], object]) -> None:
+        with self._database.write(derived.LOCK) as connection:
+            token = todo.claim(connection, todo.SUMMARY, uids)
+        for uid in uids:
+            try:
+                self._write(uid, token)
+            except Exception as error:
+                if is_outage(error):
+                    raise
+                on_fault(error)
+                with self._database.write(derived.LOCK) as connection:
+                    todo.postpone(connection, todo.SUMMARY, uid, token, _AFTER_A_FAULT_SECONDS, type(error).__name__)
+
+    def _write(self, uid: str, token: str) -> None:
+        with self._database.read() as connection:
+            found = [each for row in runs.workflows(connection, [uid]) for each in self._changes(connection, row)]
+        pieces = list(chunks(found, _ROWS_AT_ONCE)) or [[]]
+        for piece in pieces:
+            with self._database.write(derived.LOCK) as connection:
+                if not todo.is_held(connection, todo.SUMMARY, uid, token):
+                    return
+                apply(connection, piece)
+                if piece is pieces[-1]:
+                    todo.finish(connection, todo.SUMMARY, uid, token, summaries.LATER_SECONDS)
+
+    def _changes(self, connection: Connection, workflow: Workflow) -> Iterator[Difference]:
+        run = runs.load(connection, workflow)
+        for part in self._parts:
+            rows: list[Any] = list(part.rows(connection, workflow, run))
+            for table, kind in part.tables.items():
+                stored = fetch(connection, kind, table, table.c.workflow_uid == workflow.uid)
+                yield from compare(table, stored, (row for row in rows if type(row) is kind))

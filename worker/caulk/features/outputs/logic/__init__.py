@@ -1,0 +1,1 @@
+"""Which outputs a question means."""

@@ -1,0 +1,121 @@
+"""Work that a run is owed. It is noted in the transaction that calls for it, so it survives anything but a purge.
+
+Whoever does it claims the row first. A later claim voids an earlier one, and a change meanwhile earns another turn.
+"""
+
+import math
+import uuid
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Insert, case, func, select
+
+from caulk.domain.derive.rows import Workflow
+from caulk.store.database import now_of
+from caulk.store.schema import todo as table
+from caulk.store.statements import fetch
+
+#: The jobs: make the run's summary again, read its values in ML Metadata, read its nodes through Argo Server.
+SUMMARY, KFP_METADATA, NODES = "summary", "kfp-metadata", "nodes"
+#: After which a claim is taken to be a dead worker's.
+CLAIM_SECONDS = 120
+_c = table.c
+
+
+class Todo(msgspec.Struct, frozen=True):
+    workflow_uid: str
+    job: str
+    namespace: str
+    due: float
+    #: Whether it was asked for since it was claimed.
+    again: bool
+    claim: str | None
+    #: Why the last try failed.
+    cause: str | None
+
+
+def add(connection: Connection, job: str, runs: Iterable[Workflow], due: float, *, hurry: bool = False) -> None:
+    """Work that already waits keeps its time, unless this is in a `hurry`."""
+    rows = [
+        {"workflow_uid": run.uid, "job": job, "namespace": run.namespace, "due": due, "again": True} for run in runs
+    ]
+    if rows:
+        connection.execute(_adding(connection.dialect.name, hurry), rows)
+
+
+@cache
+def _adding(dialect: str, hurry: bool) -> Insert:
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    changes = {"again": True, "namespace": insert.excluded.namespace}
+    statement: Insert = insert.on_conflict_do_update(
+        index_elements=list(table.primary_key), set_=changes | ({"due": _sooner(insert.excluded.due)} if hurry else {})
+    )
+    return statement
+
+
+def _sooner(due: Any) -> Any:
+    return case((_c.due < due, _c.due), else_=due)
+
+
+def _waiting(job: str, before: float, namespaces: Sequence[str]) -> list[Any]:
+    return [_c.job == job, _c.due <= before, *([_c.namespace.in_(namespaces)] if namespaces else [])]
+
+
+def latest(connection: Connection, job: str, before: float, namespaces: Sequence[str], limit: int) -> list[str]:
+    """The runs that fell due last, so that a long backlog holds up nothing new."""
+    query = select(_c.workflow_uid).where(*_waiting(job, before, namespaces))
+    return list(connection.scalars(query.order_by(_c.due.desc()).limit(limit)))
+
+
+def in_turn(connection: Connection, job: str, before: float) -> list[str]:
+    """Of each namespace, the run that has waited longest."""
+    place = func.row_number().over(partition_by=_c.namespace, order_by=_c.due).label("place")
+    waiting = select(_c.workflow_uid, _c.due, place).where(*_waiting(job, before, ())).subquery()
+    return list(connection.scalars(select(waiting.c.workflow_uid).where(waiting.c.place == 1).order_by(waiting.c.due)))
+
+
+def count_late(connection: Connection, job: str, before: float, namespaces: Sequence[str]) -> int:
+    """Those that were due by then, and those whose last try failed."""
+    late = (_c.due <= before) | _c.cause.is_not(None)
+    return connection.scalar(select(func.count()).where(*_waiting(job, math.inf, namespaces), late)) or 0
+
+
+def next_due(connection: Connection, job: str) -> float | None:
+    found: float | None = connection.scalar(select(func.min(_c.due)).where(_c.job == job))
+    return found
+
+
+def find(connection: Connection, job: str, uid: str) -> Todo | None:
+    return next(iter(fetch(connection, Todo, table, _c.workflow_uid == uid, _c.job == job)), None)
+
+
+def claim(connection: Connection, job: str, uids: Collection[str]) -> str:
+    token, until = uuid.uuid4().hex, now_of(connection) + CLAIM_SECONDS
+    own = table.update().where(_c.workflow_uid.in_(uids), _c.job == job)
+    connection.execute(own.values(claim=token, again=False, due=until))
+    return token
+
+
+def _claimed(job: str, uid: str, token: str) -> list[Any]:
+    return [_c.workflow_uid == uid, _c.job == job, _c.claim == token]
+
+
+def is_held(connection: Connection, job: str, uid: str, token: str) -> bool:
+    """On PostgreSQL the row stays locked, so no other claim comes before this transaction ends."""
+    return connection.scalar(select(_c.job).where(*_claimed(job, uid, token)).with_for_update()) is not None
+
+
+def finish(connection: Connection, job: str, uid: str, token: str, rest: float) -> None:
+    """If it was asked for meanwhile, it is due again after `rest` seconds."""
+    own = _claimed(job, uid, token)
+    if not connection.execute(table.delete().where(*own, ~_c.again)).rowcount:
+        due = _sooner(now_of(connection) + rest)
+        connection.execute(table.update().where(*own).values(claim=None, cause=None, due=due))
+
+
+def postpone(connection: Connection, job: str, uid: str, token: str, seconds: float, cause: str) -> None:
+    own = table.update().where(*_claimed(job, uid, token))
+    connection.execute(own.values(claim=None, cause=cause, due=now_of(connection) + seconds))
