@@ -21,7 +21,7 @@ from caulk_events.models import Event, EventType, Obj
 from caulk_events.trim import derived_uid
 
 #: The tables of what names a workflow as its owner.
-_CHILDREN = (history, attempts, reports, schema.executions, cache_entries)
+_CHILDREN = (history, attempts, reports, schema.executions, schema.evidence, cache_entries)
 
 
 def mixed(connection: Connection) -> dict[str, str]:

@@ -20,6 +20,7 @@ _OF_A_WORKFLOW = (
     schema.todo,
     *schema.SUMMARY,
     schema.executions,
+    schema.evidence,
     schema.outputs,
     schema.reports,
     schema.nodes,
@@ -28,6 +29,7 @@ _OF_A_WORKFLOW = (
     schema.cache_entries,
     schema.ledger,
 )
+_OF_A_NAMESPACE = (schema.reports, schema.executions, schema.evidence, schema.ledger, schema.cache_entries)
 
 
 def delete(database: Database, table: Table, *conditions: Any) -> int:
@@ -174,7 +176,7 @@ def erase_rest(database: Database, namespace: str) -> None:
         stored = select(_workflows.c.uid).where(_workflows.c.uid == table.c.workflow_uid).exists()
         for uid in _each(database, table.c.workflow_uid, table.c.namespace == namespace, ~stored):
             erase(database, uid)
-    for table in (_history, schema.reports, schema.executions, schema.ledger, schema.cache_entries, _pruned):
+    for table in (_history, *_OF_A_NAMESPACE, _pruned):
         delete(database, table, table.c.namespace == namespace)
 
 

@@ -167,6 +167,17 @@ executions = Table(
     Index("executions_by_workflow", "workflow_uid"),
 )
 
+#: What was kept of a pod on request. `kind` is `log` or `events`.
+evidence = Table(
+    "evidence",
+    metadata,
+    *_key("pod_uid", "kind"),
+    *_required(_TEXT, "namespace", "workflow_uid"),
+    *_required(Double, "at"),
+    *_required(_TEXT, "body"),
+    Index("evidence_by_workflow", "workflow_uid"),
+)
+
 #: The columns are explained in store/todo.py.
 todo = Table(
     "todo",

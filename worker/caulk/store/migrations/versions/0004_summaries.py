@@ -34,6 +34,14 @@ def upgrade() -> None:
     )
     op.create_index("executions_by_workflow", "executions", ["workflow_uid"])
     op.create_table(
+        "evidence",
+        *_texts("pod_uid", "kind", "namespace", "workflow_uid"),
+        sa.Column("at", sa.Double(), nullable=False),
+        *_texts("body"),
+        sa.PrimaryKeyConstraint("pod_uid", "kind"),
+    )
+    op.create_index("evidence_by_workflow", "evidence", ["workflow_uid"])
+    op.create_table(
         "todo",
         *_texts("workflow_uid", "job", "namespace"),
         sa.Column("due", sa.Double(), nullable=False),

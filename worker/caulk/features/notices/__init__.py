@@ -1,0 +1,3 @@
+from caulk.engine.feature import Feature
+
+FEATURE = Feature(__name__)
