@@ -262,6 +262,10 @@ class ContainerSet(TypedDict, total=False):
     containers: list[Container]
 
 
+class Suspend(TypedDict, total=False):
+    duration: int | str
+
+
 class Present(TypedDict):
     """A part of a template of which only the presence is kept."""
 
@@ -293,7 +297,7 @@ class Template(Running, total=False):
     initContainers: list[Container]
     sidecars: list[Container]
     resource: Present
-    suspend: Present
+    suspend: Suspend
     http: Present
     data: Present
     plugin: Present

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from tests.bench import report
 from tests.support.driving.offline import opened
-from tests.support.driving.questions import RARE_TEXT, questions
+from tests.support.driving.questions import RARE_TEXT, questions, reports
 from tests.support.objects import past
 from tools.lab.servers.stores import Postgres
 
@@ -41,6 +41,12 @@ def _cells(small, large):
 
 
 def _measure(engine, attempts):
+    """The reports have stores of their own, since at the usual rate the small one does not hold a whole week."""
+    usual = _in_stores(engine, attempts, past.SECONDS_APART, questions)
+    return usual | _in_stores(engine, attempts, past.WEEKS_APART, lambda database, _runs: reports(database))
+
+
+def _in_stores(engine, attempts, seconds_apart, asking):
     with ExitStack() as stack:
         if engine == "SQLite":
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="caulk-bench-"))
@@ -52,7 +58,7 @@ def _measure(engine, attempts):
         for url, size in zip(urls, (SMALL, attempts), strict=True):
             report.progress(f"store: filling {engine} with {size:,} attempts")
             database = stack.enter_context(opened(url)).database
-            asked.append(questions(database, past.fill(database, size)))
+            asked.append(asking(database, past.fill(database, size, seconds_apart)))
         return {title: _medians(title, [each[title] for each in asked]) for title in asked[0]}
 
 

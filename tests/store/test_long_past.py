@@ -10,16 +10,16 @@ from caulk.features.cache import store as cache
 from caulk.features.outputs import listings
 from caulk_events import argo
 from tests.support.driving.offline import opened
-from tests.support.driving.questions import RARE_TEXT, questions
+from tests.support.driving.questions import RARE_TEXT, questions, reports
 from tests.support.driving.wired import wired
 from tests.support.objects import past
 from tools.lab.builders import Workflow
 
 
-def steps_by_question(url, attempts):
+def steps_by_question(url, attempts, asking=questions, seconds_apart=600):
     """Instructions of SQLite's virtual machine, which no load on this machine changes."""
     with opened(url) as store:
-        asked, ticks, steps = questions(store.database, past.fill(store.database, attempts, 600)), [], {}
+        asked, ticks, steps = asking(store.database, past.fill(store.database, attempts, seconds_apart)), [], {}
         event.listen(
             store.database.engine, "checkout", lambda raw, *_: raw.set_progress_handler(lambda: ticks.append(1), 10)
         )
@@ -34,6 +34,21 @@ def test_ten_times_the_past_is_no_more_work_but_for_a_rare_part_of_a_name(tmp_pa
     small, large = (steps_by_question(f"sqlite:///{tmp_path}/{size}.db", size) for size in (2000, 20_000))
 
     assert [title for title in small if large[title] > 1.3 * small[title] + 10] == [RARE_TEXT]
+
+
+def test_ten_times_the_past_is_no_more_work_for_the_reports_of_a_week(tmp_path):
+    small, large = (
+        steps_by_question(f"sqlite:///{tmp_path}/{size}.db", size, lambda database, _: reports(database), 4000)
+        for size in (1500, 15_000)
+    )
+
+    assert [title for title in small if large[title] > 1.3 * small[title] + 10] == []
+
+
+def test_the_bench_has_a_whole_week_in_its_small_store(store):
+    runs = past.fill(store.database, 10_000, past.WEEKS_APART)
+
+    assert runs[0]["at"] - next(run for run in runs if run["namespace"] == past.DORMANT)["at"] > 7 * 86400
 
 
 def test_every_filter_gives_the_newest_runs_that_match(each_store):

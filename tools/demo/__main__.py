@@ -26,6 +26,8 @@ from tools.lab.waiting import eventually
 
 OUTPUTS = "argo-3.4-outputs"
 GPU_INIT = "argo-4.1-gpu-init-delete"
+FAILURES = ("argo-4.1-gpu-init-unattended", "argo-4.1-refused", "argo-4.1-main-ran-unreported", "argo-4.1-outputs")
+RECORDED_SINCE = "2026-12-01"
 NAMESPACE = "demo"
 CONSOLE_AT = "the console is at"
 SERVERS = ("etcd", "kube-apiserver", "redis-server")
@@ -117,6 +119,17 @@ def kfp_metric():
         show(caulk, "outputs", "--template", "wine", "--name", "accuracy", "--last", "20")
 
 
+def reports():
+    heading("5. Why runs failed, whose fault that was, and what it cost (recordings)")
+    say("With no caulk to rescue it, the GPU run of part 2 fails. Argo's message does not say why.")
+    with Caulk() as caulk:
+        show(caulk, "import", *(os.path.relpath(recordings.path(name)) for name in FAILURES))
+        show(caulk, "why", "gpu-init")
+        for report, by in (("failures", "cause"), ("failures", "host"), ("usage", "template")):
+            show(caulk, report, "--since", RECORDED_SINCE, "--by", by)
+        say("The recorded tasks held their GPUs for seconds.")
+
+
 def keep_open(service):
     """Until Ctrl-C."""
     address = re.search(rf"{CONSOLE_AT} (http://[\w.:/\[\]-]+)", service.wait_for_log(CONSOLE_AT).log())[1]
@@ -154,6 +167,7 @@ def live(mysql, stay):
             raise DemoError(f"{error}\n\nThe log of `caulk run`:\n{service.log()}") from error
         repair(mysql)
         kfp_metric()
+        reports()
         heading("What was real")
         say(
             "caulk, the API server and the deletion were real. Argo's part and the kubelet's were a recording, "
@@ -179,6 +193,7 @@ def offline(cause, mysql, stay):
         show(caulk, "tasks", "gpu-init")
         repair(mysql)
         kfp_metric()
+        reports()
         heading("What was real")
         say("caulk's reading and its verdict. Argo's part was a recording, and no pod was deleted here.")
         if stay:

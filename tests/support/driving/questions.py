@@ -101,3 +101,22 @@ def questions(database, runs):
         "gauges": lambda: list(SharedGauges(wiring).collect()),
         "the sweep": swept,
     }
+
+
+def reports(database):
+    """Those for the last week, as functions by title."""
+    wiring = wired(database)
+
+    def ask(route, *namespaces, **params):
+        return lambda: Reader(wiring, namespaces).ask(route, since=time.time() - 7 * _DAY, **params).rows
+
+    return {
+        **{f"a week's failures, by {by}": ask("/failures", by=by) for by in ("cause", "host", "namespace")},
+        "a week's failures, of a busy namespace": ask("/failures", past.BUSY),
+        "a week's failures, by blame and hour": ask("/failures", by="blame", per="hour"),
+        "a week's failed attempts, of a host": ask("/failures/attempts", host="gpu-node", limit=_PAGE),
+        "a week's failed runs, of a blame": ask("/failures/runs", blame="host", limit=_PAGE),
+        **{f"a week's usage, by {by}": ask("/usage", by=by) for by in ("namespace", "template")},
+        "a week's usage, of a busy namespace by day": ask("/usage", past.BUSY, per="day"),
+        "a week's runs that lost GPU time": ask("/usage/runs", figure="lost", limit=_PAGE),
+    }

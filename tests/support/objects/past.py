@@ -24,6 +24,8 @@ from tests.support.driving.wired import wired
 
 #: A million attempts take the 180 days for which results are kept.
 SECONDS_APART = 75
+#: At this rate 10,000 attempts take more than a week, so that the last week is the same in any larger store.
+WEEKS_APART = 400
 LIVE = 20
 WHOLE = 2000
 #: In namespaces, names and phases, what a large store has much of, and what it has only at its beginning.
@@ -131,6 +133,8 @@ def _copied(column, run, table):
     changed = {"namespace": run.namespace, "created_at": run.began, "finished_at": ended}
     if table is schema.workflows:
         changed["name"] = run.name
+    if table in (schema.failures, schema.gpu_time):
+        changed |= {"at": run.at, "began": run.at - 30, "ended": run.at}
     if table is schema.ledger:
         changed |= {"at": run.at, "workflow": run.name}
     return column | run.gone if column.name == "deleted" else changed.get(column.name, column)

@@ -221,6 +221,30 @@ run_outputs = Table(
     *_required(_TEXT, "more", "value"),
 )
 
+# The columns of these two are explained in features/reports/logic/rows.py.
+
+failures = Table(
+    "failures",
+    metadata,
+    *_key("workflow_uid", "id"),
+    Column("with_logs", Boolean, primary_key=True),
+    *_required(Boolean, "without_logs"),
+    *_required(_TEXT, "namespace", "template", "state", "cause", "blame"),
+    *_required(Boolean, "self_reported", "confirmed"),
+    *_required(Double, "at", "gpus", "began", "ended"),
+    *_optional(_TEXT, "task", "node_id", "pod", "pod_uid", "host"),
+    Index("failures_by_time", "at"),
+)
+
+gpu_time = Table(
+    "gpu_time",
+    metadata,
+    *_key("workflow_uid", "id"),
+    *_required(_TEXT, "namespace", "template", "outcome"),
+    *_required(Double, "gpus", "began", "ended", "saved"),
+    Index("gpu_time_by_end", "ended"),
+)
+
 #: The columns are explained in store/ledger.py.
 ledger = Table(
     "ledger",
@@ -313,4 +337,4 @@ dead_letters = Table(
 )
 
 #: What is made again from a run's other rows whenever those change.
-SUMMARY = (summaries, run_keys, run_outputs)
+SUMMARY = (summaries, run_keys, run_outputs, failures, gpu_time)

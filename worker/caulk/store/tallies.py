@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select, text
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, text
 
 from caulk.domain import starts
 from caulk.domain.starts import guard
-from caulk.domain.verdicts import ACTED
-from caulk.store.schema import ledger, unindexed
+from caulk.domain.verdicts import ACTED, State
+from caulk.store.schema import attempts, ledger, unindexed, workflows
+from caulk_events import argo
 
 _c = ledger.c
 
@@ -75,9 +76,9 @@ def hosts(
     query = query.where(_c.at > since, _c.host_fault, ~_c.unaided, _c.action == starts.DELETE, host.is_not(None))
     if namespaces:
         query = query.where(_c.namespace.in_(namespaces))
-    query = (
-        query.group_by(host).having(distinct >= tasks, tenants >= across).order_by(distinct.desc(), host).limit(limit)
-    )
+    # It is the tasks that make a host bad, but a list of all hosts is read by its failed starts.
+    worst = (distinct.desc(), func.count().desc()) if tasks > 1 else (func.count().desc(), distinct.desc())
+    query = query.group_by(host).having(distinct >= tasks, tenants >= across).order_by(*worst, host).limit(limit)
     return [HostTally(*values) for values in connection.execute(query)]
 
 
@@ -92,3 +93,36 @@ def hosts_of_task(connection: Connection, budget: str) -> list[str]:
     """Where the task's resubmitted pods failed, latest first."""
     query = select(_c.host).where(_c.budget == budget, _c.state.in_(ACTED)).order_by(_c.id.desc())
     return list(dict.fromkeys(filter(None, connection.scalars(query))))
+
+
+def _is_rescue() -> ColumnElement[bool]:
+    run, twin, pod, other = workflows.c, workflows.alias("twin").c, attempts.c, ledger.alias("other").c
+    has_started = select(pod.uid).where(pod.workflow_uid == run.uid, pod.node_id == _c.node_id, pod.main_started)
+    given_up = select(other.id).where(
+        other.workflow_uid == _c.workflow_uid,
+        unindexed(other.namespace) == _c.namespace,
+        other.action == starts.DELETE,
+        other.host_fault,
+        unindexed(other.state).in_((State.LEFT, State.LOST, State.FAILED)),
+        other.at >= _c.at,
+        (unindexed(other.budget) == _c.budget) | run.phase.in_(argo.FAILED_PHASES),
+    )
+    has_started, given_up = has_started.correlate(ledger, workflows), given_up.correlate(ledger, workflows)
+    resubmitted = ((run.phase == "Succeeded") | has_started.exists()) & ~given_up.exists()
+    # KFP's retry can make the Workflow anew.
+    goes_on = select(twin.uid).where(
+        (twin.uid == run.uid) | (twin.run_id == run.run_id),
+        unindexed(twin.namespace) == run.namespace,
+        (unindexed(twin.phase) == "Succeeded") | ((unindexed(twin.phase) == "Running") & ~twin.deleted),
+    )
+    is_deletion = _c.action == starts.DELETE
+    went_on = (is_deletion & resubmitted) | (~is_deletion & goes_on.correlate(workflows).exists())
+    return (unindexed(_c.state) == State.DONE) & (_c.budget != "") & ~_c.unaided & went_on
+
+
+#: Each row of the ledger with its run. The join is outer so that SQLite begins with the ledger, and its index by time.
+WITH_RUNS = ledger.outerjoin(
+    workflows, (workflows.c.uid == _c.workflow_uid) & (unindexed(workflows.c.namespace) == _c.namespace)
+)
+#: Of `WITH_RUNS`: caulk resubmitted a pod or retried the run, and the run then went on.
+IS_RESCUE = _is_rescue()

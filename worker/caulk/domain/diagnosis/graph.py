@@ -30,6 +30,11 @@ class Graph:
     def is_group(self, task: Task) -> bool:
         return task.node.get("type") in GROUPS or ("type" not in task.node and task.node_name in self._outer)
 
+    def only_sleeps(self, node: NodeStatus) -> bool:
+        """A suspend step with a duration goes on by itself."""
+        template = self._templates.of(node) if node.get("type") == "Suspend" else None
+        return (template or {}).get("suspend", {}).get("duration") not in (None, "")
+
     def with_member(self, node: NodeStatus) -> NodeStatus:
         """A container set's node, with the message of the member that failed first if its own says less."""
         members = self._members.get(node.get("name", ""))

@@ -19,6 +19,8 @@ from caulk_events import argo
 from caulk_events.models import Obj
 
 _WORKFLOW_DELETED = "WorkflowDeleted"
+#: In place of `Suspend`, for a step that waits for nobody.
+_SLEEP = "Sleep"
 _PRODUCER = re.compile(r"(?:tasks|steps)\.([\w-]{1,253})\.outputs")
 _STOPS = (STOPPED, DELETED, _WORKFLOW_DELETED)
 
@@ -142,6 +144,8 @@ class _Inquiry:
 
     def _of_node(self, task: Task, attempts: list[Attempt], then: Former) -> Iterator[Finding | None]:
         """One for each pod, which is None if nothing is wrong with it. The node speaks only of its last."""
+        if self.graph.only_sleeps(then.node):
+            then = Former(then.node | {"type": _SLEEP}, then.workflow, [])
         last = attempts[-1] if attempts else None
         began = then.node.get("startedAt") or ""
         if last and last.deleted and (last.main_ended_at or "~") < began:

@@ -7,8 +7,9 @@ from caulk.domain.diagnosis.run import Finding, findings
 from caulk.domain.tasks import Run
 from caulk.engine.query import Listing
 from caulk.engine.reader import Reader
-from caulk.features.diagnosis import store, why
+from caulk.features.diagnosis import why
 from caulk.features.diagnosis.explain import explainers, rows_of, snapshot_of, workflow_rows
+from caulk.store import diagnosis as store
 from caulk.store import ledger
 
 

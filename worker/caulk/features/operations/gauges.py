@@ -11,6 +11,7 @@ from caulk.domain.keys import Lane
 from caulk.engine.outages import tolerated
 from caulk.engine.service import private_redis
 from caulk.engine.wiring import Wiring
+from caulk.features.operations import overview
 from caulk.store import dead_letters, pauses, progress, tallies
 
 MAX_BAD_HOSTS = 20
@@ -37,6 +38,7 @@ class SharedGauges(Collector):
             bad = tallies.hosts(connection, since, tasks=settings.bad_host_tasks, limit=MAX_BAD_HOSTS)
             letters = dict.fromkeys(map(str, Lane), 0) | dead_letters.counts(connection)
             paused, gaps = len(pauses.every(connection)), len(progress.gaps(connection, now - 3600))
+            failures = overview.failures_by_blame(connection, now - 3600)
         yield GaugeMetricFamily("caulk_breaker_open", "Whether the breaker stops all resubmission.", None in breakers)
         own = sum(namespace is not None for namespace in breakers)
         yield GaugeMetricFamily("caulk_namespace_breakers_open", "Namespaces whose own breaker is open.", own)
@@ -45,6 +47,7 @@ class SharedGauges(Collector):
         flood = letters[Lane.INTAKE] >= settings.dead_letter_limit
         yield GaugeMetricFamily("caulk_dead_letter_flood", "Whether intake stops rather than add dead letters.", flood)
         yield _by("lane", "caulk_dead_letters", "Dead letters that await an operator.", letters)
+        yield _by("blame", "caulk_recent_failures", "Attempts that failed in the last hour, or are stuck.", failures)
         starts = {tally.host: tally.failed_starts for tally in bad}
         yield _by("host", "caulk_bad_host_failed_starts", "Recent failed starts of the worst hosts.", starts)
 

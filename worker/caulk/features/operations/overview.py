@@ -6,8 +6,10 @@ from typing import Any
 from sqlalchemy import BigInteger, Connection, cast, func, select
 
 from caulk.domain import starts
+from caulk.domain.diagnosis.terms import Blame
 from caulk.domain.verdicts import State
-from caulk.store.schema import ledger, unindexed
+from caulk.store import tallies
+from caulk.store.schema import failures, ledger, unindexed, workflows
 
 _c = ledger.c
 
@@ -17,11 +19,19 @@ def _within(namespaces: Sequence[str], since: float) -> list[Any]:
 
 
 def runs_rescued(connection: Connection, namespaces: Sequence[str], since: float) -> dict[str, int]:
-    """How many workflows have a resubmission or retry that is `done`, and how many one that `would` be."""
-    state = unindexed(_c.state)
-    rescues = (_c.budget != "", state.in_((State.DONE, State.WOULD)))
-    query = select(state, func.count(_c.workflow_uid.distinct())).where(*_within(namespaces, since), *rescues)
-    return dict(connection.execute(query.group_by(state)).all())
+    """How many runs went on after a resubmission or retry that is `done`, and how many others have one that `would`."""
+    # KFP's retry can make the Workflow anew, for the same run.
+    run = func.coalesce(workflows.c.run_id, _c.workflow_uid)
+    query = select(_c.namespace, run).select_from(tallies.WITH_RUNS).where(*_within(namespaces, since))
+    done = set(connection.execute(query.where(tallies.IS_RESCUE)))
+    would = set(connection.execute(query.where(_c.budget != "", unindexed(_c.state) == State.WOULD))) - done
+    return {str(state): len(runs) for state, runs in ((State.DONE, done), (State.WOULD, would)) if runs}
+
+
+def failures_by_blame(connection: Connection, since: float) -> dict[str, int]:
+    c = failures.c
+    query = select(c.blame, func.count()).where(c.at >= since, c.with_logs).group_by(c.blame)
+    return dict.fromkeys(map(str, Blame), 0) | dict(connection.execute(query).all())
 
 
 def failed_starts(

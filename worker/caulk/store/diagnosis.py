@@ -11,19 +11,18 @@ from caulk.domain.diagnosis.past import Past
 from caulk.domain.diagnosis.run import Extras
 from caulk.domain.encoding import load
 from caulk.domain.tasks import Run
-from caulk.store import schema
+from caulk.store import evidence, schema
 from caulk.store.ledger import of_workflow
 from caulk_events import argo
-from caulk_events.models import Obj
 
 #: With more pods than this, it is cheaper to read the history of them all than to name them.
 _MOST_NAMED = 500
 
 
 def extras(connection: Connection, row: Workflow, run: Run, *, with_logs: bool) -> Extras:
-    logs = _logs(connection, row, run) if with_logs else {}
-    past = Past(_history(connection, row, run.attempts))
-    return Extras(past, logs, _events(connection, row), deleted=row.deleted)
+    kept = evidence.of_run(connection, row)
+    logs = kept.logs | _logs(connection, row, run) if with_logs else {}
+    return Extras(Past(_history(connection, row, run.attempts)), logs, kept.events, deleted=row.deleted)
 
 
 def _history(connection: Connection, row: Workflow, attempts: Sequence[Attempt]) -> Iterator[Record]:
@@ -45,8 +44,3 @@ def _logs(connection: Connection, row: Workflow, run: Run) -> dict[str, str]:
         if culprit and (judged := load(inputs).get("pod")) and culprit["name"] == pods.logged_init(judged):
             found[uid] = log
     return found
-
-
-def _events(connection: Connection, row: Workflow) -> dict[str, Sequence[Obj]]:
-    """By pod UID, its Warning Events. No table holds any."""
-    return {}

@@ -1,0 +1,1 @@
+"""What one run adds to the reports. No I/O and no clock."""
