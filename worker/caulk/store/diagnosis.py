@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection, select
 
-from caulk.domain import pods, starts
+from caulk.domain import pods
 from caulk.domain.derive.rows import Attempt, Record, Workflow
 from caulk.domain.diagnosis import endings
 from caulk.domain.diagnosis.past import Past
@@ -38,7 +38,7 @@ def _history(connection: Connection, row: Workflow, attempts: Sequence[Attempt])
 def _logs(connection: Connection, row: Workflow, run: Run) -> dict[str, str]:
     """By pod UID, the last lines of the container that failed. The ledger has those of a failed start."""
     c, attempts, found = schema.ledger.c, {attempt.uid: attempt for attempt in run.attempts}, {}
-    saved = (of_workflow(row.namespace, row.uid), c.rule == starts.RULE, c.log.is_not(None))
+    saved = (of_workflow(row.namespace, row.uid), c.log.is_not(None))
     for uid, log, inputs in connection.execute(select(c.target_uid, c.log, c.inputs).where(*saved)):
         culprit = endings.culprit(attempts[uid].as_it_failed()) if uid in attempts else None
         if culprit and (judged := load(inputs).get("pod")) and culprit["name"] == pods.logged_init(judged):
