@@ -120,7 +120,7 @@ class Trimmer:
             elif key.startswith(argo.KFP + "kubernetes-"):
                 annotations[key] = _reduced(_KUBERNETES_CONFIG, value)
             elif key.startswith(argo.KFP + argo.KFP_COMPONENTS):
-                annotations[key] = _output_sources(value) or OMITTED
+                annotations[key] = _output_sources(value, self._masks) or OMITTED
             elif len(value) > MAX_ANNOTATION or len(key) > MAX_ANNOTATION or _names_a_spec(key) or _is_document(value):
                 annotations[key] = OMITTED
 
@@ -174,6 +174,7 @@ class Trimmer:
         specs = (status.get("storedTemplates"), status.get("storedWorkflowTemplateSpec"))
         limits.check_depth([workflow.get("spec"), list(specs)], 2)
         self._outputs(status.get("outputs"))
+        self._global_outputs(workflow)
         if results := status.get("taskResultsCompletionStatus"):
             # Only the unfinished ones matter, and the whole map would grow with every update.
             status["taskResultsCompletionStatus"] = {node: done for node, done in results.items() if not done}
@@ -181,11 +182,25 @@ class Trimmer:
         for template in status.get("storedTemplates", {}).values():
             self._template(template)
         for spec in (workflow.get("spec", {}), status.get("storedWorkflowTemplateSpec", {})):
-            _arguments(spec)
+            _arguments(spec, self._masks)
             for metadata in ("podMetadata", "workflowMetadata"):
                 self._annotations(spec.get(metadata, {}))
             for template in (*spec.get("templates", ()), spec.get("templateDefaults", {})):
                 self._template(template)
+
+    def _global_outputs(self, workflow: Obj) -> None:
+        """A masked parameter is masked under its global name too."""
+        status = workflow.get("status", {})
+        if not (parameters := status.get("outputs", {}).get("parameters")):
+            return
+        specs = (workflow.get("spec", {}), status.get(argo.STORED_SPEC, {}))
+        templates = [each for spec in specs for each in spec.get("templates", ())]
+        makers = (*templates, *status.get("storedTemplates", {}).values(), *status.get("nodes", {}).values())
+        declared = (each for maker in makers for each in maker.get("outputs", {}).get("parameters", ()))
+        hidden = {each.get("globalName") for each in declared if each["name"] in self._masks}
+        for parameter in parameters:
+            if parameter["name"] in hidden and parameter.pop("value", None) is not None:
+                parameter["masked"] = True
 
     def _template(self, template: Obj) -> None:
         self._annotations(template.get("metadata", {}))
@@ -193,7 +208,7 @@ class Trimmer:
         _location(template.get("archiveLocation", {}))
         for group in (*template.get("steps", ()), template.get("dag", {}).get("tasks", ())):
             for step in group:
-                _arguments(step)
+                _arguments(step, self._masks)
                 if "inline" in step:
                     self._template(step["inline"])
 
@@ -236,20 +251,20 @@ def _without_secrets(url: str) -> str:
     return _URL_SECRETS.sub("", url) if url.count("://") <= _MAX_SCHEMES else OMITTED
 
 
-def _arguments(holder: Obj) -> None:
+def _arguments(holder: Obj, masks: frozenset[str]) -> None:
     """Keep only the arguments by which KFP v2 ties a task to its component, its pod metadata and its outputs."""
     kept = []
     for argument in holder.pop("arguments", {}).get("parameters", ()):
         name, value = argument.get("name", ""), argument.get("value")
-        if isinstance(value, str) and (value := _kept_of(name, value)):
+        if isinstance(value, str) and (value := _kept_of(name, value, masks)):
             kept.append({"name": name, "value": value})
     if kept:
         holder["arguments"] = {"parameters": kept}
 
 
-def _kept_of(argument: str, value: str) -> str | None:
+def _kept_of(argument: str, value: str, masks: frozenset[str]) -> str | None:
     if argument.startswith(argo.KFP_COMPONENTS):
-        return _output_sources(value)
+        return _output_sources(value, masks)
     if argument != "task" and not argument.startswith("kubernetes-"):
         return None
     if _PLACEHOLDER.fullmatch(value):
@@ -257,10 +272,15 @@ def _kept_of(argument: str, value: str) -> str | None:
     return _reduced(_PIPELINE_TASK if argument == "task" else _KUBERNETES_CONFIG, value)
 
 
-def _output_sources(component: str) -> str | None:
-    """Most components are no pipeline, which the quick test tells."""
+def _output_sources(component: str, masks: frozenset[str]) -> str | None:
+    """Most components are no pipeline, which the quick test tells. A masked output is left without a source."""
     reduced = _reduced(_COMPONENT, component) if '"producerSubtask"' in component else ""
-    return reduced if '"outputs"' in reduced else None
+    if '"outputs"' not in reduced:
+        return None
+    found = _COMPONENT.decode(reduced)
+    for name in masks:
+        found.get("dag", {}).get("outputs", {}).get("parameters", {}).pop(name, None)
+    return msgspec.json.encode(found).decode()
 
 
 def _reduced(shape: _Decoder, text: str) -> str:

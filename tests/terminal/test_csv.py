@@ -24,9 +24,11 @@ def parsed(text):
         *((text, text) for text in ('one\n"two",', "rosé 🍷", "", "a-b", "a; -1")),
         *(
             (formula, "'" + formula)
-            for formula in ("=1+1", "-1+1", "+A1", "@SUM(A1)", " =1", "\t1", "\r=1", "\uff1d1", "-")
+            for formula in ("=1+1", "-1+1", "+A1", "@SUM(A1)", " =1", "\t1", "\r1", "\uff1d1", "-")
         ),
         ("a;=1+1", "a;'=1+1"),
+        ("a;-1+cmd|x;-2;", "a;'-1+cmd|x;-2;"),
+        ("a\n=1+1;", "a\n'=1+1;"),
     ],
 )
 def test_a_formula_becomes_text_and_a_number_stays(store, value, cell):

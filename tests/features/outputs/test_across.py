@@ -10,7 +10,7 @@ from sqlalchemy import text
 from caulk.engine.reader import Reader
 from caulk.engine.summaries import Summaries
 from caulk.features.outputs import across, finding, listings, summary
-from caulk.store import todo
+from caulk.store import schema, todo
 from tests.support.driving import tables
 from tests.support.driving.offline import recorded
 from tests.support.driving.wired import Later, wired
@@ -191,3 +191,24 @@ def test_a_run_that_cannot_be_summarized_holds_up_no_other(store, monkeypatch):
     assert "may be missing here: 1." in store.run("outputs").stderr
     with store.database.read() as connection:
         assert todo.find(connection, todo.SUMMARY, RUNS[-1].uid).cause == "ZeroDivisionError"
+
+
+def test_what_an_earlier_release_erased_or_wrote_is_found_out(each_store, monkeypatch):
+    store, (erased, written, *_) = each_store, RUNS[::-1]
+    store.load(*RUNS)
+    monkeypatch.setattr(finding, "_FIRST_PAGE", 2)
+    with store.database.write() as connection:
+        connection.execute(schema.workflows.delete().filter_by(uid=erased.uid))
+        connection.execute(schema.history.delete().filter_by(workflow_uid=erased.uid))
+        for table in schema.SUMMARY:
+            connection.execute(table.delete().filter_by(workflow_uid=written.uid))
+    assert [row["value"] for row in store.json("outputs", "--name", "seed")] == ["-5", "-4", "-3", "-2", "-1"]
+    store.run("purge", "-n", "a", "--yes")
+    left = store.rows(*map(str, schema.SUMMARY)).values()
+    assert {row.workflow_uid for rows in left for row in rows} == {written.uid}
+
+
+def test_a_folders_maker_is_not_passed_off_as_the_files(store):
+    store.load(*RUNS)
+    assert "which it would be in" in store.run("outputs", "--artifact", "runs/1/my model.tgz/x").stderr
+    assert store.run("outputs", "--artifact", "models/runs/1/my model.tgz").stderr == ""

@@ -97,3 +97,9 @@ def test_an_attempt_keeps_its_message_after_a_retry_in_kfp(runs):
 )
 def test_the_paths_of_every_release_of_kfp(node, path):
     assert names.path("run", f"run.{node}", kfp_v2=True) == path
+
+
+@pytest.mark.parametrize("task", ["wine-inner", "for-loop-1", "for-loop-1[2]", "square", "Valeurs extrêmes"])
+def test_a_task_is_the_same_across_runs(runs, task):
+    own = [row for row in runs.json("outputs", "wine-2nmqm", task) if not row["driver"]]
+    assert [row for row in runs.json("outputs", "--task", task) if row["workflow"] == "wine-2nmqm"] == own != []

@@ -134,3 +134,30 @@ def test_an_import_says_when_it_drops_nodes_or_retention_will_erase_it(store):
     old = {"at": 1000, "type": "ADDED", "object": Workflow().node().obj}
     assert "older than result_days" in store.run("import", "-", input=lines([old])).stderr
     assert "Warning" not in store.run("import", "-", input=lines([old["object"]])).stderr
+
+
+@pytest.mark.parametrize("version", [None, "5", "9"])
+@pytest.mark.parametrize("status", [{"phase": "Running"}, {"phase": "Running", "progress": "1/2"}, {"phase": "Failed"}])
+def test_no_entry_without_nodes_takes_outputs_away(store, status, version):
+    run = Workflow().version(5).node(phase="Succeeded", outputs=outputs(loss="1"))
+    run.obj["status"]["nodes"]["run"] = {"name": "run", "type": "DAG"}
+    entry = run.meta(resourceVersion=version).obj | {"status": status}
+    store.load(run, entry)
+    assert values(store, "run") == {"loss": "1"}
+    assert store.json("replay", "--all") == []
+
+
+@pytest.mark.parametrize("version", [None, "9"])
+def test_an_older_copy_brings_its_nodes_and_does_not_undo_a_listed_end(store, version):
+    run = Workflow().version(5).node(phase="Succeeded", outputs=outputs(loss="1"))
+    entry = run.meta(resourceVersion=version).status(nodes=None, phase="Succeeded", finishedAt=ENDED).obj | {"spec": {}}
+    for order in ((run, entry), (entry, run)):
+        store.clear()
+        store.load(*order)
+        assert (store.json("workflows")[0]["finished_at"], values(store, "run")) == (ENDED, {"loss": "1"})
+
+
+def test_a_mask_follows_a_parameter_to_its_global_name(store):
+    store.run("import", recordings.FOLDER / "reported/global-output.json", "--mask-outputs", "auc")
+    assert values(store, "--level", "all") == {"auc": "<masked>", "best-auc": "<masked>"}
+    assert "0.91" not in str([list(map(tuple, rows)) for rows in store.rows("workflows", "run_outputs").values()])

@@ -11,8 +11,8 @@ from caulk_events.models import AnyObject
 #: Some spreadsheets skip blanks first, or read the full-width forms as these.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-=+@\uff0b\uff0d\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*", re.ASCII)
-#: Where a semicolon or a tab parts the cells, what follows one starts a cell.
-_AFTER_A_SEPARATOR = re.compile(r"""([;\t][ "]*)(?=[=+@]|-[^0-9-])""")
+#: Where a semicolon or a tab parts the cells, quotes do not count, so what follows one or a line break starts a cell.
+_AFTER_A_SEPARATOR = re.compile(r"""([;\t\r\n][ "]*)(?=[-=+@])(?![-+]?[0-9.]+(?:[;\t\r\n]|\Z))""")
 
 
 def fields(rows: Iterable[AnyObject], row_type: type | None = None) -> list[str]:

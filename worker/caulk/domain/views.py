@@ -137,7 +137,7 @@ def _message(pod: Pod, node: NodeStatus, phase: str) -> str | None:
 
 def _unseen(run: Run, task: Task) -> Obj:
     node, reused = task.node, task.is_kfp_v2_hit
-    has_none = reused or not task.has_pod or node.get("synchronizationStatus", {}).get("waiting")
+    has_none = not (task.ran_unseen or node.get("message", "").startswith("Unschedulable"))
     return {
         "pod": None if has_none else run.pod_name(task),
         "pod_uid": None,

@@ -85,10 +85,11 @@ def has_a_spec(workflow: Obj) -> bool:
 
 
 def _is_list_entry(workflow: Obj) -> bool:
-    """Of one without nodes. It has begun with nothing to run, or has ended after running something."""
+    """Of one without nodes. It has begun with nothing to run, or has run something."""
     status = workflow.get("status", {})
     phase, was_refused = status.get("phase"), "invalid spec" in status.get("message", "")
-    has_run = phase == "Succeeded" or (phase in argo.FAILED_PHASES and status.get("progress", "0/0") != "0/0")
+    done, _, begun = status.get("progress", "0/0").partition("/")
+    has_run = phase == "Succeeded" or done != "0" or (phase in argo.FAILED_PHASES and begun != "0")
     return has_run or bool(phase and not has_a_spec(workflow) and not was_refused)
 
 

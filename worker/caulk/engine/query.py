@@ -32,8 +32,8 @@ def cursor_number(cursor: str | None) -> int:
 
 
 MAX_PAGE = 1000
-#: The header that carries the cursor of a page of CSV.
-NEXT = "X-Caulk-Next"
+#: The headers that carry the cursor and the notes of a page of CSV.
+NEXT, NOTES = "X-Caulk-Next", "X-Caulk-Notes"
 #: The headers that carry a log's `source` and `about`.
 SOURCE, ABOUT = "X-Caulk-Log-Source", "X-Caulk-Log-About"
 

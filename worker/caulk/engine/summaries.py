@@ -20,6 +20,8 @@ _RUNS_AT_ONCE, _ROWS_AT_ONCE = 20, 2000
 #: Work that has been due for this long has no worker.
 _OVERDUE_SECONDS = 10
 _AFTER_A_FAULT_SECONDS = 3600
+#: Workers recheck every run, and a reader the newest.
+_RECHECKED = 200
 
 
 class Summarizer:
@@ -53,31 +55,42 @@ class Summaries:
         while True:
             with self._database.read() as connection:
                 uids = todo.latest(connection, todo.SUMMARY, before, namespaces, _RUNS_AT_ONCE)
-            if not uids or self._clock.monotonic() > until:
+            for uid in uids:
+                if self._clock.monotonic() > until:
+                    return
+                self._summarize(uid, on_fault)
+                advance(1)
+            if not uids:
                 return
-            self._summarize(uids, on_fault)
-            advance(len(uids))
+
+    def recheck(self, newest: int | None = None) -> None:
+        """Find what an earlier release has changed, as during an upgrade or after a rollback."""
+        with self._database.read() as connection:
+            found = summaries.overlooked(connection, newest)
+        for some in chunks(found):
+            with self._database.write(derived.LOCK) as connection:
+                summaries.outdate(connection, runs.workflows(connection, some))
 
     def catch_up(self, seconds: float, namespaces: Sequence[str]) -> list[str]:
         """Before a question across runs. Returns what its reader should know."""
         with suppress(StoreUnavailableError):  # one who may only read can still be answered
+            self.recheck(_RECHECKED)
             self.refresh(seconds, namespaces, overdue=_OVERDUE_SECONDS)
         with self._database.read() as connection:
             left = todo.count_late(connection, todo.SUMMARY, self._clock.now() - _OVERDUE_SECONDS, namespaces)
         return [f"Runs that caulk's workers have yet to index, and that may be missing here: {left}."] if left else []
 
-    def _summarize(self, uids: Sequence[str], on_fault: Callable[[Exception], object]) -> None:
+    def _summarize(self, uid: str, on_fault: Callable[[Exception], object]) -> None:
         with self._database.write(derived.LOCK) as connection:
-            token = todo.claim(connection, todo.SUMMARY, uids)
-        for uid in uids:
-            try:
-                self._write(uid, token)
-            except Exception as error:
-                if is_outage(error):
-                    raise
-                on_fault(error)
-                with self._database.write(derived.LOCK) as connection:
-                    todo.postpone(connection, todo.SUMMARY, uid, token, _AFTER_A_FAULT_SECONDS, type(error).__name__)
+            token = todo.claim(connection, todo.SUMMARY, [uid])
+        try:
+            self._write(uid, token)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            on_fault(error)
+            with self._database.write(derived.LOCK) as connection:
+                todo.postpone(connection, todo.SUMMARY, uid, token, _AFTER_A_FAULT_SECONDS, type(error).__name__)
 
     def _write(self, uid: str, token: str) -> None:
         with self._database.read() as connection:

@@ -178,6 +178,18 @@ def erase_rest(database: Database, namespace: str) -> None:
             erase(database, uid)
     for table in (_history, *_OF_A_NAMESPACE, _pruned):
         delete(database, table, table.c.namespace == namespace)
+    erase_orphans(database)
+
+
+def erase_orphans(database: Database) -> None:
+    """An earlier release erases a run without the tables that it does not know."""
+    for table in (schema.summaries, schema.todo):
+        uid = table.c.workflow_uid
+        known = (select(column).where(column == uid).exists() for column in (_workflows.c.uid, _history.c.workflow_uid))
+        for each in _each(database, uid, *(~exists for exists in known)):
+            is_gone = ~select(_workflows.c.uid).where(_workflows.c.uid == each).exists()
+            for its in (schema.executions, schema.evidence, *reversed(schema.SUMMARY), schema.todo):
+                delete(database, its, its.c.workflow_uid == each, is_gone)
 
 
 def is_pruned(connection: Connection, uid: str) -> bool:

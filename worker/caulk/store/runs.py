@@ -75,7 +75,7 @@ def page(
     if keys:
         walked = schema.run_keys.alias("walked").c
         uid, created, namespace = walked.workflow_uid, walked.created_at, walked.namespace
-        others = [select(c.uid).where(c.uid == uid, *conditions).exists()] if conditions else []
+        others = [select(c.uid).where(c.uid == uid, *conditions).exists()]
         conditions = [walked.key == keys[0], *others]
     if since:
         conditions.append(created >= since)

@@ -9,7 +9,7 @@ from caulk.domain.derive.rows import Workflow
 from caulk.domain.encoding import digest
 from caulk.store import schema, todo
 from caulk.store.database import now_of
-from caulk.store.statements import fetch, fetch_in
+from caulk.store.statements import fetch_in
 
 #: How long a summary may lag: behind a run's beginning or end, and behind any other change.
 SOON_SECONDS, LATER_SECONDS = 2, 30
@@ -82,13 +82,14 @@ def outdate_live(connection: Connection, before: dict[str, Workflow], runs: Coll
     todo.add(connection, todo.SUMMARY, later, now + LATER_SECONDS)
 
 
-def overlooked(connection: Connection, limit: int) -> list[Workflow]:
-    """Runs that an earlier release has changed, as during an upgrade or after a rollback."""
+def overlooked(connection: Connection, newest: int | None) -> list[str]:
+    """The UIDs of runs that have changed since their summary and are not noted, of the `newest` or of all."""
     w, s, t = schema.workflows.c, schema.summaries.c, schema.todo.c
-    current = select(s.workflow_uid).where(s.workflow_uid == w.uid, s.version.is_not_distinct_from(w.version))
-    noted = select(t.job).where(t.workflow_uid == w.uid, t.job == todo.SUMMARY)
-    uids = select(w.uid).where(~current.exists(), ~noted.exists()).limit(limit)
-    return fetch(connection, Workflow, schema.workflows, w.uid.in_(uids))
+    among = select(w.uid, w.version)
+    run = (among.order_by(w.created_at.desc()).limit(newest) if newest else among).subquery().c
+    current = select(s.workflow_uid).where(s.workflow_uid == run.uid, s.version.is_not_distinct_from(run.version))
+    noted = select(t.job).where(t.workflow_uid == run.uid, t.job == todo.SUMMARY)
+    return list(connection.scalars(select(run.uid).where(~current.exists(), ~noted.exists())))
 
 
 def of(connection: Connection, uids: Collection[str]) -> dict[str, Summary]:

@@ -16,13 +16,13 @@ from pydantic import BaseModel, Field, create_model
 
 from caulk.domain import spreadsheets, times
 from caulk.engine.feature import App
-from caulk.engine.query import MAX_PAGE, NEXT, WORKFLOW, Listing, Param, Query, Shape, cursor_number
+from caulk.engine.query import MAX_PAGE, NEXT, NOTES, WORKFLOW, Listing, Param, Query, Shape, cursor_number
 from caulk.web import ignored
 from caulk.web.context import Asked, Context
 from caulk_events.models import Obj
 
 Named = Annotated[str, Path(max_length=300, description=WORKFLOW.help)]
-_TEXT_LENGTH = 4000
+_TEXT_LENGTH, _NOTES_LENGTH = 4000, 1000
 T = TypeVar("T")
 
 
@@ -60,7 +60,10 @@ class _Paging:
     def page(self, listing: Listing, row: type | None) -> Obj | Response:
         if self.format == "csv":
             text = spreadsheets.lines(listing.rows, spreadsheets.fields(listing.rows, row))
-            return Response(text, media_type="text/csv", headers={NEXT: quote(listing.next)} if listing.next else {})
+            said = {NEXT: listing.next, NOTES: " ".join(listing.notes)[:_NOTES_LENGTH]}
+            return Response(
+                text, media_type="text/csv", headers={name: quote(each) for name, each in said.items() if each}
+            )
         notes = [*ignored.notes(self.request.scope), *listing.notes]
         return {"items": listing.rows, "next": listing.next, "notes": notes}
 

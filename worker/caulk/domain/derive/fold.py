@@ -116,8 +116,7 @@ class Fold:
         old = row = self.workflows[uid]
         how, version, newer = self._how(event, old.version)
         parts, missing = Parts.of(obj), workflows.why_no_nodes(obj)
-        is_poorer = old.nodes_version is not None or self.nodes.get(uid) or not workflows.has_a_spec(obj)
-        if missing == workflows.LISTED and version != _NO_VERSION and is_poorer and how != EventType.RESTORED:
+        if version != _NO_VERSION and how != EventType.RESTORED and self._is_only_an_entry(old, obj, missing):
             self._record(event, how, uid, dump(obj), parts.digest())
             self.workflows[uid] = replace(self._listed(old, obj), deleted=old.deleted or how in _GONE)
             return
@@ -141,10 +140,21 @@ class Fold:
         if has_them and row.nodes_missing:
             # No event has both this header and the nodes, so the next cannot be stored as a difference.
             row = replace(row, nodes_missing=None, digest=None)
+        if newer and _ended_later(old, obj):
+            row = self._listed(row, load(old.header))
         self.workflows[uid] = replace(row, deleted=old.deleted or how in _GONE)
 
+    def _is_only_an_entry(self, old: Workflow, workflow: Obj, missing: str | None) -> bool:
+        """Whether it comes from a list, and has less than is stored. A retry removes no root that has others in it."""
+        stored, version = self.nodes.get(old.uid, {}), pods.version(workflow)
+        if missing:
+            return missing == workflows.LISTED and bool(stored or not workflows.has_a_spec(workflow))
+        if workflows.nodes(workflow) or not (stored and workflow.get("status", {}).get("phase")):
+            return False
+        return version in (None, old.version) or load(stored.get(old.name)).get("type") in ("DAG", "Steps")
+
     def _listed(self, old: Workflow, entry: Obj) -> Workflow:
-        """An entry of a list tells of a workflow that is unknown, and of the end of one that is known. No more."""
+        """An entry of a list tells of a workflow that is unknown, and of how far one that is known has got. No more."""
         parts = Parts.of(entry)
         if old.header is None:
             self.specs[old.uid] = parts.spec
@@ -152,12 +162,12 @@ class Fold:
             return replace(row, spec_digest=digest([parts.spec]), nodes_missing=workflows.LISTED)
         status, version = load(parts.header)["status"], pods.version(entry)
         is_over = status.get("phase") in argo.FINISHED_PHASES and old.phase not in argo.FINISHED_PHASES
-        if not (is_over or (status.get("finishedAt") or "") > (old.finished_at or "")):
-            return old
-        if not _supersedes(version, old.version):
+        is_later = version is not None and old.version is not None and version > old.version
+        has_news = is_over or (status.get("finishedAt") or "") > (old.finished_at or "")
+        if not (has_news or (is_later and not status.get("finishedAt"))) or not _supersedes(version, old.version):
             return old
         header = load(old.header)
-        header["status"] |= status
+        header["status"] |= {"finishedAt": None} | status
         row = _headed(old, header, dump(header))
         return replace(row, version=version or old.version, digest=None, nodes_missing=workflows.LISTED)
 
@@ -275,6 +285,15 @@ def _headed(row: Workflow, workflow: Obj, header: str) -> Workflow:
         finished_at=status.get("finishedAt"),
         header=header,
     )
+
+
+def _ended_later(row: Workflow, workflow: Obj) -> bool:
+    """Whether a list has told of the end of what this copy shows under way."""
+    status = workflow.get("status", {})
+    if row.nodes_missing != workflows.LISTED or not row.finished_at or status.get("finishedAt"):
+        return False
+    listed, version = pods.version(load(row.header)), pods.version(workflow)
+    return listed > version if listed and version else row.started_at == status.get("startedAt")
 
 
 def _same_nodes(row: Workflow, workflow: Obj) -> bool:

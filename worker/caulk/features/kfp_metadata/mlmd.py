@@ -20,7 +20,8 @@ MAX_EXECUTIONS = 200_000
 _CALL_SECONDS, _MAX_BYTES = 10, 64 << 20
 _DEEPEST = 50
 _ENDED = {3: "COMPLETE", 4: "FAILED", 5: "CACHED"}
-_OUTPUT, _BY_LAST_UPDATE = 4, 2
+_OUTPUT = 4
+_BY_LAST_UPDATE, _BY_ID = 2, 3
 _BRIEF = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.ABORTED)
 _FIELDS = {
     "task_name": "taskName",
@@ -73,8 +74,23 @@ class MetadataStore:
             yield [_ended(each, pipeline, artifacts[each.id], origins.get(each.id)) for each in batch]
 
     def _executions(self, context: int, since: int) -> Iterator[Any]:
-        """The last changed first. One that changes meanwhile may be missed, but then its end calls for another read."""
-        paging: Obj = {"size": PAGE, "order": {"field": _BY_LAST_UPDATE, "ascending": False}}
+        """One that changes meanwhile may be missed, but then its end calls for another read."""
+        seen = set[int]()
+        for order in (_BY_LAST_UPDATE, _BY_ID) if since > 0 else (_BY_ID,):
+            for page in self._pages(context, order):
+                new = [each for each in page if each.id not in seen]
+                if order == _BY_LAST_UPDATE and not new:
+                    break  # MLMD 1.5 goes round in circles among executions that changed at one moment
+                seen.update(each.id for each in new)
+                yield from new
+                if order == _BY_LAST_UPDATE and page[-1].updated < since:
+                    return
+            else:
+                return
+
+    def _pages(self, context: int, order: int) -> Iterator[Any]:
+        """The last first."""
+        paging: Obj = {"size": PAGE, "order": {"field": order, "ascending": False}}
         count = 0
         while count < MAX_EXECUTIONS:
             try:
@@ -84,8 +100,8 @@ class MetadataStore:
                     raise
                 paging["size"] = max(paging["size"] // 10, 1)
                 continue
-            yield from page.items
-            if not (page.token and page.items) or page.items[-1].updated < since:
+            yield page.items
+            if not (page.token and page.items):
                 return
             count, paging["token"] = count + len(page.items), page.token
         raise RefusedError(f"the run has more than {MAX_EXECUTIONS:,} executions in ML Metadata")

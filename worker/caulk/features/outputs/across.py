@@ -1,5 +1,6 @@
 """Outputs across runs, from their summaries."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ def outputs(
         if not (first := next((each for each in meant if _exists(reader, among, each)), None)):
             return Listing([], said)
         wanted = first
+        said += notes.on_location(artifact, first.location)
     rows, has_more_levels, following = _page(reader, among, wanted, _Position.parse(cursor), last, limit)
     if not (rows or cursor or following) and name is not None and wanted.level == TASK:
         has_more_levels = _exists(reader, among, wanted)
@@ -71,11 +73,12 @@ def _page(
     rows: list[Obj] = []
     has_more_levels = False
     for examined, (run, found) in enumerate(_runs(reader, among, wanted, at.after), 1):
-        shown = list(filter(wanted.at_its_level, found))
+        shown = [each for each in found if wanted.level in (ALL, each.level)]
         has_more_levels |= len(shown) < len(found)
-        if limit and len(shown) - at.rows > (room := limit - len(rows)):
-            return rows + shown[at.rows : at.rows + room], has_more_levels, at._replace(rows=at.rows + room)
-        rows += shown[at.rows :]
+        end = at.rows + limit - len(rows) if limit else len(shown)
+        rows += (notes.of_run(run) | as_row(each) for each in shown[at.rows : end])
+        if end < len(shown):
+            return rows, has_more_levels, at._replace(rows=end)
         at = _Position(at.runs + bool(shown), 0, finding.cursor_of(run))
         if last and at.runs >= last:
             break
@@ -85,10 +88,13 @@ def _page(
 
 
 def _exists(reader: Reader, among: RunFilter, wanted: Wanted) -> bool:
-    return any(found for _, found in _runs(reader, among, wanted._replace(level=ALL), None))
+    walked = _runs(reader, among, wanted._replace(level=ALL), None)
+    return any(found for _, found in itertools.islice(walked, finding.MOST_EXAMINED))
 
 
-def _runs(reader: Reader, among: RunFilter, wanted: Wanted, after: str | None) -> Iterator[tuple[Workflow, list[Obj]]]:
+def _runs(
+    reader: Reader, among: RunFilter, wanted: Wanted, after: str | None
+) -> Iterator[tuple[Workflow, list[RunOutput]]]:
     """Each with its wanted rows, of any level."""
     rarest = [key(summaries.ARTIFACT, wanted.location.key)] if wanted.location else []
     keys = [] if wanted.name is None else [key(summaries.OUTPUT, wanted.name, TASK if wanted.level == TASK else ALL)]
@@ -97,7 +103,7 @@ def _runs(reader: Reader, among: RunFilter, wanted: Wanted, after: str | None) -
         yield run, _rows(reader, run, wanted) if matches else []
 
 
-def _rows(reader: Reader, run: Workflow, wanted: Wanted) -> list[Obj]:
+def _rows(reader: Reader, run: Workflow, wanted: Wanted) -> list[RunOutput]:
     c = schema.run_outputs.c
     narrower = [] if wanted.name is None else [c.name_key == key(summaries.OUTPUT, wanted.name)]
     if wanted.location:
@@ -105,4 +111,5 @@ def _rows(reader: Reader, run: Workflow, wanted: Wanted) -> list[Obj]:
     with reader.database.read() as connection:
         found = fetch(connection, RunOutput, schema.run_outputs, c.workflow_uid == run.uid, *narrower)
     found.sort(key=lambda o: (LEVELS.index(o.level), o.place, o.node_id, KINDS.index(o.kind), o.name, o.id))
-    return [notes.of_run(run) | row for row in map(as_row, found) if wanted.at_any_level(row)]
+    is_narrowed = wanted.task is not None or wanted.location
+    return [each for each in found if not is_narrowed or wanted.at_any_level(as_row(each))]

@@ -56,7 +56,9 @@ def outputs(workflow: str | None, of_task: str | None, **given: Any) -> None:
     listing = invocation.ask(query, **params)
     if invocation.is_table():
         listing = queries.without_drivers(listing, given)
-    is_narrowed = any(params[name] for name in params.keys() - {"workflow", "limit", *["task"] * bool(workflow)})
+    is_narrowed = any(
+        params[name] not in (None, ()) for name in params.keys() - {"workflow", "limit", *["task"] * bool(workflow)}
+    )
     printing.show(
         listing,
         _OUTPUT if workflow else {**_RUN, **_OUTPUT},

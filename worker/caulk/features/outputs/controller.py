@@ -7,11 +7,11 @@ from caulk.config.settings import Settings
 from caulk.engine import outages
 from caulk.engine.controller import Controller, Job
 from caulk.engine.summaries import Summaries
-from caulk.store import derived, summaries
+from caulk.store import pruning, summaries
 
 #: A backlog takes half of one thread.
 _STEP_SECONDS = 1
-_RECHECK_SECONDS, _RECHECKED = 600, 5000
+_RECHECK_SECONDS = 600
 
 
 class Indexer(Controller[Settings]):
@@ -25,8 +25,5 @@ class Indexer(Controller[Settings]):
         self.wiring.once(Summaries).refresh(_STEP_SECONDS, on_fault=partial(outages.report, "summaries"))
 
     def _recheck(self) -> None:
-        with self.database.read() as connection:
-            found = summaries.overlooked(connection, _RECHECKED)
-        if found:
-            with self.database.write(derived.LOCK) as connection:
-                summaries.outdate(connection, found)
+        self.wiring.once(Summaries).recheck()
+        pruning.erase_orphans(self.database)

@@ -7,6 +7,8 @@ from caulk.domain.outputs import RunOutputs
 from caulk.domain.outputs.values import METRIC
 from caulk.domain.tasks import Task
 from caulk.engine.reader import Reader
+from caulk.features.outputs.logic import locations
+from caulk.features.outputs.logic.locations import Location
 from caulk.store import runs, todo
 from caulk_events.models import Obj
 
@@ -14,7 +16,8 @@ MORE_LEVELS = "Groups or the workflow have outputs too, which repeat their tasks
 _ROUNDED = "ML Metadata rounds metrics to six decimals."
 _UNREAD = (
     "This is a KFP v2 run, and caulk has none of the values that its tasks wrote to ML Metadata. "
-    "With kfp_metadata_address it reads those of new runs, and `caulk import --from-kfp` those of stored ones."
+    "With kfp_metadata_address it reads those of new runs, and `caulk import --from-kfp` those of stored ones, "
+    "if ML Metadata knows the run in this namespace."
 )
 _NAMED = 10
 
@@ -35,6 +38,12 @@ def with_makers(reader: Reader, rows: Sequence[Obj]) -> list[Obj]:
     with reader.database.read() as connection:
         found = {pair: each.name for pair in made_by for each in runs.newest(connection, pair[:1], 1, named=pair[1])}
     return [row | {"cached_from_workflow": found.get((row["namespace"], row["cached_from_run"]))} for row in rows]
+
+
+def on_location(typed: str, found: Location | None) -> list[str]:
+    if not found or found in locations.spellings(typed):
+        return []
+    return [f"No task wrote that very location. These wrote {found.key}, which it would be in."]
 
 
 def on_rows(rows: Sequence[Obj]) -> list[str]:

@@ -22,7 +22,10 @@ from caulk_events import argo
 from caulk_events.models import Obj
 
 #: A script's result ends in a newline. A longer exponent might not fit in a float.
-_NUMBER = re.compile(r"\s*[-+]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][-+]?[0-9]{1,2})?\s*", re.ASCII)
+_NUMBER = re.compile(
+    r"\s*[-+]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][-+]?(?:[0-9]{1,2}|[01][0-9]{2}|2[0-5][0-9]))?\s*",
+    re.ASCII,
+)
 _COLUMNS = ("node_id", "task", "kind", "name", "value", "source", "path", "level", "cached", "provisional")
 
 
@@ -61,7 +64,7 @@ def _stored(uid: str, row: Obj, run: Run) -> RunOutput:
         workflow_uid=uid,
         name_key=key(summaries.OUTPUT, row["name"]),
         id=digest((row["node_id"], row["level"], row["kind"], row["source"], row["artifact"] or ""))[:20],
-        place=task.began[0] if task else "",
+        place="{} {:020}".format(*task.began) if task else "",
         number=float(row["value"]) if row["kind"] != ARTIFACT and _NUMBER.fullmatch(row["value"]) else None,
         more=dump({field: value for field, value in row.items() if field not in _COLUMNS}),
         **{field: row[field] for field in _COLUMNS},

@@ -27,10 +27,15 @@ def parse(uri: str) -> Location:
     return Location("/".join(filter(None, key.split("/"))), _SAME_STORE.get(store, store), bucket)
 
 
+def spellings(typed: str) -> list[Location]:
+    """As it is, without URL escapes, and with its bucket in front."""
+    found = [parse(text) for text in (typed.strip(), unquote(typed.strip()))]
+    bare = [each.key.partition("/") for each in found if not each.store]
+    return found + [Location(key, "", bucket) for bucket, _, key in bare]
+
+
 def meanings(typed: str) -> list[Location]:
-    """The likeliest first: as it is, then without URL escapes or with its bucket in front, then a folder it is in."""
-    spellings = [parse(text) for text in (typed.strip(), unquote(typed.strip()))]
-    bare = (each.key.partition("/") for each in list(spellings) if not each.store)
-    spellings += [Location(key, "", bucket) for bucket, _, key in bare]
-    found = (each._replace(key=each.key.rsplit("/", up)[0]) for up in range(_MOST_FOLDERS) for each in spellings)
+    """The likeliest first: the location itself, then each folder that it is in."""
+    exact = spellings(typed)
+    found = (each._replace(key=each.key.rsplit("/", up)[0]) for up in range(_MOST_FOLDERS) for each in exact)
     return list(dict.fromkeys(each for each in found if each.key))

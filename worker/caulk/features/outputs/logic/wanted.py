@@ -9,6 +9,7 @@ from caulk.features.outputs.logic import locations
 from caulk_events.models import AnyObject
 
 ALL = "all"
+_DEEPEST = 30
 
 
 class Wanted(NamedTuple):
@@ -29,6 +30,7 @@ class Wanted(NamedTuple):
 
 
 def task_names(row: AnyObject) -> set[str]:
-    """What a task is called in any run, with and without its iteration."""
-    given = {row["task"], row["path"], row["display_name"]}
+    """What a task is called in any run, and what it is in, with and without their iterations."""
+    path = row["path"]
+    given = {row["task"], path, row["display_name"], *names.enclosing(path)[:_DEEPEST]}
     return given | set(map(names.in_any_iteration, given))
