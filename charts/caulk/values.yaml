@@ -57,6 +57,11 @@ kfpCache:
   # A Secret with the setting `kfp_cache_url`, which lets the cache rule repair KFP's table.
   urlSecret: {name: "", key: url}
 
+notices:
+  # A Secret with an address under each key. Workers get it at /etc/caulk/notices/KEY, for `url_file` in the setting
+  # `notify`. A change to it needs no restart.
+  secret: ""
+
 # For every pod of the chart. Each component's `pod` takes the same keys: there, maps are merged over these, and lists
 # are added to these.
 pods:

@@ -63,6 +63,8 @@ volumeMounts:
   - {name: settings, mountPath: /etc/caulk/settings, readOnly: true}
   {{- if eq $process "webhook" }}
   - {name: tls, mountPath: /etc/caulk/tls, readOnly: true}
+  {{- else if and (eq $process "worker") $.Values.notices.secret }}
+  - {name: notices, mountPath: /etc/caulk/notices, readOnly: true}
   {{- end }}
 {{- end }}
 
@@ -79,6 +81,10 @@ volumeMounts:
 {{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" "labelSelector" $selector -}}
 {{- $spec := dict "automountServiceAccountToken" true "topologySpreadConstraints" (list $spread) -}}
 {{- $volumes := prepend (.volumes | default list) (dict "name" "settings" "configMap" (dict "name" (include "caulk.name" $))) -}}
+{{- if and (eq .process "worker") $.Values.notices.secret -}}
+  {{- /* Rescues must not wait for a Secret that is missing. */ -}}
+  {{- $volumes = append $volumes (dict "name" "notices" "secret" (dict "secretName" $.Values.notices.secret "optional" true)) -}}
+{{- end -}}
 {{- $container := include "caulk.container" $which | fromYaml }}
 ---
 {{ include "caulk.serviceAccount" (append $which dict) }}

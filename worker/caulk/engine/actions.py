@@ -241,6 +241,10 @@ class Actions:
             state = State.INTENDED if acting else State.WOULD
             return [self._again(connection, self._row(wish, wish.verdict, state, at=at)) for wish in wishes]
 
+    def intend_in(self, connection: Connection, wish: Wish) -> Action:
+        """For a caller that has read the pauses itself, in this `transaction`."""
+        return self._again(connection, self._row(wish, wish.verdict, State.INTENDED))
+
     def acted(self, row: Action) -> None:
         """The act is carried out, and its effect is yet to be seen."""
         with self.transaction() as connection:

@@ -6,14 +6,18 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import Connection
 
-from caulk.domain.derive.rows import Workflow
-from caulk.domain.encoding import load
-from caulk.store.schema import evidence as table
-from caulk.store.schema import unindexed
-from caulk.store.statements import fetch
+from caulk.domain.derive.rows import Attempt, Workflow
+from caulk.domain.diagnosis import endings
+from caulk.domain.encoding import dump, load
+from caulk.store import runs, schema, summaries
+from caulk.store.database import now_of
+from caulk.store.statements import fetch, fetch_in, upsert
 from caulk_events.models import Obj
 
-LOG, EVENTS = "log", "events"
+#: The kinds. The last notes a log that could not be read.
+LOG, EVENTS, NO_LOG = "log", "events", "no-log"
+_table = schema.evidence
+_NAMESPACE = schema.unindexed(_table.c.namespace)
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -22,7 +26,7 @@ class Row(msgspec.Struct, frozen=True):
     namespace: str
     workflow_uid: str
     at: float
-    #: JSON: `container` and `text`, or `events`.
+    #: JSON, by kind: `container` and `text`; `events`; `tries`.
     body: str
 
 
@@ -34,12 +38,33 @@ class Kept(NamedTuple):
 
 
 def of_run(connection: Connection, workflow: Workflow) -> Kept:
-    """The logs are for those alone who may read logs."""
-    kept = Kept({}, {})
-    own = (table.c.workflow_uid == workflow.uid, unindexed(table.c.namespace) == workflow.namespace)
-    for row in fetch(connection, Row, table, *own):
-        if row.kind == LOG:
-            kept.logs[row.pod_uid] = load(row.body)["text"]
-        elif row.kind == EVENTS:
-            kept.events[row.pod_uid] = load(row.body)["events"]
+    """The logs are for those alone who may read logs. One counts only while its container is the one that failed."""
+    rows = fetch(connection, Row, _table, _table.c.workflow_uid == workflow.uid, workflow.namespace == _NAMESPACE)
+    logs = {row.pod_uid: load(row.body) for row in rows if row.kind == LOG}
+    kept = Kept({}, {row.pod_uid: load(row.body)["events"] for row in rows if row.kind == EVENTS})
+    for attempt in fetch_in(connection, Attempt, schema.attempts.c.uid, logs):
+        culprit, log = endings.culprit(attempt.as_it_failed()), logs[attempt.uid]
+        if culprit and culprit["name"] == log["container"]:
+            kept.logs[attempt.uid] = log["text"]
     return kept
+
+
+def _body(connection: Connection, attempt: Attempt, kind: str) -> Obj:
+    own = (_table.c.pod_uid == attempt.uid, _table.c.kind == kind, attempt.namespace == _NAMESPACE)
+    return next((load(row.body) for row in fetch(connection, Row, _table, *own)), {})
+
+
+def log_of(connection: Connection, attempt: Attempt) -> dict[str, str]:
+    """By container."""
+    found = _body(connection, attempt, LOG)
+    return {found["container"]: found["text"]} if found else {}
+
+
+def save(connection: Connection, pod_uid: str, kind: str, body: Obj) -> None:
+    """Nothing is written for a pod that has been purged. The caller holds `derived.LOCK`, as a purge does."""
+    if attempt := runs.attempt(connection, pod_uid):
+        is_news = kind != NO_LOG and _body(connection, attempt, kind) != body
+        row = Row(pod_uid, kind, attempt.namespace, attempt.workflow_uid, now_of(connection), dump(body))
+        upsert(connection, _table, [row])
+        if is_news:
+            summaries.outdate(connection, runs.workflows(connection, [attempt.workflow_uid]))

@@ -20,6 +20,8 @@ from caulk.store.statements import fetch
 
 #: The jobs: make the run's summary again, read its values in ML Metadata, read its nodes through Argo Server.
 SUMMARY, KFP_METADATA, NODES = "summary", "kfp-metadata", "nodes"
+#: Keep the logs of its failed pods, see whether it calls for a notice.
+LOGS, NOTICE = "logs", "notice"
 #: After which a claim is taken to be a dead worker's.
 CLAIM_SECONDS = 120
 _c = table.c

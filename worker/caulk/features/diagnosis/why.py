@@ -15,8 +15,14 @@ from caulk_events.models import Obj
 
 #: What to say of evidence that would have helped, for a stored run and for files.
 STORED_LACKS = {
-    Lack.LOGS: "The last log lines of what failed could say more, and caulk has none stored. Try `caulk logs`.",
-    Lack.EVENTS: "The pod's Events could say more, and caulk has none stored. Try `kubectl describe pod`.",
+    Lack.LOGS: (
+        "The last log lines of what failed could say more, and caulk has none to show. Try `caulk logs`. "
+        "It keeps them in the namespaces that the setting `keep_logs` names."
+    ),
+    Lack.EVENTS: (
+        "The pod's Events could say more, and caulk has none stored. Try `kubectl describe pod`. "
+        "It keeps those of a stuck pod in the namespaces that the setting `keep_events` names."
+    ),
 }
 _GIVEN_LACKS = {
     Lack.LOGS: "The last log lines of what failed could say more. Try `kubectl logs POD --all-containers`.",

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from caulk.errors import CaulkError, NotFoundError
 from caulk.features.logs.archive import Archive
 from caulk.features.logs.logic import targets as logs
 from caulk.features.logs.logic.targets import LogRequest, NoLogError, Target
-from caulk.store import ledger, runs
+from caulk.store import evidence, ledger, runs
 from caulk_events import argo
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
 
@@ -25,7 +25,7 @@ LIVE, ARCHIVE, EVIDENCE = "live", "archive", "evidence"
 _WORDS = {
     LIVE: "the live pod",
     ARCHIVE: "Argo's archive",
-    EVIDENCE: "the last lines that caulk saved before deleting it",
+    EVIDENCE: "the last lines that caulk saved",
 }
 #: A kubelet answers 200 with these words when the host has cleaned the container away.
 _CLEANED = b"unable to retrieve container logs for "
@@ -112,7 +112,11 @@ class Finder:
         if pod or not reused:
             sources.insert(0, (LIVE, lambda: self._live(workflow, run, target, pod, request)))
         if attempt and not reused:
-            sources.append((EVIDENCE, lambda: self._evidence(attempt, target, request.tail)))
+            saved = self._saved(attempt)
+            # With no container named, the one that failed is better than none.
+            is_free = not target.chosen and target.container == argo.MAIN and attempt.main_started
+            shown = next(iter(saved)) if is_free and saved and argo.MAIN not in saved else target.container
+            sources.append((EVIDENCE, lambda: _evidence(saved, shown, request.tail)))
         reasons = []
         for source, read in sources:
             try:
@@ -121,7 +125,8 @@ class Finder:
                 reasons.append(str(error))
             else:
                 name = f"pod {pod.name if pod else run.pod_name(target.task)}, " if pod or not reused else ""
-                return _Found(source, f"{title}: {name}container {target.container}, from {_WORDS[source]}", download)
+                container = shown if source == EVIDENCE else target.container
+                return _Found(source, f"{title}: {name}container {container}, from {_WORDS[source]}", download)
         failure = pods.failure(attempt.as_it_failed()) if attempt and attempt.failure else None
         cause = f" Its start failed: {failure}" if failure else ""
         what = f"{target} was reused, and the original" if reused else str(target)
@@ -192,14 +197,21 @@ class Finder:
             raise NoLogError("the cluster cannot be reached for the live pod") from error
         return download if request.follow else batched(download)
 
-    def _evidence(self, attempt: Attempt, target: Target, tail: int | None) -> Download:
+    def _saved(self, attempt: Attempt) -> dict[str, str]:
+        """By container: what was kept on request, and what the ledger has of a failed start."""
         with self.reader.database.read() as connection:
             row = ledger.find(connection, starts.RULE, starts.DELETE, attempt.uid)
-        saved = row and row.log and pods.logged_init(load(row.inputs)["pod"])
-        if not (row and row.log) or saved != target.container:
-            raise NoLogError(f"caulk saved the last lines of container {saved}" if saved else "")
-        chunks = [row.log.encode() + b"\n"]
-        return Download(chunks if tail is None else logs.tail(chunks, tail))
+            found = evidence.log_of(connection, attempt)
+        if row and row.log and (name := pods.logged_init(load(row.inputs)["pod"])):
+            found[name] = row.log
+        return found
+
+
+def _evidence(saved: Mapping[str, str], container: str, tail: int | None) -> Download:
+    if container not in saved:
+        raise NoLogError(f"caulk saved the last lines of container {' and '.join(saved)}" if saved else "")
+    chunks = [saved[container].encode() + b"\n"] if saved[container] else []
+    return Download(chunks if tail is None else logs.tail(chunks, tail))
 
 
 def _unless_cleaned(download: Download) -> Download:

@@ -12,7 +12,7 @@ from caulk.domain import times
 from caulk.domain.components import SERVE, WATCH, WATCH_TROUBLE, WEBHOOK
 from caulk.domain.keys import Lane
 from caulk.domain.starts import is_lost_race
-from caulk.domain.verdicts import OPEN
+from caulk.domain.verdicts import OPEN, State
 from caulk.engine.reader import Reader
 from caulk.engine.service import private_redis
 from caulk.engine.workqueue import WorkQueue
@@ -40,7 +40,7 @@ def status(reader: Reader) -> Obj:
     service: Obj = {}
     try:
         store = of_store(wiring.database, settings, wiring.clock.now())
-        notes = warnings(Reader(wiring, settings.namespaces))
+        notes = [*warnings(Reader(wiring, settings.namespaces)), *_undelivered(store)]
     except StoreUnavailableError as error:
         faults.append(str(error) if with_causes else "The database does not answer.")
     try:
@@ -52,6 +52,11 @@ def status(reader: Reader) -> Obj:
         faults.append(f"Redis does not answer: {error}" if with_causes else "Redis does not answer.")
     found = [without_passwords(text) for text in (*faults, *problems(store, service, settings))]
     return {"healthy": not found, "problems": found, "notes": notes, **service, **store}
+
+
+def _undelivered(store: Obj) -> list[str]:
+    failed = any((each["rule"], each["state"]) == ("notices", State.FAILED) for each in store["reasons"])
+    return ["A notice has failed to arrive in the last day. `caulk actions --rule notices` says why."] if failed else []
 
 
 def of_store(database: Database, settings: StartSettings, now: float) -> Obj:

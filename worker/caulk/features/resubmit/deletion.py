@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from caulk.domain import names, pods, workflows
+from caulk.domain import cleaning, names, pods, workflows
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.keys import Key
 from caulk.domain.reasons import Reason
@@ -18,7 +18,7 @@ from caulk.engine.cluster import optional
 from caulk.engine.wiring import Wiring
 from caulk.errors import ChangedError
 from caulk.features.resubmit.holds import Report
-from caulk.features.resubmit.logic import evidence, rule
+from caulk.features.resubmit.logic import rule
 from caulk.features.resubmit.owners import Workflows
 from caulk.features.resubmit.settings import ResubmitSettings
 from caulk.store import derived, runs
@@ -136,7 +136,7 @@ class Pods:
                 whole = msgspec.json.decode(live.whole or client.get(argo.POD, key.namespace, key.name) or b"null")
                 if not whole or whole["metadata"]["uid"] != key.uid:
                     return None
-                return evidence.clean(client.log_tail(live.alone.pod, name, evidence.LINES, evidence.BYTES), whole)
+                return cleaning.clean(client.log_tail(live.alone.pod, name, cleaning.LINES, cleaning.BYTES), whole)
             except (ApiError, ApiUnreachableError):
                 return None
 

@@ -1,6 +1,6 @@
 import pytest
 
-from caulk.features.resubmit.logic import evidence
+from caulk.domain import cleaning
 
 VALUES = {
     "PASSWORD": 'canary "quoted"',
@@ -26,10 +26,10 @@ POD = {"spec": {"containers": [{"env": [{"name": name, "value": value} for name,
     ],
 )
 def test_a_log_keeps_no_template_environment_or_credential(line):
-    cleaned = evidence.clean(f"{line}\ndownloading for training", POD)
+    cleaned = cleaning.clean(f"{line}\ndownloading for training", POD)
     assert "canary" not in cleaned
     assert cleaned.endswith("\ndownloading for training")
 
 
 def test_a_long_line_is_cut():
-    assert evidence.clean("a?" * 30_000, POD) == "a?" * 500
+    assert cleaning.clean("a?" * 30_000, POD) == "a?" * 500

@@ -1,4 +1,4 @@
-"""What may be kept of a failed container's log."""
+"""What may be kept of a failed container's log, and of an Event's message."""
 
 import json
 import re

@@ -1,0 +1,23 @@
+"""What `caulk check` asks of the evidence, beside its rights."""
+
+from collections.abc import Iterator
+
+from caulk.engine.checks import Checks, Named
+from caulk.engine.checks.findings import Finding, some, warning
+from caulk.engine.checks.installed import Installed
+from caulk.features.evidence.settings import EVERY, EvidenceSettings
+
+
+class EvidenceChecks(Checks[EvidenceSettings]):
+    def clashes(self, installed: Installed) -> Named:
+        return {"settings/evidence": self._in_vain}
+
+    def _in_vain(self) -> Iterator[Finding]:
+        settings = self.settings
+        for name, places in (("keep_logs", settings.keep_logs), ("keep_events", settings.keep_events)):
+            if outside := [each for each in places if each != EVERY and not settings.is_among(each, places)]:
+                message = f"{name} names {some(outside)}, which caulk does not cover."
+                yield warning("settings/evidence", message, "Add that to `namespaces`.")
+        if settings.keep_logs and settings.masks_results:
+            message = "keep_logs keeps no log of `main`, since that is the result, which mask_outputs masks."
+            yield warning("settings/evidence", message)

@@ -1,0 +1,1 @@
+"""Which pods have their evidence kept, and what of it."""

@@ -1,0 +1,137 @@
+"""Notice the runs that have failed or are stuck. Only intake asks for a look, so no import or replay leads to one."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from caulk.domain import times
+from caulk.domain.derive.rows import Workflow
+from caulk.domain.keys import Key
+from caulk.engine import outages
+from caulk.engine.controller import Change, Result
+from caulk.engine.reader import Reader
+from caulk.features.notices.logic import timing, wording
+from caulk.features.notices.logic.wording import FAILED, STUCK, Notice
+from caulk.features.notices.outbox import Teller, key_for
+from caulk.features.notices.settings import Receiver
+from caulk.store import derived, runs, todo
+from caulk_events import argo
+from caulk_events.models import Obj
+
+KEY = Key("", "notices", "")
+_WHY = "/workflows/{workflow}/why"
+#: Pods and Workflows come by different watches, so a pod's ending can follow its run's.
+SETTLE_SECONDS = 2
+_STEP_SECONDS, _AFTER_A_FAULT_SECONDS = 1, 300
+
+
+class _Due(NamedTuple):
+    uid: str
+    receiver: Receiver
+    notice: Notice
+
+
+class Runs(Teller):
+    def _receivers(self, topic: str, namespace: str) -> list[Receiver]:
+        return [each for each in self.settings.notify if each.wants(topic, namespace)]
+
+    def on_stored(self, change: Change) -> Iterable[Key]:
+        now, failed, going = self.clock.now(), {}, {}
+        for obj in change.objects(argo.WORKFLOW):
+            key, status = Key.of(obj), obj.get("status", {})
+            run, phase = Workflow(key.uid, key.namespace, key.name), status.get("phase")
+            if phase in argo.FAILED_PHASES and self._receivers(FAILED, key.namespace):
+                ended = status.get("finishedAt") or obj["metadata"].get("creationTimestamp")
+                if timing.is_news(times.to_seconds(ended), 0, now):
+                    failed[key.uid] = run
+            elif phase not in argo.FINISHED_PHASES and self._receivers(STUCK, key.namespace):
+                going[key.uid] = run
+        todo.add(change.connection, todo.NOTICE, going.values(), now + self.settings.notify_stuck_seconds)
+        todo.add(change.connection, todo.NOTICE, failed.values(), now + SETTLE_SECONDS, hurry=True)
+        return [KEY] if failed else ()
+
+    def resync(self, connection: Connection) -> Iterable[Key]:
+        return () if todo.next_due(connection, todo.NOTICE) is None else [KEY]
+
+    def takes(self, key: Key) -> bool:
+        return key == KEY
+
+    def reconcile(self, key: Key) -> Result:
+        until = self.clock.monotonic() + _STEP_SECONDS
+        while self.clock.monotonic() < until:
+            with self.database.read() as connection:
+                uids = todo.in_turn(connection, todo.NOTICE, self.clock.now())
+                due = todo.next_due(connection, todo.NOTICE)
+            if not uids:
+                return None if due is None else max(due - self.clock.now(), 0)
+            for uid in uids:
+                self._try(uid)
+        return 0
+
+    def _try(self, uid: str) -> None:
+        with self.database.write(derived.LOCK) as connection:
+            token, found = todo.claim(connection, todo.NOTICE, [uid]), runs.workflows(connection, [uid])
+        try:
+            for run in found:
+                self._tell(run, token)
+        except Exception as error:
+            if outages.is_outage(error):
+                raise
+            cause = outages.report("notice", error)
+            with self.database.write(derived.LOCK) as connection:
+                todo.postpone(connection, todo.NOTICE, uid, token, _AFTER_A_FAULT_SECONDS, cause)
+            return
+        rest = self.settings.notify_stuck_seconds / 3
+        with self.database.write(derived.LOCK) as connection:
+            if todo.is_held(connection, todo.NOTICE, uid, token):
+                todo.finish(connection, todo.NOTICE, uid, token, rest)
+                going = (run for run in found if _is_going(run) and self._receivers(STUCK, run.namespace))
+                todo.add(connection, todo.NOTICE, going, self.clock.now() + rest)
+
+    def _tell(self, run: Workflow, token: str) -> None:
+        found = list(self._of_failed(run) if run.phase in argo.FAILED_PHASES else self._of_stuck(run))
+        if not found:
+            return
+        acting, key = self.actions.may_act(run.namespace), Key(run.namespace, run.name, run.uid)
+        with self.actions.transaction() as connection:
+            # A purge takes the claim away.
+            for each in found if todo.is_held(connection, todo.NOTICE, run.uid, token) else ():
+                self.put(connection, each.uid, each.receiver, key, each.notice, acting)
+        self.wiring.wake(self.lane, [str(key_for(each.receiver.name)) for each in found])
+
+    def _why(self, run: Workflow) -> list[Obj]:
+        """As for a user who may not read logs, since anyone may be in a channel."""
+        reader = Reader(self.wiring, [run.namespace], sees_logs=lambda: False, sees_all_logs=lambda: False)
+        return list(reader.ask(_WHY, workflow=run.uid).rows)
+
+    def _of_failed(self, run: Workflow) -> Iterator[_Due]:
+        ended, now = run.finished_at or run.created_at, self.clock.now()
+        receivers = self._receivers(FAILED, run.namespace)
+        receivers = [each for each in receivers if timing.is_news(times.to_seconds(ended), self.began(each), now)]
+        # No row is left if the run has been retried meanwhile.
+        if receivers and (rows := [row for row in self._why(run) if row["state"] != "recovered"]):
+            notice = wording.of_run(FAILED, run, rows, self.settings.catalogue.causes)
+            for each in receivers:
+                if rows[0]["cause"] not in each.except_causes:
+                    yield _Due(f"{run.uid}/{ended}/{each.name}", each, notice)
+
+    def _of_stuck(self, run: Workflow) -> Iterator[_Due]:
+        receivers = self._receivers(STUCK, run.namespace) if _is_going(run) else []
+        found = [row for row in self._why(run) if row["state"] == STUCK] if receivers else []
+        began, now = run.started_at or run.created_at, self.clock.now()
+
+        def overdue(row: Obj) -> float:
+            return (times.to_seconds(row["at"] or began) or 0) + self.settings.notify_stuck_seconds
+
+        for each in receivers:
+            rows = [row for row in found if row["cause"] not in each.except_causes]
+            for cause in dict.fromkeys(row["cause"] for row in rows):
+                own = [row for row in rows if row["cause"] == cause and overdue(row) <= now]
+                if any(overdue(row) + 1 >= self.began(each) for row in own):
+                    notice = wording.of_run(STUCK, run, own, self.settings.catalogue.causes)
+                    yield _Due(f"{run.uid}/{began}/{cause}/{each.name}", each, notice)
+
+
+def _is_going(run: Workflow) -> bool:
+    return run.header is not None and not run.deleted and run.phase not in argo.FINISHED_PHASES
