@@ -126,6 +126,12 @@ def test_a_failure_that_argo_retry_removed_stays_counted(store):
     ]
 
 
+def test_a_stop_that_only_the_message_tells_of_is_counted(store):
+    store.load(RUN.status(message="Stopped with strategy 'Stop'"))
+
+    assert counts(store) == [("Stopped", 1)]
+
+
 def test_a_healthy_run_is_summarized_without_its_history(store, monkeypatch):
     monkeypatch.delattr(diagnosis, "extras")
     store.load(RUN.node(phase="Succeeded").node("next", "Running"), finished(RUN, 0, 1), working(RUN, 1, task="next"))

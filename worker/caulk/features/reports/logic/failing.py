@@ -27,7 +27,8 @@ def shows_trouble(workflow: Workflow, run: Run) -> bool:
     """If not, and no pod is stuck, the run needs no diagnosis, which would read its whole history."""
     nodes = workflows.nodes(run.workflow).values()
     is_going = workflow.deleted or run.workflow.get("metadata", {}).get("deletionTimestamp")
-    was_cut_off = workflow.phase != "Succeeded" and (is_going or workflows.was_stopped(run.workflow))
+    has_news = run.workflow.get("status", {}).get("message")
+    was_cut_off = workflow.phase != "Succeeded" and (is_going or has_news or workflows.was_stopped(run.workflow))
     return bool(
         workflow.phase in argo.FAILED_PHASES
         or was_cut_off
