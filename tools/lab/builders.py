@@ -196,6 +196,19 @@ class Pod(_Builder):
     def main_ended(self, code=0):
         return self.containers("Failed" if code else "Succeeded", init=ended(), wait=ended(), main=ended(code))
 
+    def shut_down(self):
+        """As when a spot host is reclaimed while `main` runs."""
+        killed = self.containers("Failed", init=ended(), wait=ended(137), main=ended(137))
+        message = "Pod was terminated in response to imminent node shutdown."
+        return killed.disrupted("TerminationByKubelet").status(reason="Terminated", message=message)
+
+    def collected(self):
+        """As the control plane fails a running pod whose host has been deleted."""
+        return self.main_running().status(phase="Failed").disrupted("DeletionByPodGC")
+
+    def repeatable(self, value="true"):
+        return self.labelled({"caulk/repeatable": value})
+
     def main_not_started(self, message=NVML_ERROR):
         return self.containers("Running", init=ended(), wait=running(), main=start_error(message))
 

@@ -19,6 +19,7 @@ rules:
     refusal: the cache rule needs kfpCache.urlSecret to repair KFP's cache, or settings.cache_serve to replace it.
 - {name: metadata, enabledByAll: true, actsByAll: true}
 - {name: queueing, enabledByAll: false, actsByAll: true}
+- {name: recover, enabledByAll: false, actsByAll: false}
 - name: notices
   enabledByAll: false
   actsByAll: false
@@ -222,6 +223,26 @@ rights:
   resources: [mutatingwebhookconfigurations.admissionregistration.k8s.io]
   verbs: [get, delete]
   namespace: ''
+- component: webhook
+  when: {acts: recover}
+  resources: [workflows.argoproj.io]
+  verbs: [get]
+- component: webhook
+  when:
+    acts: recover
+    settings: [act_namespace_selector]
+  resources: [namespaces]
+  verbs: [list]
+  namespace: ''
+- component: worker
+  when: {acts: recover}
+  resources: [workflowtaskresults.argoproj.io]
+  verbs: [patch]
+- component: worker
+  when: {acts: recover}
+  resources: [nodes]
+  verbs: [get]
+  namespace: ''
 webhooks:
 - name: hold
   rule: resubmit
@@ -328,3 +349,20 @@ webhooks:
     apiVersions: [v1]
     operations: [CREATE]
     resources: [pods]
+- name: recover
+  rule: recover
+  when: {acts: recover}
+  registeredWhen: {acts: recover}
+  kind: MutatingWebhookConfiguration
+  suffix: ''
+  timeoutSeconds: 3
+  ofPods: true
+  rules:
+  - apiGroups: ['']
+    apiVersions: [v1]
+    operations: [UPDATE]
+    resources: [pods/status]
+  matchConditions:
+  - {name: has-failed, expression: object.status.phase == 'Failed'}
+  - {name: argo-still-looks, expression: '!(''workflows.argoproj.io/completed'' in object.metadata.labels) || object.metadata.labels[''workflows.argoproj.io/completed'']
+      != ''true'''}

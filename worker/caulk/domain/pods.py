@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from caulk.domain import markers
 from caulk_events import argo
 from caulk_events.keeplist import Condition, Container, ContainerStatus, Pod, PodContainer, Stage
 from caulk_events.models import AnyObject
@@ -248,7 +249,8 @@ def executor(pod: Pod) -> str:
 
 
 def failure(pod: Pod) -> Failure | None:
-    """None for a healthy or waiting pod, and for one whose `main` ended by itself."""
+    """None for a healthy or waiting pod, and for one whose `main` ended by itself, unless a marker blames its host."""
+    mark, pod = markers.of_pod(pod), markers.unmarked(pod)
     status = pod.get("status", {})
     if phase(pod) == "Succeeded":
         return None
@@ -258,7 +260,7 @@ def failure(pod: Pod) -> Failure | None:
         if not culprit or not has_record(culprit) or _restarts(pod, culprit["name"]):
             return None
     elif not culprit and not status.get("reason") and main_started(pod):
-        return None
+        return Failure(mark.cause, mark.original or mark.told) if mark else None
     ended = ending(culprit)
     source = status if status.get("reason") else ended
     reason, message = source.get("reason", "Unexplained"), source.get("message", "")
@@ -270,6 +272,19 @@ def failure(pod: Pod) -> Failure | None:
         condition=(condition(pod, "DisruptionTarget") or {}).get("reason"),
         refused=source is status and is_refusal(reason, message),
     )
+
+
+def ran_out_of_memory(pod: Pod) -> bool:
+    return any(ending(status).get("reason") == "OOMKilled" for status in mains(pod))
+
+
+def was_struck(pod: Pod) -> bool:
+    """Whether something from outside failed the pod, so that its task had no chance to finish."""
+    if phase(pod) == "Succeeded":
+        return False
+    lost = any(ending(status).get("reason") in ("Unknown", PLACEHOLDER) for status in mains(pod))
+    reason = pod.get("status", {}).get("reason") not in (None, "", "DeadlineExceeded")
+    return lost or reason or bool(condition(pod, "DisruptionTarget") or markers.of_pod(pod))
 
 
 def is_refusal(reason: str, message: str = "") -> bool:

@@ -4,18 +4,24 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from caulk.domain import cache_labels, pods, workflows
+from caulk.domain import cache_labels, markers, pods, repeatable, workflows
 from caulk.domain.diagnosis import endings, messages, queues, waits
 from caulk.domain.diagnosis.catalogue import UNKNOWN, Catalogue, Hit
-from caulk.domain.diagnosis.signs import Sign, output
-from caulk.domain.diagnosis.terms import Blame, Diagnosis, Lack, Source, State
-from caulk.domain.snapshot import Seen
-from caulk.domain.starts import hung, own
+from caulk.domain.diagnosis.signs import Sign, bounded, output
+from caulk.domain.diagnosis.terms import WROTE, Blame, Diagnosis, Lack, Source, State
+from caulk.domain.snapshot import Seen, Snapshot
+from caulk.domain.starts import hung, judge, own
 from caulk_events import argo
 from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
 STOPPED, DEADLINE, DELETED = "Stopped", "DeadlineExceeded", "PodDeleted"
+_WOULD_SAVE = (
+    f'If the task is safe to run twice, the label `{repeatable.LABEL}: "true"` would have saved the run, '
+    "where caulk recovers tasks."
+)
+#: Without the pod, these more likely mean that `main` never started.
+_OF_A_START = ("KubeletRefused", "RuntimeMissing", "GPURuntimeFault", "RuntimeFault", "StuckOnHost")
 _SHORTFALL = re.compile(r"requested: (\d{1,20}), used: \d{1,20}, capacity: (\d{1,20})")
 
 
@@ -63,9 +69,38 @@ def diagnose(observed: Observed, catalogue: Catalogue) -> Diagnosis | None:
         return None
     if observed.pod and pods.phase(observed.pod) == "Succeeded" and not observed.node_failed:
         return None
-    found = _failed(observed, catalogue) or _stuck(observed, catalogue)
+    found = _marked(observed, catalogue) or _stuck(observed, catalogue)
+    if found and _lacked_only_the_label(found, observed):
+        found = replace(found, advice=f"{found.advice} {_WOULD_SAVE}")
     at_hand = {Lack.LOGS: observed.log, Lack.EVENTS: observed.events}
     return replace(found, lacks=None) if found and found.lacks and at_hand[found.lacks] is not None else found
+
+
+def _marked(observed: Observed, catalogue: Catalogue) -> Diagnosis | None:
+    """What was reported is judged afresh. A node's marker speaks only for a pod whose end was not seen."""
+    pod, mark = observed.pod and markers.unmarked(observed.pod), markers.read(observed.node.get("message", ""))
+    node = observed.node | {"message": mark.original} if mark else observed.node
+    if not mark or not observed.node_failed or (pod and pods.phase(pod) == "Failed"):
+        return _failed(replace(observed, pod=pod, node=node), catalogue)
+    cause = catalogue.causes.get(mark.cause) or catalogue.causes["RuntimeFault"].model_copy(
+        update={"name": mark.cause, "summary": "caulk found that the host ended the task."}
+    )
+    words = mark.original or mark.told.removeprefix(cause.summary).strip().removeprefix(WROTE).partition("; ")[0]
+    source = Source.OUTPUT if mark.self_reported else Source.POD
+    sign = Sign("", bounded(words) or mark.cause, source=source, at=node.get("finishedAt") or "")
+    return Hit(cause, sign).diagnosis(State.FAILED)
+
+
+def _lacked_only_the_label(found: Diagnosis, observed: Observed) -> bool:
+    pod, node, workflow = observed.pod, observed.node, observed.workflow
+    if found.state != State.FAILED or not found.is_recoverable or observed.was_stopped:
+        return False
+    if markers.read(node.get("message", "")) or (pod and (markers.of_pod(pod) or pods.ran_out_of_memory(pod))):
+        return False
+    if pod:
+        return repeatable.of_pod(pod, workflow) is None and judge.may_have_run(Snapshot(0, pod, observed.seen))
+    ran = "exitCode" in node.get("outputs", {}) and found.cause not in _OF_A_START
+    return ran and node.get("type") == argo.POD and repeatable.of_node(node, workflow or {}) is None
 
 
 def _failed(observed: Observed, catalogue: Catalogue) -> Diagnosis | None:

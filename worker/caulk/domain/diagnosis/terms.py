@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+WROTE = "The task wrote: "
+
 
 class Blame(StrEnum):
     HOST = "host"
@@ -74,6 +76,11 @@ class Diagnosis:
         return bool(self.evidence) and self.evidence[0].self_reported
 
     @property
+    def is_recoverable(self) -> bool:
+        """Whether another host would have done. A preemption is no host's fault, but no more the task's."""
+        return self.blame == Blame.HOST or self.cause == "Preempted"
+
+    @property
     def message(self) -> str:
-        shown = (("The task wrote: " if each.self_reported else "") + each.text for each in self.evidence)
+        shown = ((WROTE if each.self_reported else "") + each.text for each in self.evidence)
         return f"{self.summary} {'; '.join(shown)}".strip()

@@ -206,6 +206,16 @@ def _main_may_have_started(snapshot: Snapshot, failure: Failure) -> Objection | 
     return _doubt(doubt) if doubt else None
 
 
+def may_have_run(snapshot: Snapshot) -> bool:
+    """Whether the pod is beyond resubmission: its task's code started, or a final status does not rule that out."""
+    pod = snapshot.pod
+    if snapshot.seen.main_started or pods.main_started(pod):
+        return True
+    if not (failure := pods.failure(pod)) or not (snapshot.seen.init_finished or pods.init_finished(pod)):
+        return False
+    return pods.phase(pod) == "Failed" and _main_may_have_started(snapshot, failure) is not None
+
+
 def _events_show_main(snapshot: Snapshot) -> bool:
     started = {e.get("involvedObject", {}).get("fieldPath") for e in snapshot.events if e.get("reason") == "Started"}
     return bool(started) and any(f"spec.containers{{{main['name']}}}" in started for main in pods.mains(snapshot.pod))

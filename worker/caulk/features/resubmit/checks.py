@@ -22,7 +22,8 @@ class ResubmitChecks(Checks[ResubmitSettings]):
         return {"policy": self._policy} | {name: partial(look, installed) for name, look in looks.items()}
 
     def _policy(self) -> Iterator[Finding]:
-        yield from self.idle("avoid_bad_hosts")
+        if not self.settings.acts("recover"):
+            yield from self.idle("avoid_bad_hosts")
         for message in self.settings.warnings():
             yield warning("settings/policy", message, "Mend or remove the entry; see docs/resubmission.md.")
 

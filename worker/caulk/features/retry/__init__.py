@@ -1,4 +1,4 @@
-"""Revive a workflow that ended only because starts failed. It runs exit handlers twice, so `all` leaves it out."""
+"""Revive a workflow that ended only by its hosts' faults. It runs exit handlers twice, so `all` leaves it out."""
 
 from caulk.config.rights import to_post_events
 from caulk.config.rules import OneOf, Rule, When

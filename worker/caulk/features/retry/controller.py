@@ -12,14 +12,15 @@ import structlog
 from sqlalchemy import Connection
 
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
-from caulk.domain import cache_labels, names, times
+from caulk.domain import cache_labels, names, recovery, repeatable, times
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.encoding import digest
 from caulk.domain.keys import Key
+from caulk.domain.snapshot import Snapshot
 from caulk.domain.starts import judge
 from caulk.domain.verdicts import NEXT, OPEN, State, Verdict
 from caulk.domain.wishes import Target, Wish
-from caulk.engine import sightings
+from caulk.engine import hosts, sightings
 from caulk.engine.controller import Change, Controller, Result
 from caulk.engine.wiring import Wiring
 from caulk.features.retry.logic import collection
@@ -29,6 +30,7 @@ from caulk.features.retry.settings import RetrySettings
 from caulk.features.retry.store import ended_by_failed_starts, owns_run
 from caulk.store import ledger, runs
 from caulk.store.ledger import Action
+from caulk.store.repeatable import claimed
 from caulk_events import argo
 from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
@@ -70,10 +72,9 @@ class Retrier(Controller[RetrySettings]):
             pending = [row for row in rows if row.state in OPEN]
             has_failed = any(stored.phase in argo.FAILED_PHASES for stored in runs.workflows(connection, [key.uid]))
             attempts = runs.attempts(connection, key.uid) if has_failed or pending else []
-        if not pending and not any(
-            attempt.failure or attempt.cache_hit == cache_labels.POISONED for attempt in attempts
-        ):
-            return None
+            has_failed_start = any(each.failure or each.cache_hit == cache_labels.POISONED for each in attempts)
+            if not (pending or has_failed_start or claimed(connection, attempts)):
+                return None
         workflow = self.cluster.read(argo.WORKFLOW, *key)
         status = (workflow or {}).get("status", {})
         target = (
@@ -131,6 +132,7 @@ class Retrier(Controller[RetrySettings]):
         for attempt in attempts:
             by_node.setdefault(attempt.node_id, []).append(attempt)
         key, now, verdicts, remains = Key.of(workflow), self.clock.now(), {}, []
+        repeated = set()
         name_format = workflow["metadata"].get("annotations", {}).get(argo.POD_NAME_FORMAT)
         for node_id in retry.repeated_pods(workflow):
             node, stored = workflow["status"]["nodes"][node_id], by_node.get(node_id, [])
@@ -138,8 +140,37 @@ class Retrier(Controller[RetrySettings]):
             live, own = self.cluster.pod(key.namespace, name), retry.attempts_of(node, stored)
             remains.append(collection.Remains(node, live or (own[-1].pod if own else None), live is not None))
             if node["phase"] in argo.FAILED_PHASES:
-                verdicts[node_id] = self._pod(workflow, node, own, live)
-        return retry.Ended(now, workflow, verdicts, retries, remains)
+                if verdict := self._repeatable(workflow, node, own, live):
+                    repeated.add(node_id)
+                verdicts[node_id] = verdict or self._pod(workflow, node, own, live)
+        return retry.Ended(now, workflow, verdicts, retries, remains, repeated)
+
+    def _repeatable(self, workflow: Obj, node: NodeStatus, own: Sequence[Attempt], live: Pod | None) -> Verdict | None:
+        """None if the task is not repeatable, or if none of its pods can have run."""
+        if not own or own[-1].cache_hit or repeatable.of_pod(live or own[-1].pod, workflow) != repeatable.YES:
+            return None
+        if behind := retry.store_is_behind(own, live):
+            return behind
+        now, last = self.clock.now(), own[-1]
+        pod = live or last.as_it_failed()
+        found = Snapshot(now, pod, last.seen, workflow, pod_gone=live is None)
+        if judged := recovery.decide(found, self.settings.catalogue, node):
+            verdict = replace(judged.verdict, failure=None)
+        elif live and last.main_started and not recovery.kubelet_saw_it_end(live):
+            return Verdict(False, Reason.MAY_BE_RUNNING, "No end of its pod has been reported.", wait=True)
+        elif any(each.main_started for each in own[:-1]) and not judge.may_have_run(found):
+            verdict = judge.deserves_another_try(found, self.settings.judging)
+        else:
+            return None
+        if not verdict.act:
+            return verdict
+        ended_at = times.to_seconds(workflow["status"].get("finishedAt")) or now
+        for each in own:
+            its, gone_since = (live, None) if live and each is last else (each.as_it_failed(), ended_at)
+            if judge.may_have_run(Snapshot(now, its, each.seen)):
+                if why := hosts.may_be_running(self.wiring, its, gone_since):
+                    return Verdict(False, Reason.MAY_BE_RUNNING, why, wait=True)
+        return retry.doubt_of_repeatable(node, pod, live) or verdict
 
     def _pod(self, workflow: Obj, node: NodeStatus, own: Sequence[Attempt], live: Pod | None) -> Verdict:
         """The verdict on a failed node's last pod, from its live state where it still exists."""

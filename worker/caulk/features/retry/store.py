@@ -6,6 +6,7 @@ from caulk.domain.cache_labels import POISONED
 from caulk.domain.derive.rows import Workflow
 from caulk.domain.encoding import load
 from caulk.domain.objects import labels
+from caulk.store import repeatable
 from caulk.store.schema import attempts, history, workflows
 from caulk.store.statements import fetch
 from caulk_events import argo
@@ -13,9 +14,9 @@ from caulk_events.models import EventType
 
 
 def ended_by_failed_starts(connection: Connection, since: str) -> list[Workflow]:
-    failed_start = select(attempts.c.uid).where(
-        attempts.c.workflow_uid == workflows.c.uid, attempts.c.failure.is_not(None) | (attempts.c.cache_hit == POISONED)
-    )
+    """Or by the failure of a repeatable task."""
+    suspect = attempts.c.failure.is_not(None) | (attempts.c.cache_hit == POISONED) | repeatable.MAY_BE_CLAIMED
+    failed_start = select(attempts.c.uid).where(attempts.c.workflow_uid == workflows.c.uid, suspect)
     ended = (workflows.c.finished_at >= since, workflows.c.phase.in_(argo.FAILED_PHASES), ~workflows.c.deleted)
     return fetch(connection, Workflow, workflows, *ended, failed_start.exists())
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from caulk.domain import pods, queue_labels
 from caulk.domain.objects import labels
 from caulk.domain.queue_labels import Reason
-from caulk.features.queueing.logic import starting, workloads
+from caulk.features.queueing.logic import heirs, starting, workloads
 from caulk.features.queueing.logic.gangs import Stages, size, stage_of
 from caulk.features.queueing.logic.observed import Config, Observed, is_alive, is_gated, node_id, stopped_at
 from caulk.features.queueing.logic.steps import Act, Plan, Step
@@ -20,7 +20,8 @@ class Batch:
 
     def __init__(self, observed: Observed, workload: Obj, free: dict[str, Pod], claimed: set[str]) -> None:
         """Takes its members out of `free`, the gated pods by node, and adds its nodes to `claimed`."""
-        self.workload, self.members = workload, workloads.members(workload)
+        self.workload = workload
+        self.members = heirs.members(observed, workload)
         self.running = observed.running.get(workloads.name(workload), [])
         self.gated: list[tuple[str, Pod]] = []
         counts, reclaimed = workloads.counts(workload), workloads.reclaimed(workload)
@@ -30,6 +31,7 @@ class Batch:
             # What was given back cannot be had again, even if the node comes back to life.
             has_room = self.held[pod_set] + reclaimed[pod_set] < counts[pod_set]
             fits = workloads.pod_set(pod)["name"] == pod_set if pod else _may_come_back(observed, node)
+            fits = fits or (not pod and heirs.awaits_next_try(observed, workload, node))
             if node not in claimed and has_room and fits:
                 self.held[pod_set] += 1
                 claimed.add(node)

@@ -159,6 +159,11 @@ class Observed:
         return [each for each in self.workloads if workloads.state(each) != workloads.State.FINISHED]
 
     @cached_property
+    def reserved(self) -> frozenset[str]:
+        """The nodes for which an open Workload was made."""
+        return frozenset(node for each in self.open if not workloads.is_peak(each) for node in workloads.members(each))
+
+    @cached_property
     def running(self) -> Mapping[str, list[Pod]]:
         """The pods that caulk let go and that have not ended, by the name of their Workload."""
         found: dict[str, list[Pod]] = {}

@@ -15,6 +15,8 @@ class Reason(StrEnum):
     BREAKER = "BreakerOpen"
     PAUSED = "Paused"
     ONLY_FAILED_STARTS = "OnlyFailedStarts"
+    ONLY_HOST_FAULTS = "OnlyHostFaults"
+    MAY_BE_RUNNING = "MayBeRunning"
     OTHER_FAILURE = "OtherFailure"
     NOT_SETTLED = "NotSettled"
     TOO_OLD = "EndedLongAgo"

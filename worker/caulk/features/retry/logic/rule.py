@@ -1,10 +1,10 @@
-"""Whether to revive a workflow that ended only because starts failed. A retry runs every failed node again."""
+"""Whether to revive a workflow that ended only by its hosts' faults. A retry runs every failed node again."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from caulk.domain import names, times, workflows
+from caulk.domain import markers, names, pods, times, workflows
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.starts.judge import opts_out
 from caulk.domain.verdicts import Verdict
@@ -22,6 +22,8 @@ _GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry")
 _HANDLER = re.compile(r"\.(onExit|hooks)\b")
 #: How much older than its node a pod may look, since their times come from two clocks.
 _CLOCK_SKEW = 5
+#: The objections that time can lift, the more telling first.
+_PASSING = {Reason.MAY_BE_RUNNING: 1, Reason.NOT_SETTLED: 2}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Ended:
     #: Earlier retries of this run.
     retries: int = 0
     remains: Sequence[collection.Remains] = ()
+    #: The IDs of the nodes that were judged as repeatable tasks, whose `main` may have started.
+    repeatable: Collection[str] = field(default_factory=frozenset)
 
 
 @dataclass(frozen=True)
@@ -77,11 +81,29 @@ def attempts_of(node: NodeStatus, attempts: Sequence[Attempt]) -> list[Attempt]:
     return [a for a in attempts if a.node_id == node.get("id") and (times.to_seconds(a.created_at) or 0) >= began]
 
 
-def doubt(workflow: Obj, node: NodeStatus, attempts: Sequence[Attempt], live: Pod | None) -> Verdict | None:
-    """Why the last of a node's stored pods cannot speak for the node. `live` is what now has the pod's name."""
+def store_is_behind(attempts: Sequence[Attempt], live: Pod | None) -> Verdict | None:
     last = attempts[-1] if attempts else None
     if (live["metadata"]["uid"] if live else None) != (last.uid if last and not last.deleted else None):
         return Verdict(False, Reason.NOT_WATCHED_YET, "The store has not caught up with its pod.", wait=True)
+    return None
+
+
+def doubt_of_repeatable(node: NodeStatus, pod: Pod, live: Pod | None) -> Verdict | None:
+    """Why the last pod that was seen of a repeatable task cannot speak for its node, or is in a new one's way."""
+    if live and live["metadata"].get("deletionTimestamp"):
+        return Verdict(False, Reason.NOT_WATCHED_YET, "Its pod is being deleted, and still has the name.", wait=True)
+    code, main = node.get("outputs", {}).get("exitCode"), pods.ending(pods.status_of(pod, argo.MAIN))
+    differs = code not in (None, str(main.get("exitCode"))) and not markers.read(node.get("message", ""))
+    if not live and (differs or node.get("hostNodeName") not in (None, "", pods.host(pod))):
+        return Verdict(False, Reason.MAIN_MAY_HAVE_STARTED, "Argo saw another ending than that of the last known pod.")
+    return None
+
+
+def doubt(workflow: Obj, node: NodeStatus, attempts: Sequence[Attempt], live: Pod | None) -> Verdict | None:
+    """Why the last of a node's stored pods cannot speak for the node. `live` is what now has the pod's name."""
+    last = attempts[-1] if attempts else None
+    if behind := store_is_behind(attempts, live):
+        return behind
     if last is None:
         why = "Its pod was never seen."
     elif any(attempt.main_started for attempt in attempts):
@@ -121,9 +143,12 @@ def _outlived(workflow: Obj, node: NodeStatus, pod: Pod) -> bool:
 
 def decide(ended: Ended, config: Config) -> Verdict:
     """For a workflow whose phase is Failed or Error. An objection that lasts comes before one that passes."""
-    if objection := min(_objections(ended, config), key=lambda found: found[0] == Reason.NOT_SETTLED, default=None):
-        return Verdict(False, *objection, wait=objection[0] == Reason.NOT_SETTLED)
+    if objection := min(_objections(ended, config), key=lambda found: _PASSING.get(found[0], 0), default=None):
+        return Verdict(False, *objection, wait=objection[0] in _PASSING)
     causes = "; ".join(sorted({str(verdict.failure or verdict.message) for verdict in ended.pods.values()})[:3])
+    if ended.repeatable:
+        message = f"Every task that failed is repeatable and was ended by its host, or never started: {causes}"
+        return Verdict(True, Reason.ONLY_HOST_FAULTS, message)
     return Verdict(True, Reason.ONLY_FAILED_STARTS, f"Every task that failed did so before main started: {causes}")
 
 
@@ -158,7 +183,7 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
     elif argo.KFP_PERSISTED_LABEL in labels:
         yield Reason.KFP_CANNOT, "KFP has stored this Workflow, but it has no run ID to retry it by."
     elif not config.has_argo_server:
-        yield Reason.NO_SERVER, "Every failure was a failed start, but no Argo Server is known. Set argo_server_url."
+        yield Reason.NO_SERVER, "No Argo Server is known to retry it. Set argo_server_url."
     if labels.get(argo.COMPLETED_LABEL) != "true" or ended.now - finished < SETTLE_SECONDS:
         yield Reason.NOT_SETTLED, "Argo is still cleaning up after the workflow."
 
@@ -199,7 +224,9 @@ def _other_failures(nodes: Mapping[str, NodeStatus], pods: Mapping[str, Verdict]
         if node_id not in pods:
             cause = "Its pod was not seen to fail at the start." if kind == argo.POD else node.get("message", "")
             yield Reason.OTHER_FAILURE, f"{name} failed, and a retry would run it again. {cause}".strip()
-        elif not (verdict := pods[node_id]).act:
+        elif (verdict := pods[node_id]).reason == Reason.MAY_BE_RUNNING:
+            yield Reason.MAY_BE_RUNNING, f"{name} may still be running. {verdict.message}"
+        elif not verdict.act:
             passing = verdict.reason == Reason.NOT_WATCHED_YET or (
                 verdict.wait and verdict.reason == Reason.POISONED_HIT
             )

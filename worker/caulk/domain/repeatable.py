@@ -1,0 +1,69 @@
+"""Whether a task's author has said that it may run twice."""
+
+import msgspec
+
+from caulk.domain import names, pipelines, workflows
+from caulk.domain.objects import annotations, labels
+from caulk_events import argo
+from caulk_events.keeplist import KubernetesConfig, NodeStatus, Pod
+from caulk_events.models import Obj
+
+LABEL, YES = "caulk/repeatable", "true"
+_CONFIG, _SHARED = "kubernetes-", "system-container-impl"
+_CONFIG_SHAPE = msgspec.json.Decoder(KubernetesConfig)
+_UNCLEAR = "unclear"
+
+
+def is_claimed(pod: Pod, workflow: Obj | None) -> bool:
+    """By the labels alone, for which a Workflow's header is enough. Nothing may run again on this."""
+    return labels(pod).get(LABEL, _of_workflow(workflow)) == YES
+
+
+def of_pod(pod: Pod, workflow: Obj | None) -> str | None:
+    """What the author said, if anything. Any value but `YES` withholds consent, and the task's own word wins."""
+    own = labels(pod).get(LABEL)
+    if workflow and names.is_kfp_v2(pod) and own in (None, YES):
+        own = _of_kfp_task(own, names.node_of(pod)[1], workflow)
+    return _of_workflow(workflow) if own is None else own
+
+
+def of_node(node: NodeStatus, workflow: Obj) -> str | None:
+    """For a node whose pod is not at hand: what that was made with."""
+    spec = workflows.source(workflow)
+    template = workflows.Templates(workflow.get("status", {}) | {"spec": spec}).of(node) or {}
+    sources = (template.get("metadata"), spec.get("templateDefaults", {}).get("metadata"), spec.get("podMetadata"))
+    given = (each for each in map(_in_metadata, sources) if each is not None)
+    return next(given, _of_workflow(workflow))
+
+
+def _of_workflow(workflow: Obj | None) -> str | None:
+    return _in_metadata(workflow.get("metadata")) if workflow else None
+
+
+def _in_metadata(metadata: Obj | None) -> str | None:
+    return ((metadata or {}).get("labels") or {}).get(LABEL)
+
+
+class _Pipeline(pipelines.Pipeline):
+    def component(self, executor: str) -> str:
+        holder = names.without_retries(executor).removesuffix(".executor")
+        return str(self._task(holder).get("componentRef", {}).get("name", ""))
+
+
+def _of_kfp_task(on_pod: str | None, node_name: str, workflow: Obj) -> str | None:
+    """KFP 2.1 to 2.5 give every pod the labels of the first task, so only the pipeline tells whose a label is."""
+    spec = workflows.source(workflow)
+    texts = {key.removeprefix(argo.KFP): text for key, text in annotations(workflow).items()}
+    configs = {
+        name.removeprefix(_CONFIG): _in_metadata((pipelines.parse(_CONFIG_SHAPE, text) or {}).get("podMetadata"))
+        for name, text in (texts | pipelines.arguments(spec)).items()
+        if name.startswith(_CONFIG) and LABEL in text
+    }
+    if not configs:
+        return on_pod
+    if not (component := _Pipeline(workflow["metadata"]["name"], workflow).component(node_name)):
+        return _UNCLEAR
+    if (asked := configs.get(component)) is not None:
+        return asked
+    shared = (each for each in spec.get("templates", ()) if each.get("name", "").endswith(_SHARED))
+    return None if any(_in_metadata(each.get("metadata")) for each in shared) else on_pod
