@@ -19,7 +19,7 @@ _HOST = "gpu-1"
 
 
 @contextmanager
-def staged(settings, *, initless=False):
+def staged(settings, *, initless=False, env=None):
     """Skips the test without a controller, or if that lacks the layout."""
     if not (program := find_controller("real Argo")):
         pytest.skip(f"{VARIABLE} does not name a folder with Argo's workflow-controller")
@@ -30,18 +30,24 @@ def staged(settings, *, initless=False):
         cluster.server.extra_args += ["--feature-gates=ImageVolume=true"] * initless
         install_other_crds(stack.enter_context(cluster))
         controller = Controller(program, cluster, namespace := cluster.new_namespace())
-        controller.popen_options["env"]["DEFAULT_REQUEUE_TIME"] = "1s"
+        controller.popen_options["env"] |= {"DEFAULT_REQUEUE_TIME": "1s"} | (env or {})
         if initless:
             config = json.dumps(controller.config | {"initlessPod": {"enabled": True}})
             cluster.patch("ConfigMap", namespace, controller.name, {"data": {"config": config}})
         stack.enter_context(controller)
-        yield Stage(cluster, namespace, Rescuer(stack, cluster, settings, hold=True).caulk)
+        yield Stage(
+            cluster,
+            namespace,
+            Rescuer(stack, cluster, settings, hold=True).caulk,
+            b"lastRetry.message" in program.read_bytes(),
+        )
 
 
 class Stage:
-    def __init__(self, cluster, namespace, caulk):
+    def __init__(self, cluster, namespace, caulk, has_message):
         self.cluster, self.namespace, self.caulk = cluster, namespace, caulk
-        self._placed = set()
+        #: Whether a `retryStrategy` can ask for `lastRetry.message`.
+        self.has_message, self._placed = has_message, set()
         spec = {"renewTime": times.to_text(time.time())[:19] + ".000000Z", "leaseDurationSeconds": 3600}
         cluster.request("POST", resource_path("Namespace"), {"metadata": {"name": "kube-node-lease"}}, ok=[409])
         cluster.create({"kind": "Lease", "metadata": {"name": _HOST, "namespace": "kube-node-lease"}, "spec": spec})

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from tests.bench import report
 from tests.bench.race.track import find_controller
 from tests.bench.recover import heat, script
+from tests.bench.remote import Remote
 from tools.lab.servers.argo_programs import install_other_crds
 from tools.lab.servers.cluster import Cluster
 
@@ -29,7 +30,10 @@ def run(options):
     runs = script.runs(options.recover_tasks)
     with ExitStack() as stack:
         install_other_crds(cluster := stack.enter_context(Cluster()))
-        heats = [heat.Heat(stack, cluster, program, runs, with_caulk=each) for each in (False, True)]
+        remote = Remote(cluster.kubeconfig)
+        heats = [
+            heat.Heat(stack, remote, cluster.new_namespace(), program, runs, with_caulk=each) for each in (False, True)
+        ]
         report.progress(f"recover: {len(runs)} workflows in each of two heats")
         heat.play(heats, runs, options.recover_seed, options.recover_seconds)
         load = f"Load {os.getloadavg()[0]:.1f}, CPU wait {report.cpu_wait()}"

@@ -29,8 +29,8 @@ class Outcome(NamedTuple):
 class Heat:
     """It lasts as long as `stack`."""
 
-    def __init__(self, stack, cluster, program, runs, *, with_caulk):
-        self._cluster, self._runs, self.namespace = cluster, runs, cluster.new_namespace()
+    def __init__(self, stack, cluster, namespace, program, runs, *, with_caulk):
+        self._cluster, self._runs, self.namespace = cluster, runs, namespace
         code = program.read_bytes()  # one built from source does not know its version
         self._has_message = b"lastRetry.message" in code
         has_placeholders = b"report-outputs-completed" in code
@@ -87,7 +87,7 @@ class Heat:
         return quiet >= (QUIET_SECONDS if is_won or not self.caulk else STALLED_SECONDS)
 
     def outcomes(self):
-        rows = self.caulk.json("actions", "--limit", 100_000) if self.caulk else []
+        rows = self.caulk.json("actions") if self.caulk else []
         acted = {(row["workflow"], row["rule"]) for row in rows if row["state"] in ("intended", "done", "lost")}
         tasks, touched = self._tasks(), {workflow for workflow, _ in acted}
         return [

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from caulk.domain import markers, names
 from tools.lab.builders import ARGO, Pod
-from tools.lab.servers.cluster import ApiError, resource_path
+from tools.lab.servers.cluster import resource_path
 
 _RUNNING, _SUCCEEDED = (pod.obj["status"] for pod in (Pod().main_running(), Pod().main_ended()))
 _HOSTS = 20
@@ -93,11 +93,7 @@ class Hosts:
         return resource_path("Pod", self._namespace, meta["name"], *subresource)
 
     def _report(self, meta, status):
-        try:
-            self._cluster.set_status(self._namespace, meta["name"], status)
-        except ApiError as error:
-            if error.code != 404:  # Argo deletes the pods of a run that is terminated
-                raise
+        self._cluster.set_status(self._namespace, meta["name"], status)
 
     def _delete(self, meta, grace):
         options = {"gracePeriodSeconds": grace, "preconditions": {"uid": meta["uid"]}}

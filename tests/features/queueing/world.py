@@ -37,6 +37,7 @@ class Run:
         self.world, self.by, self.stages, self.gang = world, by, stages, gang
         peak = max(map(sum, stages)) if gang else max(map(max, stages)) + 1
         workflow = Workflow(name, world.namespace).labelled({"caulk/queue": kueue.QUEUE, "caulk/queue-by": by})
+        workflow = workflow.labelled({"caulk/repeatable": str(name.endswith("0")).lower()})
         workflow = workflow.annotated({"caulk/peak": f"nvidia.com/gpu={min(peak, QUOTA)}"})
         holding.hold_workflow(workflow.obj, {"metadata": {}}, choice.Choice(kueue.QUEUE, by))
         self.workflow = workflow.create(world.cluster)

@@ -249,8 +249,8 @@ def executor(pod: Pod) -> str:
 
 
 def failure(pod: Pod) -> Failure | None:
-    """None for a healthy or waiting pod, and for one whose `main` ended by itself, unless a marker blames its host."""
-    mark, pod = markers.of_pod(pod), markers.unmarked(pod)
+    """None for a healthy or waiting pod, and for one whose `main` ended by itself."""
+    pod = markers.unmarked(pod)
     status = pod.get("status", {})
     if phase(pod) == "Succeeded":
         return None
@@ -260,7 +260,7 @@ def failure(pod: Pod) -> Failure | None:
         if not culprit or not has_record(culprit) or _restarts(pod, culprit["name"]):
             return None
     elif not culprit and not status.get("reason") and main_started(pod):
-        return Failure(mark.cause, mark.original or mark.told) if mark else None
+        return None
     ended = ending(culprit)
     source = status if status.get("reason") else ended
     reason, message = source.get("reason", "Unexplained"), source.get("message", "")

@@ -14,9 +14,9 @@ _CONFIG_SHAPE = msgspec.json.Decoder(KubernetesConfig)
 _UNCLEAR = "unclear"
 
 
-def is_claimed(pod: Pod, workflow: Obj | None) -> bool:
-    """By the labels alone, for which a Workflow's header is enough. Nothing may run again on this."""
-    return labels(pod).get(LABEL, _of_workflow(workflow)) == YES
+def is_claimed(pod: Pod, *, inherits: bool = False) -> bool:
+    """By the pod's label alone, or without one by `inherits`. Nothing may run again on this."""
+    return labels(pod).get(LABEL, YES if inherits else None) == YES
 
 
 def of_pod(pod: Pod, workflow: Obj | None) -> str | None:

@@ -1,36 +1,42 @@
-"""Stored pods whose authors may have said that they are repeatable."""
+"""Stored pods whose authors may have said that they are repeatable. Only `domain.repeatable.of_pod` can be sure."""
 
 from collections.abc import Iterable
 
-from sqlalchemy import ColumnElement, Connection
+from sqlalchemy import ColumnElement, Connection, select
 
 from caulk.domain import repeatable
 from caulk.domain.derive.rows import Attempt
-from caulk.domain.encoding import dump, load
-from caulk.store import runs
-from caulk.store.schema import attempts, workflows
-from caulk_events.models import Obj
+from caulk.domain.encoding import dump
+from caulk.store.schema import attempts, specs, workflows
+from caulk.store.statements import chunks
 
 _AS_STORED = dump({repeatable.LABEL: repeatable.YES})[1:-1]
-#: For a query of both tables. It also lets through some that `claimed` does not.
+# Some versions of KFP leave a task's label off its pod. It is then only in the spec, or in an annotation.
+_IN_SPEC = select(specs.c.workflow_uid).where(
+    specs.c.workflow_uid == workflows.c.uid, specs.c.body.contains(repeatable.LABEL)
+)
+_IN_PIPELINE = workflows.c.header.contains(repeatable.LABEL) | _IN_SPEC.correlate_except(specs).exists()
+_IN_WORKFLOW = workflows.c.header.contains(_AS_STORED) | (workflows.c.run_id.is_not(None) & _IN_PIPELINE)
+#: For a query of both tables.
 MAY_BE_CLAIMED: ColumnElement[bool] = (attempts.c.phase != "Succeeded") & (
-    attempts.c.body.contains(_AS_STORED) | workflows.c.header.contains(_AS_STORED)
+    attempts.c.body.contains(_AS_STORED) | _IN_WORKFLOW
 )
 
 
-def headers(connection: Connection, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Obj]:
-    """Of the workflows with these namespaces and UIDs, those that have the label."""
-    found = runs.workflows(connection, {uid for _, uid in keys})
-    return {(row.namespace, row.uid): load(row.header) for row in found if _AS_STORED in (row.header or "")}
+def labelled(connection: Connection, uids: Iterable[str]) -> set[tuple[str, str]]:
+    """The namespaces and UIDs of those workflows whose pods may be repeatable with no label of their own."""
+    query = select(workflows.c.namespace, workflows.c.uid).where(_IN_WORKFLOW)
+    found = (connection.execute(query.where(workflows.c.uid.in_(chunk))) for chunk in chunks(set(uids)))
+    return {(namespace, uid) for rows in found for namespace, uid in rows}
 
 
 def claimed(connection: Connection, found: Iterable[Attempt]) -> list[Attempt]:
     """Those that have not succeeded, and have the label or a Workflow that has it."""
     found = [each for each in found if each.phase != "Succeeded"]
-    labelled = headers(connection, ((each.namespace, each.workflow_uid) for each in found))
+    owners = labelled(connection, (each.workflow_uid for each in found))
     return [
         each
         for each in found
-        if ((header := labelled.get((each.namespace, each.workflow_uid))) or _AS_STORED in each.body)
-        and repeatable.is_claimed(each.pod, header)
+        if ((inherits := (each.namespace, each.workflow_uid) in owners) or _AS_STORED in each.body)
+        and repeatable.is_claimed(each.pod, inherits=inherits)
     ]

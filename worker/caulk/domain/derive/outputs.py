@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
-from caulk.domain import artifacts, pods, repeatable, times
+from caulk.domain import artifacts, markers, pods, repeatable, times
 from caulk.domain.derive.rows import Attempt, Output, Report
 from caulk.domain.encoding import dump, load
 from caulk_events import argo
@@ -46,6 +46,7 @@ def derive(
             code = Outputs(exitCode=str(attempt.exit_code))
             claims.append(_Claim(_POD, ("", 0, ""), attempt.uid, POD_STATUS, False, code))
     rows, dead = {}, {each.uid for each in attempts if _was_cut_short(each, is_last=each.uid == last)}
+    dead |= {last} if node and markers.read(node.get("message", "")) else set()
     for claim in sorted(claims, key=lambda claim: claim[:2]):
         for kind, name, value in values(claim.outputs):
             rows[claim.pod_uid, kind, name] = Output(
@@ -68,8 +69,8 @@ def _was_cut_short(attempt: Attempt, *, is_last: bool) -> bool:
     """A `wait` that outlives its task for a moment reports half-written files and default values as complete."""
     if attempt.phase == "Succeeded" or not attempt.main_started or not (attempt.phase == "Failed" or attempt.deleted):
         return False
-    pod = attempt.as_it_failed()
-    return pods.was_struck(pod) or (not is_last and repeatable.is_claimed(pod, None))
+    pod = attempt.pod
+    return pods.was_struck(pod) or (not is_last and repeatable.is_claimed(pod))
 
 
 def _log_key(location: Obj) -> str:

@@ -45,8 +45,12 @@ class Recoveries(Controller[StartSettings]):
             if event.kind == argo.POD and (event.type in _GONE or pods.phase(event.pod) == "Failed")
             if pods.phase(event.pod) != "Succeeded"
         ]
-        headers = stored.headers(change.connection, ((key.namespace, key.uid) for _, key in ended))
-        return {key for pod, key in ended if key.uid and repeatable.is_claimed(pod, headers.get(key[::2]))}
+        owners = stored.labelled(change.connection, (key.uid for _, key in ended))
+        return {
+            key
+            for pod, key in ended
+            if key.uid and repeatable.is_claimed(pod, inherits=(key.namespace, key.uid) in owners)
+        }
 
     def resync(self, connection: Connection) -> Iterable[Key]:
         running = store.dead_lately(connection, None)
