@@ -121,23 +121,30 @@ class Recoveries(Controller[StartSettings]):
             if phase in ("Pending", "Running"):
                 yield _SOON_SECONDS if not workflows.spec(workflow or {}).get("suspend") else _LATER_SECONDS
             elif phase in argo.FAILED_PHASES and rule.awaits_result(workflow or {}, attempt.node_id):
-                if not self._finish_result(attempt, workflows.node(workflow or {}, attempt.node_id).get("finishedAt")):
+                if not self._finish_result(attempt):
                     yield _LATER_SECONDS
             elif (COMPLETE_RESULT, attempt.uid) in states:
                 self._complete(attempt, Verdict(False, recovery.Reason.RESULT_INCOMPLETE, _ABANDONED), None)
 
-    def _finish_result(self, attempt: Attempt, ended_at: str | None) -> bool:
+    def _finish_result(self, attempt: Attempt) -> bool:
         """False if it must wait. The result is read first: a pod that is made later changes it, or is seen here."""
         result = self.cluster.result(attempt.namespace, attempt.node_id)
         live = self.cluster.pod(attempt.namespace, attempt.name)
         is_open = result is not None and labels(result).get(argo.RESULT_COMPLETE_LABEL) == "false"
         stuck = is_open and (live is None or live["metadata"]["uid"] == attempt.uid)
-        gone_since = None if live else times.to_seconds(ended_at) or self.clock.now()
+        gone_since = None if live else self._gone_since(attempt)
         if stuck and hosts.may_be_running(self.wiring, live or attempt.pod, gone_since):
             return False
         earlier, _ = self.actions.standing(COMPLETE_RESULT, attempt.namespace, attempt.uid)
         verdict = Verdict(stuck, recovery.Reason.RESULT_INCOMPLETE, _ABANDONED)
         return not (stuck or earlier) or self._complete(attempt, verdict, dict(result or {})) != State.DEFERRED
+
+    def _gone_since(self, attempt: Attempt) -> float:
+        """Its node cannot tell, as Argo gives none an end time while it waits for the result."""
+        if deleted := times.to_seconds(attempt.pod["metadata"].get("deletionTimestamp")):
+            return deleted
+        judged, _ = self.actions.standing(MARK, attempt.namespace, attempt.uid)
+        return judged.at if judged else self.clock.now()
 
     def _complete(self, attempt: Attempt, verdict: Verdict, result: Obj | None) -> State | None:
         target = Target.of_pod(attempt.pod)._replace(name=attempt.node_id, host=attempt.host)
