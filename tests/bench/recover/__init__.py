@@ -17,7 +17,7 @@ def add_arguments(group):
     group.add_argument(
         "--recover-tasks",
         type=report.count,
-        default=200,
+        default=100,
         help="to recover in each way, and as many to leave; default: %(default)s",
     )
     group.add_argument("--recover-seconds", type=float, default=30, help="over which they end; default: %(default)s")

@@ -60,7 +60,9 @@ class Heat:
 
         def all_run():
             time.sleep(2)
-            return self.hosts.check() and sum("Running" in each for each in self._tasks().values()) == wanted
+            if not self.hosts.check() or len(self.hosts.running) < wanted:
+                return False
+            return sum("Running" in each for each in self._tasks().values()) == wanted
 
         eventually(all_run, PATIENCE, what="Argo to see every task run")
 
@@ -79,8 +81,10 @@ class Heat:
         return found
 
     def is_over(self):
+        if not self.hosts.check():
+            return False
         phases = {each["metadata"]["name"]: each.get("status", {}).get("phase") for each in self._workflows()}
-        if not self.hosts.check() or phases != self._phases:
+        if phases != self._phases:
             self._phases, self._changed_at = phases, time.monotonic()
         is_won = all(phases[run.name] == "Succeeded" for run in self._runs if run.is_to_recover)
         quiet = time.monotonic() - max(self._changed_at, self.hosts.last_made)
@@ -124,7 +128,7 @@ def play(heats, runs, seed, seconds):
             heat.hosts.strike(task, script.FAULTS[kind])
 
     def are_over():
-        time.sleep(4)
+        time.sleep(6)
         ended = [heat.is_over() for heat in heats]
         return all(ended)
 

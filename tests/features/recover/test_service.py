@@ -103,7 +103,7 @@ def test_nothing_is_marked_where_caulk_may_not_act(start, workflow, monkeypatch)
     assert review(start(), pod) is None
 
 
-def test_only_the_pods_own_label_stands_in_for_a_workflow_that_cannot_be_read(start, workflow, monkeypatch):
+def test_the_pods_own_label_or_the_store_stands_in_for_a_workflow_that_cannot_be_read(start, workflow, monkeypatch):
     def refuse(*_):
         raise ApiError(503, "down")
 
@@ -113,6 +113,8 @@ def test_only_the_pods_own_label_stands_in_for_a_workflow_that_cannot_be_read(st
     for other in (pod, pod.repeatable().labelled({"pipelines.kubeflow.org/v2_component": "true"})):
         with pytest.raises(ApiError):
             review(start(), other)
+    store(lanes := start(), workflow)
+    assert review(lanes, pod) == MARKED
 
 
 def test_a_mark_has_one_row_and_uses_no_resubmission_nor_counts_against_the_host(start, workflow, cluster):
@@ -161,16 +163,17 @@ def abandoned(start, workflow, cluster, namespace):
     return pod, is_complete
 
 
-def fail_node(cluster, workflow):
+def fail_node(lanes, workflow):
     nodes = {workflow.node_id(TRY): {"phase": "Failed", "taskResultSynced": False}}
-    cluster.patch("Workflow", workflow.namespace, workflow.name, {"status": {"nodes": nodes}})
+    lanes.cluster.patch("Workflow", workflow.namespace, workflow.name, {"status": {"nodes": nodes}})
+    store(lanes, workflow.node(TRY, "Failed"))
 
 
 def test_a_dead_pods_result_is_completed_once_argo_waits_for_it(start, workflow, cluster, abandoned, monkeypatch):
     lanes, (_, is_complete) = start(), abandoned
     assert reconcile(lanes, workflow)
     assert not is_complete()
-    fail_node(cluster, workflow)
+    fail_node(lanes, workflow)
     with monkeypatch.context() as patched:
         pause(patched)
         assert reconcile(lanes, workflow)
@@ -182,7 +185,7 @@ def test_a_dead_pods_result_is_completed_once_argo_waits_for_it(start, workflow,
 
 def test_the_result_stays_while_the_host_is_silent_or_a_new_pod_has_it(start, workflow, cluster, namespace, abandoned):
     lanes, (pod, is_complete) = start(), abandoned
-    fail_node(cluster, workflow)
+    fail_node(lanes, workflow)
     cluster.create({"kind": "Node", "metadata": {"name": namespace}})
     assert reconcile(lanes, workflow)
     cluster.delete("Node", None, namespace)

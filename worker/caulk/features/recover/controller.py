@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from caulk.config.starts import StartSettings
 from caulk.domain import markers, pods, recovery, repeatable, times, workflows
-from caulk.domain.derive.rows import Attempt
+from caulk.domain.derive.rows import Attempt, Node
 from caulk.domain.keys import Key
 from caulk.domain.objects import labels
 from caulk.domain.snapshot import Snapshot
@@ -78,9 +78,22 @@ class Recoveries(Controller[StartSettings]):
         ]
         if not (unjudged or unfinished):
             return None
+        if not unjudged and self._argo_has_seen_none(key, unfinished):
+            return _SOON_SECONDS
         workflow = self.cluster.workflow(key)
         self._judge(key, unjudged, workflow)
         return min(self._finish_results(key, unfinished, workflow, states), default=None)
+
+    def _argo_has_seen_none(self, key: Key, attempts: Sequence[Attempt]) -> bool:
+        """By the store, so that waiting for a slow controller adds nothing to the API server's load."""
+        with self.database.read() as connection:
+            nodes = derived.of_nodes(connection, Node, {(key.uid, each.node_id) for each in attempts})
+            of_node = derived.of_nodes(connection, Attempt, nodes)
+            rows = runs.workflows(connection, [key.uid])
+        if any(row.deleted or row.finished_at or row.nodes_missing for row in rows):
+            return False
+        own = ((nodes[key.uid, each.node_id], of_node[key.uid, each.node_id]) for each in attempts)
+        return all(len(tries) == 1 and node and node[0].status.get("phase") == "Running" for node, tries in own)
 
     def _snapshot(self, attempt: Attempt, workflow: Obj | None) -> Snapshot:
         return Snapshot(self.clock.now(), attempt.as_it_failed(), attempt.seen, workflow, pod_gone=attempt.deleted)
@@ -88,8 +101,7 @@ class Recoveries(Controller[StartSettings]):
     def _judge(self, key: Key, attempts: Sequence[Attempt], workflow: Obj | None) -> None:
         if attempts and workflow is None:
             with self.database.read() as connection:
-                found = runs.workflows(connection, [key.uid])
-                workflow = (runs.load(connection, found[0]).workflow if found else None) or None
+                workflow = store.workflow(connection, key)
         mode, wishes = self.actions.mode(key.namespace), []
         for snapshot in (self._snapshot(each, workflow) for each in attempts):
             if mark := markers.of_pod(snapshot.pod):  # it was imported, which writes no row

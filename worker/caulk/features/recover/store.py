@@ -2,12 +2,23 @@
 
 from sqlalchemy import Connection, select, text
 
+from caulk.domain.derive.parts import Parts
 from caulk.domain.derive.rows import Attempt
+from caulk.domain.keys import Key
 from caulk.store import repeatable
-from caulk.store.schema import attempts, unindexed, workflows
+from caulk.store.schema import attempts, specs, unindexed, workflows
 from caulk.store.statements import fetch
+from caulk_events.models import Obj
 
 _DEAD = (attempts.c.phase == "Failed") | (attempts.c.deleted & (attempts.c.phase != "Succeeded"))
+
+
+def workflow(connection: Connection, key: Key) -> Obj | None:
+    """Without its nodes."""
+    c = workflows.c
+    query = select(c.header, specs.c.body).join_from(workflows, specs, specs.c.workflow_uid == c.uid)
+    found = connection.execute(query.where(c.uid == key.uid, unindexed(c.namespace) == key.namespace)).first()
+    return Parts(found.header, found.body, {}).whole() if found and found.header else None
 
 
 def dead_in(connection: Connection, namespace: str, workflow_uid: str) -> list[Attempt]:

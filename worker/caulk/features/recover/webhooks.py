@@ -9,6 +9,7 @@ from caulk.domain.keys import Key
 from caulk.domain.objects import labels
 from caulk.domain.snapshot import Seen, Snapshot
 from caulk.engine.wiring import Wiring
+from caulk.features.recover import store
 from caulk.features.recover.logic import rule
 from caulk.features.recover.owners import Owners
 from caulk.store import runs
@@ -17,7 +18,8 @@ from caulk_events.keeplist import Pod
 
 #: How old a look at the pauses may be, and how long a new one is awaited before the last stands.
 _PAUSE_SECONDS, _PAUSE_WAIT_SECONDS = 0.5, 0.6
-_MARGIN_SECONDS = 0.5
+#: What is kept of a review's time for asking the store, when the API server is slow.
+_MARGIN_SECONDS = 1
 
 
 class Marker(Reviewer[StartSettings]):
@@ -47,7 +49,10 @@ class Marker(Reviewer[StartSettings]):
         except (TimeoutError, ApiError, ApiUnreachableError):
             # The pod's own label is enough, as Argo retries nothing in a stopped run. In KFP it may be another task's.
             if own is None or names.is_kfp_v2(pod):
-                raise
+                with self.database.read() as connection:
+                    if not (workflow := store.workflow(connection, key)):
+                        raise
+                judged = recovery.decide(replace(found, workflow=workflow), self.settings.catalogue)
         else:
             if workflow is None or rule.argo_is_done(pod, workflow):
                 return Answer()
