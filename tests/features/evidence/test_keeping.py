@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from caulk.engine.controller import Change
+from caulk.engine.reader import Reader
 from caulk.features.evidence.events import EventKeeper
 from caulk.features.evidence.logic import shares
 from caulk.features.evidence.logs import KEY, LogKeeper
@@ -88,6 +89,11 @@ def test_a_kept_log_outlives_its_pod_and_why_names_the_setting_without_one(each_
     rig.settle(workflow)
     each_store.ingest([pod.event("DELETED")])
     assert rig.kept(workflow).logs == {pod.uid: OOM}
+    causes = [
+        Reader(rig.wiring, sees_logs=lambda may=may: may).ask("/workflows/{workflow}/why", workflow=workflow.uid).rows
+        for may in (True, False)
+    ]
+    assert [rows[0]["cause"] for rows in causes] == ["GPUOutOfMemory", "ExitCode"]
     done = each_store.run("logs", workflow.uid, "train")
     assert done.stdout == f"{OOM}\n"
     assert "container main, from the last lines that caulk saved" in done.stderr

@@ -225,6 +225,16 @@ def test_what_waits_for_a_receiver_that_lost_the_namespace_is_dropped(store, rec
     assert (receiver.tries, rig.states("failed")) == (0, ["left"])
 
 
+def test_what_waits_when_notices_are_turned_off_is_dropped(store, receiver):
+    rig = Rig(store, receiver.setting("a", "a"))
+    rig.see(rig.failed())
+    rig.look()
+    off = Rig(store, act=()).delivery
+    assert off.runs
+    assert off.reconcile(key_for("a")) is None
+    assert (receiver.tries, rig.states("failed")) == (0, ["left"])
+
+
 def test_hosts_and_breakers_are_told_once_and_a_tenant_hears_only_of_its_own(each_store, receiver):
     notify = receiver.setting("a", "a"), receiver.setting("b", "b"), receiver.setting("ops", "*", about="host")
     rig = Rig(each_store, *notify, breaker_hosts=2)

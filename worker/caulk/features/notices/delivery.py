@@ -34,6 +34,11 @@ _AT_ONCE = 25
 
 
 class Delivery(Controller[NoticeSettings]):
+    @property
+    def runs(self) -> bool:
+        """Also once notices are turned off, to close what still waits. An open row keeps its run from being pruned."""
+        return True
+
     def takes(self, key: Key) -> bool:
         return not key.namespace and key.name.startswith(PREFIX)
 
