@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from caulk.domain import markers, pods, recovery, repeatable, times
+from caulk.domain.derive.fold import Fold
 from caulk.domain.diagnosis.attempt import Observed, diagnose
 from caulk.domain.snapshot import Seen, Snapshot
 from caulk.features.recover.logic import rule
@@ -180,6 +181,18 @@ def test_marking_goes_on_while_a_retry_still_rests_on_the_message():
     assert is_done(backing_off.node("train", "Failed", "Retry"))
     assert is_done(backing_off.status(phase="Failed"))
     assert is_done(Workflow().node("train", "Failed"), "train")
+
+
+def test_a_result_is_looked_at_although_argo_saw_its_executor_fail():
+    (attempt,) = folded(ending("reboot")).attempts.values()
+    assert rule.may_leave_its_result(attempt)
+    workflow = Workflow().node("train", "Failed", taskResultSynced=True)
+    assert rule.awaits_result(workflow.trimmed(), workflow.node_id())
+
+
+def folded(pod):
+    (fold := Fold()).add([pod.event()])
+    return fold
 
 
 def host(ready, since=0, taints=()):

@@ -75,12 +75,12 @@ def is_dead(attempt: Attempt) -> bool:
 
 
 def may_leave_its_result(attempt: Attempt) -> bool:
-    """Argo gives a result up by itself when it sees the executor fail, which it may not in a pod that is deleted."""
+    """Argo gives a result up when it sees the executor fail, but 3.7 takes that back once it has labelled the pod."""
     pod = attempt.pod
-    code = pods.ending(pods.status_of(pod, pods.executor(pod))).get("exitCode")
-    return code is None or (code != 0 and attempt.deleted)
+    return pods.ending(pods.status_of(pod, pods.executor(pod))).get("exitCode") != 0
 
 
 def awaits_result(workflow: Obj, node_id: str) -> bool:
-    synced = workflows.node(workflow, node_id).get("taskResultSynced")
-    return False in (synced, workflow.get("status", {}).get("taskResultsCompletionStatus", {}).get(node_id))
+    """Whether it does, or may come to."""
+    unfinished = workflow.get("status", {}).get("taskResultsCompletionStatus", {})
+    return "taskResultSynced" in workflows.node(workflow, node_id) or unfinished.get(node_id) is False
