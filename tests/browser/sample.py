@@ -7,12 +7,15 @@ from caulk.domain import times
 from caulk.features.cache import store as cache
 from caulk.store import dead_letters, jobs, ledger, ledger_writes, pauses
 from tools.lab import recordings
-from tools.lab.builders import NVML_ERROR, Pod, Result, Workflow
+from tools.lab.builders import NVML_ERROR, Pod, Result, Workflow, outputs
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;"
 EVIDENCE = 'level=info msg="Downloading artifact: dataset"\n50%\r100%\n\x1b[31mconnection reset by peer\x1b[0m'
 RUN_ID = "0b1f6c52-7d3e-4a55-9c1d-52f0a7c9e311"
 HOUR = 3600
+LONG_HOST = "gke-research-cluster-a100-spot-pool-20260101-0a1b2c3d-x7k2.europe-west4-b.c.example.internal"
+LONG_CAUSE = NVML_ERROR + ": in the device's own log" * 30 + ", and that is the end"
+AWKWARD = '\n  two "lines"\r\n\tand a tab </pre> '
 STATES = ("done", "done", "left", "done", "would", "done", "lost", "done", "deferred", "failed")
 
 
@@ -77,6 +80,39 @@ def sweeps():
     return objects, actions[::-1]
 
 
+def troubled():
+    """In team-d: runs whose trouble no failed pod of theirs shows plainly."""
+    locked = Workflow("locked", "team-d").node("deploy", synchronizationStatus={"waiting": "team-d/Mutex/prod"})
+    podless = Workflow("podless", "team-d").node("notify", "Error", "Skipped", message="failed to resolve {{x}}")
+    gone, flaky = Workflow("gone", "team-d").node("train", "Running"), Workflow("flaky", "team-d")
+    flaky = flaky.node("fetch", "Succeeded", "Retry", children=[flaky.node_id(f"fetch({n})") for n in (0, 1)])
+    flaky = flaky.node("fetch(0)", "Failed").node("fetch(1)", "Succeeded").node("train", "Failed")
+    tries = [Pod(flaky, "fetch(0)").main_ended(1), Pod(flaky, "fetch(1)").main_ended()]
+    long = Pod(flaky, host=LONG_HOST).main_not_started(LONG_CAUSE)
+    ended = podless.status(phase="Error"), flaky.status(phase="Failed")
+    verbose = Workflow("verbose", "team-d").node(phase="Succeeded", outputs=outputs(report=AWKWARD * 1000))
+    return [verbose, locked, *ended, *tries, long, {"type": "DELETED", "object": gone.obj}]
+
+
+def trained():
+    """In team-e: one run of a template on each of ten days. A host ends every third, and one runs out of memory."""
+    objects = []
+    for day in range(10):
+        began, ended = (times.to_text(time.time() - (day + 0.2) * 24 * HOUR + after) for after in (0, HOUR))
+        run = Workflow(f"resnet-{day}", "team-e").meta(creationTimestamp=began)
+        pod = Pod(run, host=f"a100-{day % 2}").asking({"nvidia.com/gpu": "4"}).meta(creationTimestamp=began)
+        pod = pod.main_ended(137 if day % 3 == 2 or day == 3 else 0).status(startTime=began)
+        if day % 3 == 2:
+            pod = pod.status(reason="Terminated", message="Pod was terminated in response to imminent node shutdown.")
+        for status in (*pod.obj["status"]["initContainerStatuses"], *pod.obj["status"]["containerStatuses"]):
+            status["state"]["terminated"] |= {"startedAt": began, "finishedAt": ended}
+            status["state"]["terminated"] |= {"reason": "OOMKilled"} if (day, status["name"]) == (3, "main") else {}
+        phase, made = pod.obj["status"]["phase"], outputs(accuracy=str(round(0.95 - day**2 / 400, 4)), notes=AWKWARD)
+        run = run.spec(workflowTemplateRef={"name": "resnet"}).node("train", phase, startedAt=began, outputs=made)
+        objects += [run.status(phase=phase, startedAt=began, finishedAt=ended), pod]
+    return objects
+
+
 def wide(tasks):
     """A run of many tasks, of which every hundredth failed."""
     run, pods = Workflow(f"wide-{tasks}", "team-c"), []
@@ -91,8 +127,9 @@ def wide(tasks):
 
 def fill(store):
     store.json("import", *map(recordings.path, recordings.NAMES))
+    store.json("import", recordings.FOLDER / "kfp-v2/driver-failed.jsonl.gz")
     objects, actions = zip(sweeps(), hostile(), rescued(), strict=True)
-    store.load(*(each for group in objects for each in group), *wide(230))
+    store.load(*(each for group in objects for each in group), *wide(230), *troubled(), *trained())
     run, now = objects[-1][0], time.time()
     with store.database.write(ledger.LOCK) as connection:
         for row in (each for group in actions for each in group):
@@ -101,5 +138,6 @@ def fill(store):
         cache.add(connection, entry)
         for key in ("1-0", "2-0"):
             dead_letters.add(connection, "intake", key, f"event {key} has no metadata.uid")
+        dead_letters.add(connection, "reconcile", f"team-a/{run.name}/{run.uid}#cache", "KeyError: 'phase'")
         jobs.add(connection, "ada", "Rebuild outputs after the upgrade", "{}", 60)
         pauses.add(connection, [pauses.Pause("resubmit", "team-c", "ada", "Driver rollout", now - HOUR)])

@@ -1,6 +1,9 @@
+import re
+
+import pytest
 from playwright.sync_api import expect
 
-from tests.browser.using import follow, names, press
+from tests.browser.using import names, open_tab, press
 
 LIGHT, DARK = "rgb(245, 247, 249)", "rgb(15, 20, 26)"
 
@@ -35,24 +38,42 @@ def test_the_theme_follows_the_system_until_it_is_switched(page):
     page.emulate_media(color_scheme="dark")
     expect(body).to_have_css("background-color", DARK)
     page.get_by_label("Switch between light and dark").click()
-    follow(page, "Outputs")
+    open_tab(page, "Outputs")
     expect(body).to_have_css("background-color", LIGHT)
 
 
-def test_nothing_scrolls_sideways_on_a_phone(page):
+PAGES = (
+    *("/", "/runs", "/runs/markup", "/runs/flaky", "/runs/flaky/log?task=train", "/runs/wine-7pmkt", "/login"),
+    *("/runs/outputs?tab=outputs", "/outputs?name=accuracy", "/failures", "/failures/attempts", "/hosts", "/usage"),
+    *("/usage/runs", "/operations", "/operations?tab=pauses", "/operations?tab=dead-letters"),
+)
+
+
+def test_nothing_scrolls_sideways_or_is_cut_on_a_phone_in_the_dark(page):
     page.set_viewport_size({"width": 375, "height": 700})
+    page.emulate_media(color_scheme="dark")
     wider = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.className)"
-    for path in ("/", "/runs", "/runs/markup", "/runs/outputs?tab=outputs", "/operations", "/operations?tab=pauses"):
-        page.goto(path)
-        assert page.locator("html, .card").evaluate_all(wider) == [], path
+    for path in PAGES:
+        assert page.goto(path).ok
+        assert page.locator("html, .card, .host, .finding pre").evaluate_all(wider) == [], path
+        expect(page.locator("body")).to_have_css("background-color", DARK)
 
 
-def test_the_overview_refreshes_itself_unless_it_is_in_use(page):
+@pytest.mark.parametrize(
+    ("key", "heading"), [("t", "resnet-0"), ("f", "Failed attempts"), ("h", "Failed attempts"), ("u", "Runs by")]
+)
+def test_the_keyboard_reaches_what_is_behind_the_first_row_of_each_section(page, key, heading):
+    page.goto("/runs?namespace=team-e")
+    press(page, "g", key)
+    press(page, "j", "Enter")
+    expect(page.locator("h1")).to_contain_text(re.compile(heading))
+
+
+def test_a_refresh_keeps_what_is_being_typed(page):
     page.clock.install()
-    page.goto("/")
-    with page.expect_navigation():
-        page.clock.fast_forward(21_000)
-    page.get_by_label("Namespace").fill("half-typ")
-    page.clock.fast_forward(21_000)
-    press(page, "Enter")
-    expect(page.get_by_text("No runs in half-typ")).to_be_visible()
+    page.goto("/runs/wide-230")
+    page.get_by_label("Filter by task").fill("half-typ")
+    page.locator("#standing").evaluate("it => it.replaceChildren()")
+    page.clock.fast_forward(11_000)
+    expect(page.locator("#standing")).to_contain_text("paused")
+    expect(page.get_by_label("Filter by task")).to_have_value("half-typ")

@@ -6,10 +6,12 @@ from tests.browser.using import enter
 PLACES = {
     "/": [".hosts .host"],
     "/runs?namespace=team-b": ["td small"],
-    "/runs/markup": [".notice", ".facts dd", "[data-row]", ".host"],
-    "/runs/markup?tab=outputs": [".name", ".value > code", ".value pre"],
+    "/runs/markup": [".finding .place", ".facts dd", "[data-row]", ".host"],
+    "/runs/markup?tab=outputs": [".name", ".value pre"],
+    "/outputs?namespace=team-b": [".name", ".value pre"],
+    "/failures/attempts?namespace=team-b&since=1": [".name", ".host"],
     "/runs/markup?tab=decisions": [".decisions h3", ".decisions .badge", ".decisions p"],
-    "/runs/markup/log?task=markup.train": ["h1", ".card header", ".log"],
+    "/runs/markup/log?task=markup.train": [".card header", ".log"],
     "/operations": [".lead small", ".reason"],
 }
 

@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.browser.sample import RUN_ID
-from tests.browser.using import choose, enter, follow, names, press, rows
+from tests.browser.using import choose, enter, follow, names, open_tab, press, rows
 
 
 def test_overview_counts_rescues_and_failed_starts_in_the_chosen_range(page):
@@ -42,7 +42,7 @@ def test_search_by_name_run_id_phase_and_namespace(page):
 def test_links_keep_the_namespaces_that_were_chosen(page):
     page.goto("/runs?namespace=team-a&namespace=team-b")
     follow(page, "nightly-train")
-    follow(page, "Outputs")
+    open_tab(page, "Outputs")
     follow(page, "Runs")
     assert sorted(names(page).all_inner_texts()) == ["markup", "nightly-train"]
     page.goto("/runs?q=nightly")
@@ -81,18 +81,16 @@ def test_a_wide_run_is_paged_in_order_and_filtered_as_a_whole(page):
     expect(names(page)).to_have_text(["shard(199:199)"])
 
 
-def test_outputs_show_their_values_and_fold_long_ones(page):
+def test_outputs_show_their_values_whole(page):
     page.goto("/runs/nightly-train")
-    follow(page, "Outputs")
+    open_tab(page, "Outputs")
     expect(rows(page).filter(has_text="accuracy")).to_contain_text("0.93")
-    expect(page.locator("details pre")).to_be_hidden()
-    page.locator("summary").click()
-    assert page.locator("details pre").inner_text() == "epoch 1 loss 0.41\n" * 40
+    assert rows(page).filter(has_text="report").locator("pre").inner_text() == "epoch 1 loss 0.41\n" * 40
 
 
 def test_a_deleted_pod_shows_its_saved_log_and_another_attempt_says_why_it_has_none(page):
     page.goto("/runs/nightly-train")
-    follow(page, "train")
+    press(page, "j", "j", "Enter")
     expect(page.get_by_text("the last lines that caulk saved")).to_be_visible()
     assert page.locator(".log").inner_text().splitlines()[1:] == ["100%", "connection reset by peer"]
     whole = page.request.get(page.get_by_role("link", name="Whole log").get_attribute("href"))

@@ -1,10 +1,13 @@
 """With a real API server's tokens, and under a path prefix."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.using import enter, follow, names
+from tests.browser.using import enter, follow, names, press
 from tests.support.driving.live import READ
+from tests.support.driving.serving import WORKFLOWS, tenant
 from tools.lab.servers.cluster import resource_path
 from tools.lab.waiting import eventually
 
@@ -39,7 +42,8 @@ def test_a_tenant_signs_in_sees_one_namespace_and_signs_out(page, origin, token)
     expect(names(page)).to_have_text(["nightly-train"])
     assert page.evaluate("document.cookie") == ""
     follow(page, "nightly-train")
-    follow(page, "train")
+    expect(page.locator("#standing")).to_have_text(re.compile(r"Observing.*Signed in as .*team-a:viewer", re.S))
+    press(page, "j", "j", "Enter")
     expect(page.locator(".log")).to_contain_text("connection reset")
     follow(page, "Operations")
     follow(page, "Dead letters")
@@ -48,6 +52,9 @@ def test_a_tenant_signs_in_sees_one_namespace_and_signs_out(page, origin, token)
     expect(page.get_by_role("heading", name="Not allowed")).to_be_visible()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
+    for _ in range(2):
+        page.go_back()
+        expect(page.get_by_label("Token")).to_be_visible()
     assert page.goto("/caulk/runs?namespace=team-a").status == 401
 
 
@@ -59,3 +66,24 @@ def test_every_address_stays_under_the_prefix(page, origin, cluster):
         assert page.goto(f"/caulk{path}").ok
         found = page.locator("[href], [src], form").evaluate_all("all => all.map(e => e.href || e.src || e.action)")
         assert {address.startswith(f"{origin}/caulk") for address in found} == {True}
+
+
+def test_a_user_of_one_namespace_starts_in_it(page, origin, cluster, token):
+    name, own = tenant(cluster, "team-a", WORKFLOWS)
+    assert page.goto("/caulk/login").ok
+    enter(page, "Token", own)
+    expect(page).to_have_url(f"{origin}/caulk/?namespace=team-a")
+    expect(names(page)).to_have_text(["nightly-train"])
+    assert page.goto("/caulk/runs").status == 403
+    expect(page.locator("#standing")).to_contain_text(name)
+    follow(page, "team-a")
+    expect(names(page)).to_have_text(["nightly-train"])
+
+
+def test_a_cookie_that_is_no_longer_valid_leads_to_the_login_page_and_is_forgotten(page, origin, token):
+    page.context.add_cookies([{"name": "caulk-token", "value": "expired", "domain": "127.0.0.1", "path": "/caulk"}])
+    page.goto("/caulk/runs/nightly-train")
+    expect(page.locator(".notice")).to_contain_text("no longer valid")
+    assert page.context.cookies() == []
+    enter(page, "Token", token)
+    expect(page.locator("h1")).to_contain_text("nightly-train")

@@ -2,8 +2,13 @@
 
 
 def follow(page, name):
-    with page.expect_navigation():
+    """`page` may be a part of one."""
+    with getattr(page, "page", page).expect_navigation():
         page.get_by_role("link", name=name, exact=isinstance(name, str)).first.click()
+
+
+def open_tab(page, name):
+    follow(page.get_by_label("This run"), name)
 
 
 def press(page, *keys):

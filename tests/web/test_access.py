@@ -62,7 +62,9 @@ def test_a_tenant_learns_nothing_of_another_namespace_from_any_route(world, guar
         for path, query in asked:
             answer = guarded.get(path, token, **query)
             is_page = "html" in answer.headers["Content-Type"]
-            if query["namespace"] != [namespace]:
+            if path == "/" and not any(query["namespace"]):
+                assert (answer.status, answer.headers["Location"].count("namespace=test")) in ((303, 1), (403, 0))
+            elif query["namespace"] != [namespace]:
                 assert answer.status == 403, (path, query)
             assert answer.status < 500, (path, query)
             # Pages show the time in many forms, so of their numbers only those that stand alone are compared.

@@ -27,7 +27,11 @@ class AmbiguousError(NotFoundError):
     """It names only namespaces that the caller may see."""
 
 
-class BadCursorError(InputError):
+class BadQuestionError(InputError):
+    """The message speaks only of what was asked, so the server may answer with it."""
+
+
+class BadCursorError(BadQuestionError):
     def __init__(self) -> None:
         super().__init__("The cursor is not one that this route gave.")
 

@@ -5,6 +5,8 @@ from collections import defaultdict, deque
 from redis import Redis
 
 STORED_SECONDS, WEBHOOK_SECONDS, OUTPUTS_MISSING = "stored-seconds", "webhook-seconds", "outputs-missing"
+#: The rules that the workers act on.
+ACTING = "acting"
 KEPT = 200
 _DAY = 86400
 

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from caulk.features.logs.logic.archives import OUTSIDE, S3Store, locate
-from tests.support.driving.serving import archived
+from tests.support.driving.serving import Server, archived
 from tools.lab.builders import Workflow
 from tools.lab.servers.argo_programs import ArgoServer, install_other_crds
 from tools.lab.servers.daemon import free_port
@@ -141,6 +141,15 @@ def test_argo_server_reads_the_archive_but_never_a_namesakes(world, cluster, nam
         done = world.logs(old, "train", **settings)
         assert done.stdout == ""
         assert "its archive cannot be read: Argo Server answered" in done.stderr
+
+
+def test_the_console_shows_a_log_from_argo_server(world, cluster, namespace, run, tmp_path):
+    with ArgoServer(cluster, namespace) as argo:
+        settings = {"s3_stores": [], "argo_server_url": argo.url, "argo_server_token_file": str(tmp_path / "token")}
+        server = Server(world.caulk, **world.settings | settings)
+        page = server.get(f"/runs/{run('shown').uid}/log", task="train").text
+        server.process.stop()
+    assert "one\nshown\n</pre>" in page
 
 
 def test_a_deleted_workflows_log_is_found_through_argos_own_archive(world, cluster, namespace, run, postgres, tmp_path):

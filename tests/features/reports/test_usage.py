@@ -141,6 +141,7 @@ def test_a_run_that_did_not_go_on_by_caulk_is_not_rescued(each_store, why):
         record(each_store, run, again, 6, "left")
 
     assert (rescued(each_store), figures(each_store)[2]) == ({"would": 1} if why == "observed" else {}, 0)
+    assert ("failed all the same" in each_store.run("actions", "--summary").stdout) == ("limit" in why)
 
 
 def test_a_run_is_rescued_once_whatever_its_rows_and_workflows(each_store):

@@ -87,12 +87,17 @@ def named(task: Task, number: int) -> Obj:
     }
 
 
+def only_prepares(row: AnyObject) -> bool:
+    """A driver that failed has its task's name."""
+    return bool(row["driver"] and row["task"].endswith("-driver"))
+
+
 def label(row: AnyObject) -> str:
     """A row's task, told apart from its namesakes and from Argo's other tries of it."""
-    path, shown = str(row.get("path") or row["task"]), row.get("display_name")
-    if row["driver"]:
-        path += "-driver" if row["task"].endswith("-driver") else " (driver)"
-    return path + names.retry_suffix(row["node_name"]) + (f" ({shown})" if shown not in (None, row["task"]) else "")
+    path, shown = str(row.get("path") or row["task"]), row.get("display_name") or row["task"]
+    told = path + "-driver" * only_prepares(row)
+    remarks = [shown] * (not told.endswith(shown)) + ["driver"] * (row["driver"] and not only_prepares(row))
+    return told + names.retry_suffix(row["node_name"]) + "".join(f" ({each})" for each in remarks)
 
 
 def _seen(attempt: Attempt, node: NodeStatus) -> Obj:
@@ -137,6 +142,7 @@ def _message(pod: Pod, node: NodeStatus, phase: str) -> str | None:
 
 def _unseen(run: Run, task: Task) -> Obj:
     node, reused = task.node, task.is_kfp_v2_hit
+    lock = node.get("synchronizationStatus", {}).get("waiting")
     has_none = not (task.ran_unseen or node.get("message", "").startswith("Unschedulable"))
     return {
         "pod": None if has_none else run.pod_name(task),
@@ -149,7 +155,9 @@ def _unseen(run: Run, task: Task) -> Obj:
         "finished_at": node.get("finishedAt"),
         "deleted": None,
         "failed_start": False,
-        "message": "Reused from KFP's v2 cache." if reused else node.get("message"),
+        "message": "Reused from KFP's v2 cache."
+        if reused
+        else node.get("message") or (lock and f"Waiting for the lock {lock}"),
         "cache": "hit" if reused else None,
         "cached_from": None,
     }

@@ -60,6 +60,10 @@ class Reader:
             raise NotFoundError(f"workflow {row.name} has no task {task!r}. `caulk tasks {row.name}` lists them.")
         return row, run, selected
 
+    def remember(self, row: Workflow, run: Run) -> None:
+        """For one who has loaded it already."""
+        self._runs[row.uid] = run
+
     def _load(self, row: Workflow) -> Run:
         if row.uid not in self._runs:
             with self.database.read() as connection:

@@ -93,6 +93,8 @@ class Summaries:
                 todo.postpone(connection, todo.SUMMARY, uid, token, _AFTER_A_FAULT_SECONDS, type(error).__name__)
 
     def _write(self, uid: str, token: str) -> None:
+        """A run that keeps changing takes a tenth of the time at most."""
+        began = self._clock.monotonic()
         with self._database.read() as connection:
             found = [each for row in runs.workflows(connection, [uid]) for each in self._changes(connection, row)]
         pieces = list(chunks(found, _ROWS_AT_ONCE)) or [[]]
@@ -102,7 +104,8 @@ class Summaries:
                     return
                 apply(connection, piece)
                 if piece is pieces[-1]:
-                    todo.finish(connection, todo.SUMMARY, uid, token, summaries.LATER_SECONDS)
+                    rest = max(summaries.LATER_SECONDS, 10 * (self._clock.monotonic() - began))
+                    todo.finish(connection, todo.SUMMARY, uid, token, rest)
 
     def _changes(self, connection: Connection, workflow: Workflow) -> Iterator[Difference]:
         run = runs.load(connection, workflow)

@@ -46,6 +46,9 @@ def main(wiring: Wiring, lane: Lane) -> int:
             tasks.ping(lane)
         samples.share(wiring.redis)
 
+    def say_what_acts() -> None:
+        samples.note(samples.ACTING, " ".join(filter(settings.acts, wiring.app.rules)), wiring.clock.now())
+
     def wake_gently(its_lane: Lane, keys: Iterable[str]) -> None:
         """All of a sweep's keys at once would crowd a rescue out of the API server."""
         if its_lane == Lane.RESCUE:
@@ -68,6 +71,7 @@ def main(wiring: Wiring, lane: Lane) -> int:
         repeat(wiring.clock, stay_alive, 1)
         repeat(wiring.clock, fire_timers, TICK_SECONDS[lane])
         if lane == Lane.RECONCILE:
+            repeat(wiring.clock, say_what_acts, 60)
             start(Job("sweep", lambda: manager.resync(wake_gently), settings.sweep_seconds))
             start(Job("leftovers", Leftovers(wiring).remove, LEFTOVER_SECONDS, in_turn=False))
             for controller in manager.controllers:

@@ -187,6 +187,7 @@ def count_reasons(connection: Connection, since: float) -> list[tuple[str, str, 
 class Brief(msgspec.Struct, frozen=True):
     """A row without its evidence."""
 
+    id: int
     rule: str
     state: str
     reason: str

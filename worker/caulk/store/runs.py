@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, or_, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, text, union_all
 
 from caulk.domain import pods
 from caulk.domain.derive import walls
@@ -49,7 +49,7 @@ def page(
     namespaces: Sequence[str],
     limit: int | None,
     *,
-    phase: str | None = None,
+    phases: Sequence[str] = (),
     search: str | None = None,
     keys: Sequence[str] = (),
     since: str | None = None,
@@ -65,29 +65,45 @@ def page(
             conditions, namespaces = [c.uid.in_(uids)], ()
         else:
             conditions.append(_is_called(search))
-    if phase in argo.FINISHED_PHASES:
-        conditions.append(c.phase == phase)
-    elif phase:
-        conditions += [schema.unindexed(c.phase) == phase, text("NOT deleted")]
+    if is_live := not argo.FINISHED_PHASES.issuperset(phases):
+        conditions += [schema.unindexed(c.phase).in_(phases), text("NOT deleted")]
     conditions += [_has_key(key) for key in keys[1:]]
-    uid: ColumnElement[str] = c.uid
-    created, namespace = (c.created_at, c.namespace) if not phase or phase in argo.FINISHED_PHASES else _OF_THE_LIVE
-    if keys:
-        walked = schema.run_keys.alias("walked").c
-        uid, created, namespace = walked.workflow_uid, walked.created_at, walked.namespace
-        others = [select(c.uid).where(c.uid == uid, *conditions).exists()]
-        conditions = [walked.key == keys[0], *others]
-    if since:
-        conditions.append(created >= since)
-    if after:
-        conditions += [created <= after[0], (created < after[0]) | (uid < after[1])]
-    # Choosing the UIDs first lets a search read names from an index, and pass over the wide rows.
-    first = select(uid).where(*conditions).order_by(created.desc(), uid.desc()).limit(limit)
-    # An index gives one namespace in order, but not several.
+    # An index gives one namespace and phase in order, but not several.
     groups = [[name] for name in namespaces] if 0 < len(namespaces) <= _MOST_MERGED else [list(namespaces)]
-    chosen = union_all(*(select(first.where(*_within(group, namespace)).subquery()) for group in groups))
+    each_phase = [[c.phase == phase] for phase in phases if not is_live] or [[]]
+    walks = (_walk([*conditions, *phase], keys[:1], group, is_live) for phase in each_phase for group in groups)
+    chosen = union_all(*(select(_page(*walk, since, after).limit(limit).subquery()) for walk in walks))
     query = select(*_COLUMNS).where(c.uid.in_(chosen)).order_by(c.created_at.desc(), c.uid.desc()).limit(limit)
     return [Workflow(*values) for values in connection.execute(query)]
+
+
+def _walk(
+    conditions: Sequence[Any], key: Sequence[str], namespaces: Sequence[str], is_live: bool
+) -> tuple[ColumnElement[str], ColumnElement[str], list[Any]]:
+    """The UID and the creation time in the index that is walked, and the conditions on it."""
+    c, walked = _workflows.c, schema.run_keys.alias("walked").c
+    if not key:
+        created, namespace = _OF_THE_LIVE if is_live else (c.created_at, c.namespace)
+        return c.uid, created, [*conditions, *_within(namespaces, namespace)]
+    others = [select(c.uid).where(c.uid == walked.workflow_uid, *conditions).exists()]
+    return (
+        walked.workflow_uid,
+        walked.created_at,
+        [walked.key == key[0], *others, *_within(namespaces, walked.namespace)],
+    )
+
+
+def _page(
+    uid: ColumnElement[str],
+    created: ColumnElement[str],
+    conditions: list[Any],
+    since: str | None,
+    after: tuple[str, str] | None,
+) -> Select[str]:
+    """Choosing the UIDs first lets a search read names from an index, and pass over the wide rows."""
+    later = [created >= since] if since else []
+    older = [created <= after[0], (created < after[0]) | (uid < after[1])] if after else []
+    return select(uid).where(*conditions, *later, *older).order_by(created.desc(), uid.desc())
 
 
 def _has_key(key: str) -> ColumnElement[bool]:
@@ -125,6 +141,16 @@ def _identified(connection: Connection, namespaces: Sequence[str], wanted: str) 
 
 def workflows(connection: Connection, uids: Collection[str]) -> list[Workflow]:
     return fetch_in(connection, Workflow, _workflows.c.uid, uids)
+
+
+def namespaces(connection: Connection, limit: int) -> list[str]:
+    """Those that have runs. Each takes one step in an index, however many it has."""
+    c, found = _workflows.c, [""]
+    while len(found) <= limit:
+        if not (name := connection.scalar(select(func.min(c.namespace)).where(c.namespace > found[-1]))):
+            break
+        found.append(name)
+    return found[1:]
 
 
 def of_kfp(connection: Connection, namespaces: Sequence[str]) -> list[str]:

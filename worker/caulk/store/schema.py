@@ -245,6 +245,11 @@ gpu_time = Table(
     Index("gpu_time_by_end", "ended"),
 )
 
+#: The columns are explained in features/outputs/openings.py.
+openings = Table(
+    "openings", metadata, *_key("workflow_uid", "needs"), *_required(Double, "at"), *_required(_TEXT, "body")
+)
+
 #: The columns are explained in store/ledger.py.
 ledger = Table(
     "ledger",
@@ -337,4 +342,4 @@ dead_letters = Table(
 )
 
 #: What is made again from a run's other rows whenever those change.
-SUMMARY = (summaries, run_keys, run_outputs, failures, gpu_time)
+SUMMARY = (summaries, run_keys, run_outputs, failures, gpu_time, openings)

@@ -1,7 +1,7 @@
 """Limits, the breaker and bad hosts are counts over the ledger, so every worker sees the same."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select, text
@@ -10,6 +10,7 @@ from caulk.domain import starts
 from caulk.domain.starts import guard
 from caulk.domain.verdicts import ACTED, State
 from caulk.store.schema import attempts, ledger, unindexed, workflows
+from caulk.store.statements import chunks
 from caulk_events import argo
 
 _c = ledger.c
@@ -126,3 +127,9 @@ WITH_RUNS = ledger.outerjoin(
 )
 #: Of `WITH_RUNS`: caulk resubmitted a pod or retried the run, and the run then went on.
 IS_RESCUE = _is_rescue()
+
+
+def in_vain(connection: Connection, ids: Collection[int]) -> set[int]:
+    """Those of these rows whose run has failed without going on."""
+    query = select(_c.id).select_from(WITH_RUNS).where(unindexed(workflows.c.phase).in_(argo.FAILED_PHASES), ~IS_RESCUE)
+    return {each for some in chunks(ids) for each in connection.scalars(query.where(_c.id.in_(some)))}

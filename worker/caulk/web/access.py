@@ -2,6 +2,8 @@
 
 import hashlib
 import ipaddress
+import itertools
+import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,10 @@ from caulk.config.settings import Settings, is_loopback
 COOKIE = "caulk-token"
 REMEMBERED_SECONDS = 10
 _REMEMBERED = 5000
+#: Kubernetes cannot list a user's namespaces, so each is asked about. That is costly, and so remembered for longer.
+MOST_ASKED, _NAMESPACES_SECONDS = 300, 300
+MAX_NAMESPACES = 20
+_SERVICE_ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):[^:]+")
 _PROXY_HEADERS = ("forwarded", "via", "x-real-ip")
 _RUNS = (
     {"verb": "list", "group": "argoproj.io", "resource": "workflows"},
@@ -24,6 +30,12 @@ _RUNS = (
 _LOGS = ({"verb": "get", "group": "", "resource": "pods", "subresource": "log"},)
 
 T = TypeVar("T")
+
+
+def home(user: User) -> str | None:
+    """A service account's namespace."""
+    found = _SERVICE_ACCOUNT.fullmatch(user.name)
+    return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -96,7 +108,18 @@ class Access:
         key = (user, right["resource"], namespace)
         return self._remembered(key, lambda: self._client().review_access(user, right | {"namespace": namespace}))
 
-    def _remembered(self, key: Hashable, ask: Callable[[], T]) -> T:
+    def namespaces_of(self, user: User, candidates: Callable[[], Sequence[str]]) -> list[str]:
+        """Where to begin. It grants nothing: each request is checked again."""
+
+        def ask() -> list[str]:
+            if (own := home(user)) and Viewer(self, user).sees_runs([own]):
+                return [own]
+            seen = (name for name in candidates() if Viewer(self, user).sees_runs([name]))
+            return list(itertools.islice(seen, MAX_NAMESPACES))
+
+        return self._remembered(user, ask, _NAMESPACES_SECONDS)
+
+    def _remembered(self, key: Hashable, ask: Callable[[], T], seconds: float | None = None) -> T:
         known: tuple[float, T] | None = self._answers.get(key)
         if known and self._clock.monotonic() < known[0]:
             return known[1]
@@ -104,7 +127,7 @@ class Access:
         with self._lock:
             if len(self._answers) >= _REMEMBERED:
                 self._answers.clear()
-            self._answers[key] = self._clock.monotonic() + REMEMBERED_SECONDS, answer
+            self._answers[key] = self._clock.monotonic() + (seconds or REMEMBERED_SECONDS), answer
         return answer
 
 

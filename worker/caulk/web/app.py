@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import structlog
 from fastapi import FastAPI, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from fastapi.staticfiles import StaticFiles
@@ -15,8 +16,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from caulk.engine.wiring import Wiring
-from caulk.errors import BadCursorError, CaulkError, NotFoundError
-from caulk.web import api, ignored, login, pages
+from caulk.errors import BadQuestionError, CaulkError, NotFoundError, StatementError, StoreUnavailableError
+from caulk.web import api, ignored, login, pages, standing
 from caulk.web.access import COOKIE, Access
 from caulk.web.streams import Streams
 from caulk_events.faults import ApiError, ApiUnreachableError, KubeconfigError
@@ -25,11 +26,18 @@ log = structlog.get_logger()
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'self'",
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "private, no-cache",
+    # Or the Back button would show a page after its reader has signed out.
+    "Cache-Control": "no-store",
 }
+_STATIC = {"Cache-Control": "private, no-cache"}
+_DATABASE = (
+    "The database does not answer, or not in time. Check that it is up, and that caulk can reach it: `caulk check` "
+    "says more. Events wait in Redis meanwhile, and no pod is deleted."
+)
+_CLUSTER = "Kubernetes' API server does not answer, and only it can say who may see what. `caulk check` says more."
 _FAULTS = (
     HTTPException,
     RequestValidationError,
@@ -77,11 +85,12 @@ class _Front:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
         if self._prefix and (path + "/").startswith(self._prefix + "/"):
-            scope = {**scope, "path": path.removeprefix(self._prefix) or "/"}
+            path = path.removeprefix(self._prefix)
+        scope = {**scope, "path": path if path.startswith("/api/") else path.removesuffix("/") or "/"}
 
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_HEADERS | (_STATIC if path.startswith("/static/") else {}))
                 if notes := ignored.notes(scope):
                     MutableHeaders(scope=message)[ignored.HEADER] = " ".join(notes)
             await send(message)
@@ -95,9 +104,13 @@ def _describe(error: Exception) -> tuple[int, str]:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         return 422, f"{first['loc'][1]}: {first['msg']}"
-    if isinstance(error, NotFoundError | BadCursorError):
-        return 400 if isinstance(error, BadCursorError) else 404, str(error)
+    if isinstance(error, NotFoundError | BadQuestionError):
+        return 400 if isinstance(error, BadQuestionError) else 404, str(error)
     log.warning("a request failed", cause=str(error))
+    if isinstance(error, StoreUnavailableError) and not isinstance(error, StatementError):
+        return 503, _DATABASE
+    if not isinstance(error, CaulkError):
+        return 503, _CLUSTER
     return 503, "A server that caulk needs did not answer in time. caulk's log says which."
 
 
@@ -111,7 +124,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if status == 401:
         query = request.scope["query_string"].decode(errors="replace")
         back = pages.prefix(request) + quote(path) + (f"?{query}" if query else "")
-        return pages.render(
-            request, "login.html", 401, problem=detail if request.cookies.get(COOKIE) else None, back=back
-        )
-    return pages.render(request, "error.html", status, code=status, detail=detail)
+        return login.ask(request, back, "Your sign-in is no longer valid." if request.cookies.get(COOKIE) else None)
+    viewer = getattr(request.state, "viewer", None)
+    values = await run_in_threadpool(standing.on_refusal, request.app.state.wiring, viewer, status) if viewer else {}
+    return pages.render(request, "error.html", status, code=status, detail=detail, **values)

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 from fastapi import Depends, Query, Request
-from fastapi.responses import HTMLResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from pydantic import StringConstraints
 
 from caulk.engine.query import Log
 from caulk.engine.reader import Reader
 from caulk.engine.wiring import Wiring
-from caulk.web import pages
-from caulk.web.access import Viewer
+from caulk.web import pages, standing
+from caulk.web.access import MAX_NAMESPACES, Viewer
 from caulk.web.streams import LogResponse
 
 Namespace = Annotated[str, StringConstraints(pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$")]
@@ -34,8 +35,15 @@ class Context:
         return Reader(self.wiring, namespaces, True, lambda: viewer.sees_logs(namespaces), viewer.sees_logs)
 
     def render(self, template: str, section: str, **values: Any) -> HTMLResponse:
-        user = self.viewer.user
-        return pages.render(self.request, template, section=section, user=user and user.name, **values)
+        values |= standing.of(self.wiring, self.viewer, self.namespaces)
+        return pages.render(self.request, template, section=section, **values)
+
+    def elsewhere(self) -> RedirectResponse | None:
+        """For one who names no namespace and may not see all: this page in those that they may see."""
+        if self.namespaces or self.viewer.sees_runs() or not (own := standing.namespaces_of(self.wiring, self.viewer)):
+            return None
+        query = [*self.request.query_params.multi_items(), *(("namespace", name) for name in own)]
+        return RedirectResponse(f"{pages.prefix(self.request)}{self.request.scope['path']}?{urlencode(query)}", 303)
 
     def stream(self, log: Log) -> StreamingResponse:
         user = self.viewer.user
@@ -46,10 +54,11 @@ def _context(
     request: Request,
     namespace: Annotated[
         list[Namespace] | None,
-        Query(max_length=20, description="Repeatable. Without it, a cluster-wide right is needed."),
+        Query(max_length=MAX_NAMESPACES, description="Repeatable. Without it, a cluster-wide right is needed."),
     ] = None,
 ) -> Context:
-    return Context(request, request.app.state.access.viewer(request), tuple(filter(None, namespace or ())))
+    request.state.viewer = request.app.state.access.viewer(request)
+    return Context(request, request.state.viewer, tuple(filter(None, namespace or ())))
 
 
 Asked = Annotated[Context, Depends(_context)]

@@ -8,15 +8,27 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse, Response
 
 from caulk.web import pages
-from caulk.web.access import COOKIE, Access, Viewer
+from caulk.web.access import COOKIE, Access, Viewer, home
 
 router = APIRouter(include_in_schema=False)
 
 #: Browsers keep no larger cookie.
 MAX_TOKEN = 4000
 _MAX_BODY = 16 << 10
-_SERVICE_ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):[^:]+")
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+
+
+def ask(request: Request, back: str, problem: str | None, status: int = 401) -> Response:
+    """A token that was refused is forgotten."""
+    response = pages.render(request, "login.html", status, problem=problem, back=back, can_log_out=False)
+    if status == 401 and request.cookies.get(COOKIE):
+        response.delete_cookie(COOKIE, pages.prefix(request) or "/")
+    return response
+
+
+@router.get("/login")
+def login_page(request: Request) -> Response:
+    return ask(request, pages.prefix(request) + "/", None, 200)
 
 
 @router.post("/login")
@@ -35,7 +47,7 @@ async def login(request: Request) -> Response:
             raise HTTPException(401, f"A token is one word of {MAX_TOKEN} characters at most.")
         back = await run_in_threadpool(_landing, request.app.state.access, token, back)
     except HTTPException as error:
-        return pages.render(request, "login.html", 401, problem=error.detail, back=back)
+        return ask(request, back, error.detail)
     response = RedirectResponse(back, 303)
     secure = "https" in (request.url.scheme, request.headers.get("X-Forwarded-Proto"))
     response.set_cookie(COOKIE, token, path=pages.prefix(request) or "/", secure=secure, httponly=True, samesite="lax")
@@ -45,10 +57,9 @@ async def login(request: Request) -> Response:
 def _landing(access: Access, token: str, back: str) -> str:
     """A service account that may not see every namespace starts in its own."""
     user = access.user_of(token)
-    own = _SERVICE_ACCOUNT.fullmatch(user.name)
-    if not own or "namespace" in parse_qs(back.partition("?")[2]) or Viewer(access, user).sees_runs():
+    if not home(user) or "namespace" in parse_qs(back.partition("?")[2]) or Viewer(access, user).sees_runs():
         return back
-    return back + ("&" if "?" in back else "?") + urlencode({"namespace": own[1]})
+    return back + ("&" if "?" in back else "?") + urlencode({"namespace": home(user)})
 
 
 @router.post("/logout")

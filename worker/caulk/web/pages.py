@@ -12,9 +12,9 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from caulk.clock import Clock
-from caulk.domain import names, times
+from caulk.domain import times, views
 from caulk.engine.feature import App
-from caulk.web import wording
+from caulk.web import charts, wording
 from caulk.web.access import COOKIE
 
 PAGE, SHORT_PAGE = 200, 50
@@ -68,7 +68,8 @@ def environment(app: App, clock: Clock) -> jinja2.Environment:
         "counted": _count,
         "in_words": partial(wording.describe, app.rules),
         "quoted": _quoted,
-        "retry_suffix": names.retry_suffix,
+        "label": views.label,
+        "figure": charts.figure,
     }
     return found
 
@@ -101,7 +102,9 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         "namespaces": namespaces,
         "query": request.query_params,
         "user": None,
+        "mode": None,
+        "own": [],
         "section": "",
-        "can_log_out": status != 401 and bool(request.cookies.get(COOKIE)),
+        "can_log_out": bool(request.cookies.get(COOKIE)),
     }
     return HTMLResponse(request.app.state.templates.get_template(template).render(shared | values), status)

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
-from caulk.domain import cache_labels, names, pods
+from caulk.domain import cache_labels, names, pods, times
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.diagnosis import header, queues
 from caulk.domain.diagnosis.attempt import DEADLINE, DELETED, STOPPED, Observed, diagnose
@@ -78,6 +79,10 @@ def findings(
     return sorted(found, key=order)
 
 
+def _before(time: str | None) -> str:
+    return "~" if (seconds := times.to_seconds(time)) is None else times.to_text(seconds - 1)
+
+
 class _Inquiry:
     def __init__(self, run: Run, catalogue: Catalogue, now: float, extras: Extras) -> None:
         self.run, self.catalogue, self.now, self.extras = run, catalogue, now, extras
@@ -125,7 +130,9 @@ class _Inquiry:
 
     def _attempts(self, task: Task) -> list[list[Attempt]]:
         """Those of each former node with the task's ID, and last those of the present one."""
-        ends = [former.node.get("finishedAt") or "" for former in self.extras.past.former.get(task.node_id, ())]
+        nodes = [*(former.node for former in self.extras.past.former.get(task.node_id, ())), task.node]
+        # Argo gives no end time to a node that failed with its task result incomplete. The next one's start bounds it.
+        ends = [node.get("finishedAt") or _before(following.get("startedAt")) for node, following in pairwise(nodes)]
         shares: list[list[Attempt]] = [[] for _ in range(len(ends) + 1)]
         for attempt in task.attempts:
             shares[next((n for n, end in enumerate(ends) if attempt.created_at <= end), -1)].append(attempt)

@@ -9,7 +9,7 @@ from caulk.domain.pods import Failure
 
 #: How much is matched of each end of a message, and of the end of a log. With these, no input makes a pattern slow.
 _END, _TAIL, _LINE = 2048, 16384, 1000
-_SHOWN = 400
+_SHOWN = 2000
 #: How Argo's wrapper ends every log of a failed task.
 _EMISSARYS = re.compile(r'^Error: exit status \d+$|msg="(sub-process exited|cannot save (artifact|parameter))')
 

@@ -57,7 +57,7 @@ def rows_of(stored: Workflow, run: Run, found: Iterable[Finding]) -> list[Obj]:
     for each in found:
         row = _row(each.diagnosis, stored.namespace) | {"workflow": stored.name, "host": each.host}
         if task := each.task:
-            row |= {"task": task.name, "node_id": task.node_id, "node_name": task.node_name}
+            row |= {"task": task.name, "node_id": task.node_id, "node_name": task.node_name, "path": task.path}
             row["retry"] = names.retry_suffix(task.node_name).strip("()") or None
             row["pod"] = run.pod_name(task) if task.ran_unseen and task.node.get("hostNodeName") else None
         if each.attempt:
@@ -76,12 +76,13 @@ def _row(told: Diagnosis, namespace: str) -> Obj:
         "host": None,
         "message": told.message,
         "advice": told.advice,
+        "summary": told.summary,
         "self_reported": told.self_reported,
         "evidence": [vars(each) | {"source": str(each.source)} for each in told.evidence],
         "lacks": told.lacks and str(told.lacks),
         "at": told.at or None,
         "namespace": namespace,
-        **dict.fromkeys(("workflow", "node_name", "retry", "pod", "pod_uid")),
+        **dict.fromkeys(("workflow", "path", "node_name", "retry", "pod", "pod_uid")),
     }
 
 

@@ -33,6 +33,11 @@ def log_page(
     own = [row for row in attempts if row["node_id"] == task] or attempts
     shown = attempt or max((row["attempt"] for row in own), default=None)
     values: Obj = {"task": task, "attempt": attempt, "container": container, "attempts": attempts, "shown": shown}
+    chosen = [row for row in attempts if row["attempt"] == shown]
+    found = (
+        reader.ask("/workflows/{workflow}/why", workflow=run["uid"], task=chosen[0]["node_id"]).rows if chosen else []
+    )
+    values["causes"] = [each for each in found if each["pod_uid"] == chosen[0]["pod_uid"]]
     try:
         log = Finder(reader).open(run["uid"], task, LogRequest(attempt, False, container.strip() or None, LOG_LINES))
         text, cut = _end_of(log)

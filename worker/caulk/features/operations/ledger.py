@@ -22,7 +22,7 @@ _OUTCOMES = {
     State.FAILED: "failed",
     State.LEFT: "left",
 }
-_UNAIDED = "mended by Argo"
+_IN_VAIN, _UNAIDED = "failed all the same", "mended by Argo"
 
 
 def _outcome(row: ledger.Brief) -> str:
@@ -72,8 +72,10 @@ def summary(reader: Reader, workflow: str | None = None, since: float | None = N
     wanted = _workflow(reader, workflow)
     groups: dict[tuple[str, str, str], list[ledger.Brief]] = {}
     with reader.database.read() as connection:
-        for row in ledger.verdicts(connection, reader.namespaces, wanted, since):
-            groups.setdefault((row.rule, _outcome(row), row.reason), []).append(row)
+        found = ledger.verdicts(connection, reader.namespaces, wanted, since)
+        in_vain = tallies.in_vain(connection, [row.id for row in found if row.state == State.DONE and not row.unaided])
+    for row in found:
+        groups.setdefault((row.rule, _IN_VAIN if row.id in in_vain else _outcome(row), row.reason), []).append(row)
     rows = [
         {
             "rule": rule,
@@ -86,7 +88,7 @@ def summary(reader: Reader, workflow: str | None = None, since: float | None = N
         }
         for (rule, outcome, reason), group in groups.items()
     ]
-    order = [*_OUTCOMES.values(), _UNAIDED]
+    order = [*_OUTCOMES.values(), _IN_VAIN, _UNAIDED]
     return Listing(sorted(rows, key=lambda row: (order.index(row["outcome"]), row["reason"])), warnings(reader))
 
 

@@ -1,10 +1,13 @@
 """The console's overview, and its page of operations."""
 
+from collections import Counter
 from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, Response
 
+from caulk.domain import times
+from caulk.domain.verdicts import State
 from caulk.features.operations import ledger, letters, overview
 from caulk.features.operations.status import status
 from caulk.web import charts
@@ -14,30 +17,39 @@ from caulk_events.models import Obj
 
 router = APIRouter(include_in_schema=False)
 
-RANGES = {"1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
+_STEPS = 48
+_OUTCOMES = {State.DONE: "rescued", State.INTENDED: "rescued", State.WOULD: "would"}
 
 
 @router.get("/")
-def overview_page(asked: Asked, range: Literal["1h", "24h", "7d", "30d"] = "24h") -> HTMLResponse:
-    reader, span = asked.reader(), RANGES[range]
-    since, step = asked.wiring.clock.now() - span, span / charts.BUCKETS
+def overview_page(asked: Asked, range: Literal["1h", "24h", "7d", "30d"] = "24h") -> Response:
+    if elsewhere := asked.elsewhere():
+        return elsewhere
+    reader, span = asked.reader(), charts.RANGES[range]
+    since, step = asked.wiring.clock.now() - span, span / _STEPS
     with reader.database.read() as connection:
         rescued = overview.runs_rescued(connection, asked.namespaces, since)
-        counts = overview.failed_starts(connection, asked.namespaces, since, step)
-    bars, top = charts.stacked(counts, since, step)
+        counts = Counter[tuple[int, str]]()
+        for index, state, count in overview.failed_starts(connection, asked.namespaces, since, step):
+            counts[min(index, _STEPS - 1), _OUTCOMES.get(State(state), "not")] += count
+    parts = (
+        charts.Part(index, kind, count, f"{count} failed since {times.to_text(since + index * step)}")
+        for (index, kind), count in sorted(counts.items(), reverse=True)
+    )
+    bars, top = charts.stacked(parts, _STEPS)
     return asked.render(
         "overview.html",
         "overview",
         range=range,
-        ranges=RANGES,
+        ranges=charts.RANGES,
         health=status(asked.reader(everywhere=True)) if asked.viewer.sees_runs() else None,
         warnings=ledger.warnings(reader),
         rescued=rescued,
         cache=reader.ask("/cache/stats", since=since),
-        failed=sum(count for *_, count in counts),
+        failed=counts.total(),
         bars=bars,
         top=top,
-        hosts=ledger.hosts(reader, since).rows[:8],
+        hosts=ledger.hosts(reader, since).rows,
         runs=reader.ask("/workflows", limit=6).rows,
     )
 

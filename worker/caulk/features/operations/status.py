@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _DAY = 86400
 LAG_SECONDS = 60
+_REMEDY = "Start it, or see what `caulk check` says."
 
 
 def status(reader: Reader) -> Obj:
@@ -42,14 +43,14 @@ def status(reader: Reader) -> Obj:
         store = of_store(wiring.database, settings, wiring.clock.now())
         notes = [*warnings(Reader(wiring, settings.namespaces)), *_undelivered(store)]
     except StoreUnavailableError as error:
-        faults.append(str(error) if with_causes else "The database does not answer.")
+        faults.append(str(error) if with_causes else f"The database does not answer. {_REMEDY}")
     try:
         if running := private_redis.of_service(wiring):
             service = of_service(running.stream, running.queue) | of_samples(running.redis, wiring.clock.now())
         else:
             faults.append("No service was found. Start `caulk run`, or give the service's --redis-url.")
     except RedisError as error:
-        faults.append(f"Redis does not answer: {error}" if with_causes else "Redis does not answer.")
+        faults.append(f"Redis does not answer: {error}" if with_causes else f"Redis does not answer. {_REMEDY}")
     found = [without_passwords(text) for text in (*faults, *problems(store, service, settings))]
     return {"healthy": not found, "problems": found, "notes": notes, **service, **store}
 

@@ -9,5 +9,5 @@ FEATURE = Feature(
     queries=queries.ALL,
     commands=(cli.outputs,),
     pages="pages:router",
-    summarizers=("summary:OutputSummarizer",),
+    summarizers=("summary:OutputSummarizer", "openings:OpeningSummarizer"),
 )

@@ -7,7 +7,7 @@ from caulk.domain import selectors, times
 from caulk.domain.derive.rows import Workflow
 from caulk.domain.encoding import load
 from caulk.engine.reader import Reader
-from caulk.errors import BadCursorError, InputError
+from caulk.errors import BadCursorError, BadQuestionError
 from caulk.store import runs, summaries
 
 #: The server answers with a page, however short, once it has looked at this many runs.
@@ -32,14 +32,14 @@ class RunFilter:
     template: str | None = None
     selector: Sequence[str] | None = None
     since: float | None = None
-    phase: str | None = None
+    phases: Sequence[str] = ()
     search: str | None = None
 
     def __post_init__(self) -> None:
         try:
             self._terms = [term for text in self.selector or () for term in selectors.expressions(text)]
         except ValueError as error:
-            raise InputError(f"{error}, such as team=vision or 'stage in (dev,test)'.") from error
+            raise BadQuestionError(f"{error}, such as team=vision or 'stage in (dev,test)'.") from error
 
     @property
     def needs_summaries(self) -> bool:
@@ -66,7 +66,7 @@ class RunFilter:
                     connection,
                     reader.namespaces,
                     size,
-                    phase=self.phase,
+                    phases=self.phases,
                     search=self.search,
                     keys=[*rarest, *templates, *keys, *labels],
                     since=since or None,

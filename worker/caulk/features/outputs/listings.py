@@ -1,6 +1,5 @@
 """Workflows, their attempts and their outputs, from the store."""
 
-import re
 from collections.abc import Sequence
 
 from caulk.domain import views
@@ -14,8 +13,6 @@ from caulk.features.outputs.logic.wanted import Wanted
 from caulk.store import progress, summaries
 from caulk_events.models import Obj
 
-_DIGITS = re.compile(r"\d+")
-
 
 def workflows(
     reader: Reader,
@@ -28,7 +25,13 @@ def workflows(
     selector: Sequence[str] | None = None,
     since: float | None = None,
 ) -> Listing:
-    among, found, more = finding.RunFilter(template, selector, since, phase, search), list[Workflow](), None
+    return matching(
+        reader, finding.RunFilter(template, selector, since, [phase] if phase else [], search), limit, cursor
+    )
+
+
+def matching(reader: Reader, among: finding.RunFilter, limit: int | None, cursor: str | None) -> Listing:
+    found, more = list[Workflow](), None
     said = reader.summarized() if among.needs_summaries else []
     for examined, (row, matches) in enumerate(among.walk(reader, cursor, first=limit and limit + 1), 1):
         if matches and len(found) == limit:
@@ -54,7 +57,7 @@ def workflow(reader: Reader, workflow: str) -> Obj:
     return _described(reader, [reader.find(workflow)])[0]
 
 
-def _lacks(reader: Reader, row: Workflow) -> list[str]:
+def lacks(reader: Reader, row: Workflow) -> list[str]:
     with reader.database.read() as connection:
         return views.lacks(row) + views.unwatched(progress.gaps_in_life(connection, row))
 
@@ -63,22 +66,12 @@ def tasks(reader: Reader, workflow: str, task: str | None = None) -> Listing:
     row, run, selected = reader.run(workflow, task)
     chosen = [t for t in run.tasks.values() if selected is None or t.node_id in selected]
     ordered = sorted((pair for each in chosen for pair in views.attempt_rows(run, each)), key=lambda pair: pair[0])
-    said = _lacks(reader, row)
+    said = lacks(reader, row)
     if memoized := notes.listed(each.name for each in chosen if each.has_pod and each.is_memoized):
         said.append(f"Memoized, so no pod ran: {memoized}.")
     if omitted := notes.listed(each.path for each in chosen if each.node.get("phase") == "Omitted"):
         said.append(f"Omitted, since what they depend on did not end as they need: {omitted}.")
     return Listing([attempt for _, attempt in ordered], said)
-
-
-def timeline(reader: Reader, wanted: str) -> Listing:
-    """Every attempt and memoized step. Those of one second are in the order of their names."""
-    workflow, run, _ = reader.run(wanted, None)
-    tasks = run.tasks.values()
-    rows = [row for task in tasks for _, row in views.attempt_rows(run, task)]
-    rows += (views.memoized_row(run, t) for t in tasks if t.has_pod and t.is_memoized and not t.attempts)
-    rows.sort(key=lambda row: (row["created_at"] or "", _natural(row["task"]), row["attempt"], row["node_id"]))
-    return Listing(rows, _lacks(reader, workflow))
 
 
 def outputs(
@@ -95,10 +88,6 @@ def outputs(
     meant = [wanted] if artifact is None else [wanted._replace(location=each) for each in locations.meanings(artifact)]
     found = next(filter(None, (list(filter(each.at_any_level, chosen)) for each in meant)), list[Obj]())
     shown = list(filter(wanted.at_its_level, found))
-    said = _lacks(reader, row) + notes.on_metadata(reader, row, of_run, selected) + notes.on_rows(shown)
+    said = lacks(reader, row) + notes.on_metadata(reader, row, of_run, selected) + notes.on_rows(shown)
     said += [notes.MORE_LEVELS] * (len(shown) < len(found) and wanted.level == TASK)
     return Listing(notes.with_makers(reader, shown), said)
-
-
-def _natural(name: str) -> str:
-    return _DIGITS.sub(lambda found: found[0].zfill(12), name)

@@ -1,37 +1,39 @@
 """The console's pages of runs."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
 from typing import Literal
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-from caulk.domain import times, views
-from caulk.features.outputs import listings, store
-from caulk.web import charts
+from caulk.domain import views
+from caulk.domain.derive.rows import Workflow
+from caulk.engine.reader import Reader
+from caulk.features.outputs import history, listings, openings, store
+from caulk.features.outputs.finding import RunFilter
+from caulk.features.outputs.timeline import Timeline, matches, paged
 from caulk.web.api import Named
 from caulk.web.context import Asked, Number, Text
-from caulk.web.pages import PAGE, SHORT_PAGE
+from caulk.web.pages import SHORT_PAGE
 from caulk_events import argo
 from caulk_events.models import Obj
 
 router = APIRouter(include_in_schema=False)
+router.include_router(history.router)
 
-PHASES = ("Running", "Succeeded", "Failed", "Error", "Pending")
-_ONLY: dict[str, Callable[[Obj], bool]] = {
-    "": lambda row: True,
-    "failed": lambda row: row["phase"] in argo.FAILED_PHASES,
-    "unstarted": lambda row: row["failed_start"],
-    "cached": lambda row: bool(row["cache"]),
+#: To those who ask what failed, a run in Error has.
+PHASES = {
+    "Running": ["Running"],
+    "Succeeded": ["Succeeded"],
+    "Failed": argo.FAILED_PHASES,
+    "Error": ["Error"],
+    "Pending": ["Pending"],
 }
 
 
 @router.get("/runs")
-def runs_page(asked: Asked, q: Text = "", phase: Text = "", cursor: Text = "") -> HTMLResponse:
-    listing = listings.workflows(
-        asked.reader(), phase if phase in PHASES else None, q.strip() or None, SHORT_PAGE, cursor or None
-    )
+def runs_page(asked: Asked, q: Text = "", phase: Text = "", template: Text = "", cursor: Text = "") -> HTMLResponse:
+    among = RunFilter(template.strip() or None, phases=PHASES.get(phase, ()), search=q.strip() or None)
+    listing = listings.matching(asked.reader(), among, SHORT_PAGE, cursor or None)
     return asked.render("runs.html", "runs", listing=listing, phases=PHASES)
 
 
@@ -41,39 +43,37 @@ def run_page(
     workflow: Named,
     tab: Literal["timeline", "outputs", "decisions"] = "timeline",
     q: Text = "",
-    only: Literal["", "failed", "unstarted", "cached"] = "",
+    only: Literal["", "failed", "stuck", "attempts", "unstarted", "cached"] = "",
     drivers: bool = False,
     page: Number = 1,
+    fresh: bool = False,
 ) -> HTMLResponse:
-    reader = asked.reader()
-    run = views.workflow_row(reader.find(workflow))
+    reader, words = asked.reader(), q.strip()
+    row = reader.find(workflow)
     with reader.database.read() as connection:
-        values: Obj = {"decisions": store.decisions(connection, run["namespace"], run["uid"])}
-        values["rescued"] = store.resubmitted(connection, run["namespace"], run["uid"])
-    if tab == "decisions":
-        rows, notes = reader.ask("/actions", workflow=run["uid"]).rows[::-1], list[str]()
+        values: Obj = {"decisions": store.decisions(connection, row.namespace, row.uid), "as_of": None}
+        values["rescued"] = store.resubmitted(connection, row.namespace, row.uid)
+    is_an_opening = tab != "timeline" or (only in openings.KEPT and not (words or drivers or page > 1))
+    if is_an_opening and not fresh and (stored := openings.stored(reader, row)):
+        values |= stored["causes"] | stored["pages"].get(only, {}) | {"as_of": stored["as_of"]}
     else:
-        rows, notes, _ = (
-            listings.outputs(reader, run["uid"]) if tab == "outputs" else listings.timeline(reader, run["uid"])
-        )
-    values["has_drivers"] = any(row.get("driver") for row in rows)
-    rows = [row for row in rows if drivers or not row.get("driver")]
-    if tab == "timeline":
-        values["span"] = charts.timeline(rows, times.to_seconds(run["finished_at"]) or asked.wiring.clock.now())
-        values["phases"] = Counter(row["phase"] for row in rows)
-        rows = list(filter(_ONLY[only], rows))
-    if words := q.strip().lower():
-        rows = [row for row in rows if _matches(row, words)]
-    return asked.render("run.html", "runs", run=run, tab=tab, notes=notes, **values, **_paged(rows, page))
+        timeline = Timeline(reader, row)
+        values |= timeline.causes() | timeline.page(only, words, drivers, page)
+    if tab == "outputs":
+        values |= _outputs(reader, row, words, drivers, page)
+    elif tab == "decisions":
+        rows = reader.ask("/actions", workflow=row.uid).rows[::-1]
+        values |= paged([each for each in rows if matches(each, words)], page) | {"has_drivers": False}
+    return asked.render("run.html", "runs", run=listings.workflow(reader, row.uid), tab=tab, **values)
 
 
-def _matches(row: Obj, words: str) -> bool:
-    """A pod matches only by its whole name, since every one starts with the workflow's."""
-    texts = (row["task"] or row.get("target"), row.get("name"), row.get("host"))
-    return words in (row.get("pod"), row.get("target")) or any(words in text.lower() for text in texts if text)
-
-
-def _paged(rows: Sequence[Obj], page: int) -> Obj:
-    last = max(-(-len(rows) // PAGE), 1)
-    page = min(page, last)
-    return {"rows": rows[(page - 1) * PAGE : page * PAGE], "page": page, "last_page": last, "total": len(rows)}
+def _outputs(reader: Reader, workflow: Workflow, words: str, drivers: bool, page: int) -> Obj:
+    """The words are an output's name if one has it, else a part of names, else of tasks."""
+    rows, notes, _ = listings.outputs(reader, workflow.uid, level="all")
+    shown, wanted = [row for row in rows if drivers or not views.only_prepares(row)], words.casefold()
+    found = (
+        [row for row in shown if row["name"].casefold() == wanted]
+        or [row for row in shown if wanted in row["name"].casefold()]
+        or [row for row in shown if matches(row, words)]
+    )
+    return paged(found, page) | {"notes": notes, "has_drivers": any(map(views.only_prepares, rows))}

@@ -49,8 +49,9 @@ def task_label(row: Row) -> str:
 
 
 def without_drivers(listing: Listing, given: Mapping[str, Any]) -> Listing:
-    """One that failed has its task's name, and stays."""
-    shown = [row for row in listing.rows if not (row["driver"] and row["task"].endswith("-driver"))]
+    from caulk.domain import views
+
+    shown = [row for row in listing.rows if not views.only_prepares(row)]
     if given["drivers"] or len(shown) == len(listing.rows) or (given["task"] and not shown):
         return listing
     return listing._replace(rows=shown, notes=[*listing.notes, "KFP's drivers are hidden; --drivers shows them."])

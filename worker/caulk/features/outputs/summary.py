@@ -58,6 +58,10 @@ def _keys(row: Obj) -> Iterator[str]:
         yield key(summaries.ARTIFACT, locations.parse(row["value"]).key)
 
 
+def number_of(row: Obj) -> float | None:
+    return float(row["value"]) if row["kind"] != ARTIFACT and _NUMBER.fullmatch(row["value"]) else None
+
+
 def _stored(uid: str, row: Obj, run: Run) -> RunOutput:
     task = run.tasks.get(row["node_id"])
     return RunOutput(
@@ -65,7 +69,7 @@ def _stored(uid: str, row: Obj, run: Run) -> RunOutput:
         name_key=key(summaries.OUTPUT, row["name"]),
         id=digest((row["node_id"], row["level"], row["kind"], row["source"], row["artifact"] or ""))[:20],
         place="{} {:020}".format(*task.began) if task else "",
-        number=float(row["value"]) if row["kind"] != ARTIFACT and _NUMBER.fullmatch(row["value"]) else None,
+        number=number_of(row),
         more=dump({field: value for field, value in row.items() if field not in _COLUMNS}),
         **{field: row[field] for field in _COLUMNS},
     )

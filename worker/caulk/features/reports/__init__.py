@@ -8,5 +8,6 @@ FEATURE = Feature(
     controllers=("controller:Rechecker",),
     queries=queries.ALL,
     commands=(cli.failures, cli.usage),
+    pages="pages:router",
     summarizers=("summary:ReportSummarizer",),
 )

@@ -9,7 +9,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Table, case, cast,
 
 from caulk.domain import times
 from caulk.engine.reader import Reader
-from caulk.errors import InputError
+from caulk.errors import BadQuestionError
 from caulk.store import schema
 from caulk.store.statements import chunks
 from caulk_events.models import Obj
@@ -35,12 +35,12 @@ class Scope:
         cls, reader: Reader, since: float | None, until: float | None, days: int, template: str | None, per: str | None
     ) -> Self:
         if since and until and since > until:
-            raise InputError("the range ends before it begins. Give `since` the earlier time.")
+            raise BadQuestionError("the range ends before it begins. Give `since` the earlier time.")
         now, step = reader.wiring.clock.now(), _STEPS[per] if per else 0
         until = min(until or now, now)
         since = since or max(until - days * DAY, 0)
         if step and (until - since) / step > _MOST_STEPS:
-            raise InputError(f"a series has at most {_MOST_STEPS:,} {per}s. Give a shorter range.")
+            raise BadQuestionError(f"a series has at most {_MOST_STEPS:,} {per}s. Give a shorter range.")
         return cls(reader.namespaces, template, since, until, now, step)
 
     def rows_of(self, table: Table) -> list[Any]:

@@ -1,6 +1,8 @@
-// Every page works without this. It adds the theme switch, keyboard shortcuts and refreshing.
+// Every page works without this. It adds the theme switch, keyboard shortcuts, copying and refreshing.
 const root = document.documentElement;
-const REFRESH_MILLISECONDS = 20_000;
+const REFRESH_MILLISECONDS = 10_000;
+const UNREACHABLE = "caulk's server does not answer, so this page is out of date. Check that it runs. The page keeps trying.";
+const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
 
 function storage() {
   try {
@@ -23,11 +25,55 @@ function focusRow(step) {
   rows[Math.max(rows.indexOf(document.activeElement) + step, 0)]?.focus();
 }
 
-function refreshUnlessInUse() {
-  const typed = [...document.querySelectorAll("input:not([type=checkbox])")].some((it) => it.value !== it.defaultValue);
-  const focused = document.activeElement !== document.body;
-  if (!document.hidden && !typed && !focused && getSelection().isCollapsed) location.reload();
+function isInUse(main) {
+  const edited = (it) => (it.options ? [...it.options].some((each, n) => n && each.selected !== each.defaultSelected)
+    : it.value !== it.defaultValue || it.checked !== it.defaultChecked);
+  return [...main.querySelectorAll("input, select")].some(edited) || !getSelection().isCollapsed;
 }
+
+// Only the content is replaced, so the focus, the scroll position and the header's field stay.
+function show(fresh) {
+  const main = document.getElementById("main");
+  const next = fresh.getElementById("main");
+  document.getElementById("standing").replaceWith(fresh.getElementById("standing"));
+  if (isInUse(main) || main.innerHTML === next.innerHTML) return;
+  const focused = [...main.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  const address = document.activeElement.getAttribute("href");
+  main.replaceChildren(...next.childNodes);
+  document.title = fresh.title;
+  document.body.toggleAttribute("data-live", "live" in fresh.body.dataset);
+  const now = [...main.querySelectorAll(FOCUSABLE)];
+  if (focused >= 0) (now.find((it) => address && it.getAttribute("href") === address) ?? now[focused])?.focus({ preventScroll: true });
+}
+
+async function refresh() {
+  if ("live" in document.body.dataset && !document.hidden) {
+    const answer = await fetch(location.href, { signal: AbortSignal.timeout(30_000) }).then((it) => it.text()).catch(() => "");
+    const fresh = new DOMParser().parseFromString(answer, "text/html");
+    const isOurs = Boolean(fresh.getElementById("standing"));
+    document.getElementById("unreachable").textContent = isOurs ? "" : UNREACHABLE;
+    if (isOurs) show(fresh);
+  }
+  setTimeout(refresh, REFRESH_MILLISECONDS);
+}
+
+// The clipboard's own API is missing on plain HTTP, where this way still works.
+async function copy(button) {
+  const { copy: own, copyFrom, kind } = button.dataset;
+  const text = own ? JSON.parse(own) : (await (await fetch(copyFrom)).json()).items.findLast((it) => it.kind === kind).value;
+  const fill = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  addEventListener("copy", fill, { once: true });
+  button.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+  removeEventListener("copy", fill);
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
+addEventListener("click", (event) => event.target.matches("[data-copy], [data-copy-from]") && copy(event.target));
+// Some browsers keep a page in memory although they were told not to store it.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 let previousKey = "";
 addEventListener("keydown", (event) => {
@@ -50,6 +96,6 @@ addEventListener("keydown", (event) => {
 
 addEventListener("DOMContentLoaded", () => {
   document.getElementById("theme").addEventListener("click", switchTheme);
-  if ("live" in document.body.dataset) setInterval(refreshUnlessInUse, REFRESH_MILLISECONDS);
+  setTimeout(refresh, REFRESH_MILLISECONDS);
   for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
 });

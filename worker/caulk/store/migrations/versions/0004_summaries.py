@@ -77,6 +77,13 @@ def upgrade() -> None:
         *_texts("more", "value"),
         sa.PrimaryKeyConstraint("workflow_uid", "name_key", "id"),
     )
+    op.create_table(
+        "openings",
+        *_texts("workflow_uid", "needs"),
+        sa.Column("at", sa.Double(), nullable=False),
+        *_texts("body"),
+        sa.PrimaryKeyConstraint("workflow_uid", "needs"),
+    )
     op.execute(_RUNS)
     op.execute(_OUTPUTS)
     # Times long past, in the order of the runs, so that the newest has the first turn.
