@@ -113,14 +113,20 @@ class Retrier(Controller[RetrySettings]):
             if acting and row.state == State.LEFT:
                 self.actions.tell(row.about, None, "NotRetried", row.message, warning=True)
         if row and row.state == State.INTENDED:
-            return self._call(row, path, kfp=run is not None) if self._still_holds(row, ended) else 0
-        return LOOK_AGAIN_SECONDS if verdict.wait or (row and row.state == State.DEFERRED) else None
+            return self._call(row, path, kfp=run is not None) if self._still_holds(row, ended, attempts) else 0
+        # An intent that was taken back cannot become `deferred`, so a pause then gives no row.
+        is_held_back = row.state == State.DEFERRED if row else verdict.act and acting
+        return LOOK_AGAIN_SECONDS if verdict.wait or is_held_back else None
 
-    def _still_holds(self, row: Action, ended: retry.Ended) -> bool:
+    def _still_holds(self, row: Action, ended: retry.Ended, attempts: Sequence[Attempt]) -> bool:
         """Recording the intent can take long. If the verdict has lapsed meanwhile, the intent is taken back."""
         verdict = Verdict(False, Reason.OVERTAKEN, "The Workflow changed, or could not be read, just before the call.")
         try:
-            if self.cluster.read(argo.WORKFLOW, *Key.of(ended.workflow)) == ended.workflow:
+            if ended.repeatable:  # a pod's consent and its host can change with no trace in the Workflow
+                ended = self._ended(ended.workflow, attempts, ended.retries)
+            if pause := self.actions.pause(row.namespace):
+                verdict = Verdict(False, Reason.PAUSED, f"{pause}.")
+            elif self.cluster.read(argo.WORKFLOW, *Key.of(ended.workflow)) == ended.workflow:
                 verdict = retry.decide(replace(ended, now=self.clock.now()), self.settings.retry)
         finally:
             if not verdict.act:
@@ -146,7 +152,7 @@ class Retrier(Controller[RetrySettings]):
         return retry.Ended(now, workflow, verdicts, retries, remains, repeated)
 
     def _repeatable(self, workflow: Obj, node: NodeStatus, own: Sequence[Attempt], live: Pod | None) -> Verdict | None:
-        """None if the task is not repeatable, or if none of its pods can have run."""
+        """None where the label makes no difference."""
         if not own or own[-1].cache_hit or repeatable.of_pod(live or own[-1].pod, workflow) != repeatable.YES:
             return None
         if behind := retry.store_is_behind(own, live):
@@ -158,7 +164,10 @@ class Retrier(Controller[RetrySettings]):
             verdict = replace(judged.verdict, failure=None)
         elif live and last.main_started and not recovery.kubelet_saw_it_end(live):
             return Verdict(False, Reason.MAY_BE_RUNNING, "No end of its pod has been reported.", wait=True)
-        elif any(each.main_started for each in own[:-1]) and not judge.may_have_run(found):
+        elif (ran := [each for each in own[:-1] if each.main_started]) and not judge.may_have_run(found):
+            before = Snapshot(now, ran[-1].as_it_failed(), ran[-1].seen, workflow, pod_gone=True)
+            if not ((judged := recovery.decide(before, self.settings.catalogue)) and judged.verdict.act):
+                return None
             verdict = judge.deserves_another_try(found, self.settings.judging)
         else:
             return None

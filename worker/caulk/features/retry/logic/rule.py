@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from caulk.domain import markers, names, pods, times, workflows
+from caulk.domain import markers, names, pods, repeatable, times, workflows
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.starts.judge import opts_out
 from caulk.domain.verdicts import Verdict
@@ -170,6 +170,7 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
     if workflows.nodes_are_hidden(workflow):
         yield Reason.NODE_UNKNOWN, "The Workflow's nodes are offloaded or unreadable."
     yield from _other_failures(workflows.nodes(workflow), ended.pods)
+    yield from _unrepeatable_handlers(ended)
     yield from _deletions(ended, config, finished)
     if ended.retries >= config.limit:
         yield Reason.LIMIT, f"The run has had its {config.limit} retries."
@@ -186,6 +187,16 @@ def _objections(ended: Ended, config: Config) -> Iterator[tuple[Reason, str]]:
         yield Reason.NO_SERVER, "No Argo Server is known to retry it. Set argo_server_url."
     if labels.get(argo.COMPLETED_LABEL) != "true" or ended.now - finished < SETTLE_SECONDS:
         yield Reason.NOT_SETTLED, "Argo is still cleaning up after the workflow."
+
+
+def _unrepeatable_handlers(ended: Ended) -> Iterator[tuple[Reason, str]]:
+    """Whoever lets the rule act accepts that handlers run again, but cannot overrule an author who forbids it."""
+    for node, pod, _ in ended.remains:
+        if node["phase"] == "Succeeded":
+            said = repeatable.of_pod(pod, ended.workflow) if pod else repeatable.of_node(node, ended.workflow)
+            if said not in (None, repeatable.YES):
+                name = node.get("displayName", "A handler")
+                yield Reason.OTHER_FAILURE, f"{name} is labelled as not repeatable, and a retry would run it again."
 
 
 def _deletions(ended: Ended, config: Config, finished: float) -> Iterator[tuple[Reason, str]]:
