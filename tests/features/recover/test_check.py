@@ -45,3 +45,6 @@ def test_the_check_says_which_recipes_are_in_place(apart_from_this_machine):
         Workflow(namespace=namespace).spec(**example["spec"]).create(cluster)
         assert statuses() == ["ok", "ok"]
         assert statuses(argo_version="3.4.17") == ["warning"]
+        broad = yaml.safe_dump({"spec": {"retryStrategy": script.strategy(labelled=True, has_message=True)}})
+        cluster.patch("ConfigMap", namespace, defaults["metadata"]["name"], {"data": {"workflowDefaults": broad}})
+        assert statuses() == ["ok", "warning"]

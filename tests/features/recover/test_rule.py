@@ -101,6 +101,16 @@ def test_a_host_fault_does_not_outweigh_memory_a_stop_or_a_deadline():
     assert verdict(pod, Workflow().spec(activeDeadlineSeconds=60))[0]
 
 
+@pytest.mark.parametrize("why", ["TerminationByKubelet", "PreemptionByScheduler", "DeletionByPodGC"])
+def test_nor_the_pods_own_deadline(why):
+    assert verdict(ending("deadline").disrupted(why).repeatable()) == (False, "DeadlineExceeded")
+
+
+def test_an_exit_handler_outlives_a_stop_but_not_a_termination():
+    pod = ending("shutdown").repeatable().labelled({ARGO + "on-exit": "true"})
+    assert [verdict(pod, Workflow().spec(shutdown=how))[0] for how in ("Stop", "Terminate")] == [True, False]
+
+
 def test_a_pod_that_has_not_failed_since_its_start_gets_no_verdict():
     pod = Pod().repeatable()
     unsaved = pod.containers("Failed", init=ended(), wait=ended(1), main=ended())

@@ -8,6 +8,7 @@ from caulk.domain import markers, pods, repeatable, times, workflows
 from caulk.domain.diagnosis import attempt
 from caulk.domain.diagnosis.catalogue import Catalogue
 from caulk.domain.diagnosis.terms import Diagnosis, State
+from caulk.domain.objects import labels
 from caulk.domain.snapshot import Snapshot
 from caulk.domain.starts import judge
 from caulk.domain.verdicts import Verdict
@@ -29,7 +30,6 @@ class Reason(StrEnum):
     STOPPED = "StoppedOnPurpose"
     DEADLINE = "DeadlineExceeded"
     OUT_OF_MEMORY = "OutOfMemory"
-    MAY_BE_RUNNING = "MayBeRunning"
     POD_GONE = "PodGone"
     NOT_MARKED = "NotMarked"
     PAUSED = "Paused"
@@ -79,7 +79,7 @@ def _objection(snapshot: Snapshot) -> tuple[Reason, str] | None:
     pod, workflow = snapshot.pod, snapshot.workflow or {}
     if pods.ran_out_of_memory(pod):
         return Reason.OUT_OF_MEMORY, "A container of the task was also killed for its memory."
-    if argo.ON_EXIT_LABEL in pod["metadata"].get("labels", {}):
+    if argo.ON_EXIT_LABEL in labels(pod) and workflows.spec(workflow).get("shutdown") != "Terminate":
         return None
     if workflows.was_stopped(workflow):
         return Reason.STOPPED, "The workflow was stopped."

@@ -19,6 +19,7 @@ from caulk_events.models import Obj, UnreadableError
 _RECIPE, _VANISHED = "recover/recipe", "recover/vanished"
 _SEE = "See docs/recover.md."
 _CONFIG_MAPS = ("workflow-controller-configmap", "argo-workflows-workflow-controller-configmap")
+_DEFAULTS = "the workflowDefaults"
 _SAMPLED = 100
 _HAS_MESSAGE, _HAS_FINALIZER = (3, 5), (3, 6)
 
@@ -57,6 +58,10 @@ class RecoverChecks(Checks[StartSettings]):
         yield self._vanished(installed, [each for each in working if recipes.covers_vanished(each.strategy, patterns)])
 
     def _vanished(self, installed: Installed, covering: list[_Found]) -> Finding:
+        broad = [each for each in covering if each.where.startswith(_DEFAULTS) and recipes.by_expression(each.strategy)]
+        if broad:
+            message = f"A task whose pod is deleted runs again by {_places(broad)}, even if it is not repeatable."
+            return warning(_VANISHED, message, f'Match "{recipes.VANISHED}" only in repeatable templates. {_SEE}')
         kept = "true" in installed.controller_variable("ARGO_POD_STATUS_CAPTURE_FINALIZER")
         if kept and all(each >= _HAS_FINALIZER for each in installed.numbers(faults.ARGO)):
             return ok(_VANISHED, "Argo's finalizer keeps a deleted pod until Argo has read its marker.")
@@ -98,7 +103,7 @@ def _defaults(survey: Survey) -> Iterator[tuple[str, Obj]]:
             config = _parsed(data.get("config"))
             for defaults in (_parsed(data.get("workflowDefaults")), config.get("workflowDefaults")):
                 if isinstance(defaults, dict) and isinstance(defaults.get("spec"), dict):
-                    yield f"the workflowDefaults in {each['metadata']['namespace']}", defaults["spec"]
+                    yield f"{_DEFAULTS} in {each['metadata']['namespace']}", defaults["spec"]
 
 
 def _parsed(text: str | None) -> Obj:

@@ -70,10 +70,6 @@ def wish(pod: Pod, verdict: Verdict) -> Wish:
     return Wish(MARK, target, verdict, {"pod": pod}, digest((RULE, budget(pod))))
 
 
-def is_dead(attempt: Attempt) -> bool:
-    return attempt.phase == "Failed" or (attempt.deleted and attempt.phase != "Succeeded")
-
-
 def may_leave_its_result(attempt: Attempt) -> bool:
     """Argo gives a result up when it sees the executor fail, but 3.7 takes that back once it has labelled the pod."""
     pod = attempt.pod
