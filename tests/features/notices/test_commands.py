@@ -50,3 +50,9 @@ def test_an_address_in_the_settings_is_refused_and_not_shown(command, receiver, 
     done = command([receiver.setting("a", "a") | {field: f"json://hook.invalid/{SECRET}"}])
     assert done.exit_code == 2
     assert SECRET not in done.output
+
+
+@pytest.mark.parametrize(("targets", "status"), [("#a", "ok"), ("#a/#b", "failure")])
+def test_an_address_has_one_target(receiver, targets, status):
+    Path((setting := receiver.setting("a", "a"))["url_file"]).write_text(f"slack://T1/B2/C3/{targets}")
+    assert checked(setting).status == status

@@ -249,3 +249,16 @@ def test_hosts_and_breakers_are_told_once_and_a_tenant_hears_only_of_its_own(eac
     assert tenants["message"].startswith("The breaker is open in a\nHost gpu-1 fails many starts in a\n")
     assert operators["message"].startswith("It has failed 4 starts of 4 tasks.")
     assert not receiver.got
+
+
+def test_an_excepted_wait_silences_no_failure(store, receiver):
+    rig = Rig(store, receiver.setting("a", "a"), receiver.setting("calm", "a", except_causes="Stopped"))
+    stop, end = "Stopped with strategy 'Stop'", {"phase": "Failed", "finishedAt": rig.at()}
+    stopped = Workflow("run", "a").spec(shutdown="Stop").node("gate", "Failed", type="Suspend", message=stop)
+    rig.see(stopped.node("train", "Failed", message="OOMKilled (exit code 137)").status(**end))
+    rig.work()
+    assert receiver.titles("a") == receiver.titles("calm") == ["Run run in a failed: OutOfMemory"]
+    late = Workflow("late", "a").node("gate", "Failed", type="Suspend", message="Step exceeded its deadline")
+    rig.see(late.status(**end))
+    rig.work(600)
+    assert receiver.titles("a")[1:] == ["Run late in a failed: Suspended"]

@@ -24,6 +24,19 @@ _WHY = "/workflows/{workflow}/why"
 #: Pods and Workflows come by different watches, so a pod's ending can follow its run's.
 SETTLE_SECONDS = 2
 _STEP_SECONDS, _AFTER_A_FAULT_SECONDS = 1, 300
+#: Who finds such a wait normal still wants to hear of a run that failed during it.
+_WAITS = {
+    "Suspended",
+    "WaitingForKueue",
+    "WaitingForLock",
+    "ParallelismLimit",
+    "QuotaExceeded",
+    "Unschedulable",
+    "Gated",
+    "NeverFits",
+    "QueueInactive",
+    "NotStarting",
+}
 
 
 class _Due(NamedTuple):
@@ -111,9 +124,12 @@ class Runs(Teller):
         receivers = [each for each in receivers if timing.is_news(times.to_seconds(ended), self.began(each), now)]
         # No row is left if the run has been retried meanwhile.
         if receivers and (rows := [row for row in self._why(run) if row["state"] != "recovered"]):
-            notice = wording.of_run(FAILED, run, rows, self.settings.catalogue.causes)
+            failed = [row for row in rows if row["state"] == FAILED] or rows
             for each in receivers:
-                if rows[0]["cause"] not in each.except_causes:
+                silenced = set(each.except_causes) - _WAITS
+                if first := next((row for row in failed if row["cause"] not in silenced), None):
+                    told = [first, *(row for row in rows if row is not first)]
+                    notice = wording.of_run(FAILED, run, told, self.settings.catalogue.causes)
                     yield _Due(f"{run.uid}/{ended}/{each.name}", each, notice)
 
     def _of_stuck(self, run: Workflow) -> Iterator[_Due]:

@@ -59,6 +59,9 @@ def _opened(receiver: Receiver) -> "Apprise":
         is_known = False
     if not is_known or len(found) != 1:
         raise UnsentError("its url_file does not hold one URL that Apprise knows, such as jsons://HOST/PATH")
+    # Apprise gives one answer for all targets, so each try would repeat the notice to those that have it.
+    if len(next(iter(found))) > 1:
+        raise UnsentError("its url_file names several targets, and each needs a receiver of its own")
     return found
 
 
