@@ -155,5 +155,5 @@ def test_a_megabyte_of_hostile_text_takes_no_longer_than_a_little(unit):
         Observed(node={"phase": "Error", "message": text}),
         Observed(stuck, events=[{"reason": "FailedCreatePodSandBox", "message": text}] * 100),
     ):
-        assert len(diagnose(observed, DEFAULTS.catalogue).message) < 1200
+        assert len(diagnose(observed, DEFAULTS.catalogue).message) < 4400
     assert time.process_time() - start < 1

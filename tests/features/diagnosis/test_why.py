@@ -319,3 +319,11 @@ def test_any_run_gives_ordered_rows_whatever_the_order_of_its_nodes(store, seed)
         nodes = list(run.obj["status"]["nodes"].items())
         rng.shuffle(nodes)
         assert store.json("why", "-f", "-", input=lines([run.status(nodes=dict(nodes))])) == rows
+
+
+def test_a_revived_failure_whose_node_had_no_end_time_is_listed_once(why):
+    run = Workflow()
+    first, second = Pod(run, host="gpu-1"), Pod(run, host="gpu-2").meta(creationTimestamp=minute(5))
+    failed = run.status(phase="Failed").node("train", "Failed", message=EXIT, finishedAt=None)
+    again = run.node("train", "Running", startedAt=minute(5))
+    assert why(failed, again, first.main_ended(1), second.main_running()) == ["train recovered task ExitCode"]

@@ -13,7 +13,7 @@ from caulk.domain.snapshot import Seen, Snapshot
 from caulk.domain.starts import hung, judge, own
 from caulk_events import argo
 from caulk_events.keeplist import NodeStatus, Pod
-from caulk_events.models import Obj
+from caulk_events.models import AnyObject, Obj
 
 STOPPED, DEADLINE, DELETED = "Stopped", "DeadlineExceeded", "PodDeleted"
 _WOULD_SAVE = (
@@ -22,6 +22,7 @@ _WOULD_SAVE = (
 )
 #: Without the pod, these more likely mean that `main` never started.
 _OF_A_START = ("KubeletRefused", "RuntimeMissing", "GPURuntimeFault", "RuntimeFault", "StuckOnHost")
+_KFPS = ("pipelines.kubeflow.org/", "pipeline/")
 _SHORTFALL = re.compile(r"requested: (\d{1,20}), used: \d{1,20}, capacity: (\d{1,20})")
 
 
@@ -126,12 +127,22 @@ def _failed(observed: Observed, catalogue: Catalogue) -> Diagnosis | None:
         # A pod can be failed while it waits, as a virtual kubelet does.
         hit = catalogue.find(waits.of_status(pod), namespace) if pod else None
         hit = hit or catalogue.named(UNKNOWN, signs[0] if signs else Sign("Failed", "", source=Source.POD))
-    hit = _refined(hit, observed, catalogue)
+    hit = _refined(unless_without_kfp(hit, catalogue, pod, observed.workflow), observed, catalogue)
     # How the container ended is worth saying beside what it wrote, and the other way round.
     beside = inner[:1] if hit.sign.source == Source.OUTPUT else inner[1:2] if hit.sign in inner else []
     found = hit.diagnosis(State.FAILED, *(sign.evidence() for sign in beside))
     found = replace(found, at=found.at or observed.node.get("finishedAt") or "")
     return _after_waiting(found, observed, catalogue) if found.cause in (STOPPED, DEADLINE, DELETED) else found
+
+
+def unless_without_kfp(hit: Hit, catalogue: Catalogue, *objects: AnyObject | None) -> Hit:
+    """Argo's words for a poisoned hit are those for any empty JSON."""
+    if hit.cause.name != "PoisonedCache" or hit.sign.source != Source.ARGO:
+        return hit
+    keys = (
+        key for obj in objects if obj for part in ("labels", "annotations") for key in obj["metadata"].get(part, ())
+    )
+    return hit if any(key.startswith(_KFPS) for key in keys) else catalogue.named(UNKNOWN, hit.sign)
 
 
 def _is_order(hit: Hit | None) -> bool:
@@ -160,7 +171,11 @@ def _from_outside(observed: Observed, ending: Sign | None, told: list[Sign], arg
     stop = _by_stop(observed, ending or next(iter(told), None))
     if not pod:
         return [*ordered, *struck, *stop] if not told or told[0].source != Source.POD else []
-    signs = [*queues.of_eviction(pod), *ordered, *endings.of_pod(pod, ending), *struck]
+    evicted, stated = queues.of_eviction(pod), endings.of_pod(pod, ending)
+    if evicted and endings.came_first(pod, ending, evicted[0].at):
+        # caulk carries an eviction out by a deadline.
+        evicted, stated = [], [sign for sign in stated if sign.reason != DEADLINE]
+    signs = [*evicted, *ordered, *stated, *struck]
     signs += [*endings.of_silence(pod), *stop] if is_cut_off else []
     # Argo cleans up the pod of a node that it has failed for reasons of its own.
     if ending or not argos:
@@ -234,7 +249,15 @@ def _waiting(observed: Observed, catalogue: Catalogue) -> Hit | None:
     pod = observed.pod
     if not pod:
         shown = messages.of_cut_off if observed.node_failed else messages.of_unfinished
-        return catalogue.find([*observed.waited, *shown(observed.node)], observed.namespace)
+        return _of_waits([*observed.waited, *shown(observed.node)], observed.namespace, catalogue)
     signs = [*queues.of_gates(pod, observed.workload, observed.workflow), *waits.of_status(pod)]
     signs += waits.of_events(pod, observed.events or ())
-    return catalogue.find([*signs, *observed.waited], observed.namespace)
+    return _of_waits([*signs, *observed.waited], observed.namespace, catalogue)
+
+
+def _of_waits(signs: list[Sign], namespace: str, catalogue: Catalogue) -> Hit | None:
+    """A bare back-off counts only if no failed pull was seen, not even one whose words are unknown."""
+    hit = catalogue.find(signs, namespace)
+    if hit and hit.cause.name == "ImagePullFailed":
+        return catalogue.find([sign for sign in signs if sign.reason in ("ErrImagePull", "Failed")], namespace) or hit
+    return hit

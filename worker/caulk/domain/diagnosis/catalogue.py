@@ -101,10 +101,19 @@ class Catalogue:
         """The first cause of the first sign that has one. So signs come in the order in which they are believed."""
         for level in (False, True) if weak else (False,):
             for sign in signs:
-                for rule in self._rules[level, sign.source]:
-                    if hit := rule.hit(sign, namespace):
-                        return hit
+                if hit := self._first(self._rules[level, sign.source], sign, namespace):
+                    return hit
         return None
+
+    def _first(self, rules: Sequence[_Rule], sign: Sign, namespace: str) -> Hit | None:
+        """A last error that merely follows gives way to an earlier one."""
+        best = None
+        for offset, reading in sign.readings() if rules else ():
+            if hit := next(filter(None, (rule.hit(reading, namespace) for rule in rules)), None):
+                best = Hit(hit.cause, sign, None if hit.position is None else offset + hit.position)
+                if not hit.cause.follows:
+                    break
+        return best
 
     def named(self, name: str, sign: Sign) -> Hit:
         return Hit(self.causes[name], sign)

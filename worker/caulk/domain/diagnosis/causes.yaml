@@ -50,6 +50,30 @@
     - {source: queue, reason: Deactivated}
     - {source: queue, message: 'The workload is deactivated(?! due to)'}
 
+- name: WorkloadDeleted
+  blame: person
+  summary: The task's Workload was deleted, so Kueue stopped the pod.
+  advice: The API server's audit log says who deleted it. Run the task again.
+  match: {source: queue, reason: EvictedByKueue, message: Workload is deleted}
+
+- name: QueueStopped
+  blame: person
+  summary: Someone stopped the task's queue, and Kueue drained it.
+  advice: Run it again once your platform team has lifted the queue's `stopPolicy`.
+  match: {source: queue, reason: EvictedByKueue, message: '(Cluster|Local)Queue ?(is s|S)topped'}
+
+- name: PodsNotReady
+  blame: unknown
+  summary: Kueue took the task's quota back, because its pods were not all ready in time.
+  advice: Look for the pod that did not start, with `kubectl describe pod`. A large image can take this long.
+  match: {source: queue, reason: EvictedByKueue, message: 'PodsReady ?[Tt]imeout'}
+
+- name: EvictedForItsHost
+  blame: host
+  summary: Kueue stopped the task, because one of its hosts is unhealthy.
+  advice: Run the task again, and tell your platform team which host the message names.
+  match: {source: queue, reason: EvictedByKueue, message: 'unhealthy node|node failure|NodeFailures'}
+
 - name: EvictedByKueue
   blame: capacity
   summary: Kueue took the task's quota back.
@@ -64,6 +88,18 @@
     - {source: queue, reason: [NoSuchQueue, NoSuchPriorityClass]}
     - {source: queue, message: 'LocalQueue \S{1,253} doesn''t exist'}
 
+- name: WrongQueue
+  blame: spec
+  summary: The queue does not serve this namespace, or has no quota for a resource that the task asks for.
+  advice: Use another queue, or ask your platform team to add what the message names to the ClusterQueue.
+  match: {source: queue, message: 'namespace doesn''t match ClusterQueue selector|resource \S{1,320} unavailable in ClusterQueue'}
+
+- name: QueueInactive
+  blame: service
+  summary: The queue admits nothing, as it is stopped, or its ClusterQueue or a part of that is missing.
+  advice: Ask your platform team. `kubectl describe localqueue` says what is wrong.
+  match: {source: queue, message: '(Cluster|Local)Queue \S{1,253} (is inactive|is stopped|doesn''t exist|not found)'}
+
 - name: QueueUnavailable
   blame: service
   summary: caulk cannot get the run's Workload to Kueue.
@@ -76,7 +112,8 @@
   advice: Ask for less, use another queue, or have the queue's quota raised.
   match:
     - {source: queue, reason: [NeverFits, ExceedsMaxQuota, NoMatchingFlavor]}
-    - {source: queue, message: '> maximum capacity'}
+    # Kueue gives a reason for each flavor, and one that is only busy will do.
+    - {source: queue, message: '(?s)\A(?!.*insufficient unused quota).*> maximum capacity'}
 
 - name: WaitingForKueue
   blame: capacity
@@ -116,9 +153,9 @@
     source: output
     message:
       - '(?i)uncorrectable (ECC|NVLink) error (encountered|detected)|(ECC|NVLINK)_?UNCORRECTABLE|(CUDA|HIP) error:? uncorrectable|double bit ECC error (detected|occurred)'
-      - '(?i)fallen off the bus|GPU is lost|GPU_IS_LOST|GPU requires reset|Unable to determine the device handle for (GPU|gpu)|CUDA_ERROR_(HARDWARE_STACK_ERROR|CONTAINED)'
+      - '(?i)fallen off the bus|GPU is lost|GPU_IS_LOST|GPU requires reset(?! {0,40}: No)|over nvlink or a hardware error|Unable to determine the device handle for (GPU|gpu)|CUDA_ERROR_(HARDWARE_STACK_ERROR|CONTAINED)'
       # The others, such as 13, 31 and 43, are mostly the application's.
-      - '(?i)\bXid\b ?(\([^)\n]{0,40}\))?(errors?)?[ :=]{0,3}(48|6[1-4]|74|79|9[245]|119|120|140)\b'
+      - '\b(Xid|XID)\b ?(\([^)\n]{0,40}\))?(?i:errors?)?[ :=]{0,3}(48|6[1-4]|74|79|9[245]|119|120|140)\b'
 
 # What the cluster did to a pod
 
@@ -222,7 +259,7 @@
       reason: [StartError, ContainerCannotRun]
       message: not a directory|no such file or directory|permission denied|is a directory
       weak: true
-    - {source: waiting, reason: CreateContainerConfigError, weak: true}
+    - {source: waiting, reason: CreateContainerConfigError, message: '^(?!failed to (prepare|create) subPath)', weak: true}
 
 - name: GPURuntimeFault
   blame: host
@@ -295,6 +332,16 @@
     reason: &pull [ErrImagePull, ImagePullBackOff, Failed]
     message: no space left on device|disk quota exceeded
 
+- name: HostPullFault
+  blame: host
+  summary: The host's disk or container runtime failed while it pulled the image.
+  advice: Delete the pod, and Argo makes it again. Tell your platform team which host it was.
+  match:
+    - source: [waiting, event]
+      reason: *pull
+      message: '(?i)input/output error|read-only file system|content digest \S{1,140} not found|dial unix |(containerd|crio|docker|dockershim)\.sock\b'
+    - {source: waiting, reason: ImageInspectError, message: '/var/lib/|dial unix '}
+
 - name: ImageNotFound
   blame: spec
   summary: The image does not exist, or not for this host's platform.
@@ -303,8 +350,11 @@
     - {source: waiting, reason: [InvalidImageName, ErrImageNeverPull]}
     - source: [waiting, event]
       reason: *pull
-      message: '(?i): not found|" not found|code = NotFound|manifest unknown|name unknown|manifest for \S{1,600} not found|no match(ing manifest)? for|invalid reference format|no such host|404 Not Found'
-    - {source: argo, message: 'failed to look-up entrypoint/cmd for image(?!.{0,900}(?i:TOOMANYREQUESTS|timeout|connection refused))'}
+      message:
+        - '(?i): not found|" not found|code = NotFound|manifest unknown|name unknown|manifest for \S{1,600} not found|no match(ing manifest)? for|invalid reference format|404 Not Found'
+        # A name that does not resolve is misspelt, unless it is a well-known registry's.
+        - 'lookup (?!(\S{1,200}\.)?(docker\.(io|com)|(gcr|ghcr|quay|k8s|nvcr)\.io|pkg\.dev|ecr\.aws|mcr\.microsoft\.com|(gitlab|githubusercontent|googleapis)\.com)[ :])\S{1,254}( on \S{1,60})? no such host'
+    - {source: argo, message: 'failed to look-up entrypoint/cmd for image(?!.{0,900}(?i:TOOMANYREQUESTS|timeout|deadline exceeded|connection (refused|reset)|no route to host|is unreachable|server misbehaving|x509: |\bEOF\b|stream error|status( code)?:? (5\d\d|429)|service unavailable))'}
 
 - name: RegistryUnavailable
   blame: service
@@ -317,6 +367,7 @@
       reason: *pull
       message:
         - '(?i)too ?many ?requests|rate limit|QPS exceeded|\b50[0234] (Internal|Bad|Service|Gateway)|status( code)?:? 50\d|service unavailable'
+        - ': EOF\b|stream error|no such host|server gave HTTP response|http2: |tls: '
         - &unreachable '(?i)i/o timeout|handshake timeout|Client\.Timeout|deadline exceeded|connection (refused|reset|timed out)|no route to host|network is unreachable|server misbehaving|temporary failure in name|unexpected EOF|x509: '
     - {source: argo, message: failed to look-up entrypoint/cmd for image}
 
@@ -334,7 +385,16 @@
   summary: The image that the template names cannot be pulled.
   advice: Check its name, tag and pull secret. `kubectl describe pod` has the registry's answer.
   helped_by: events
-  match: {source: waiting, reason: [ErrImagePull, ImagePullBackOff], weak: true}
+  match: {source: waiting, reason: ImagePullBackOff, message: '^(Back-off pulling image( \S{1,600})?)?\s{0,9}$', weak: true}
+
+- name: PullUnexplained
+  blame: unknown
+  summary: The image cannot be pulled, for a reason that caulk does not know.
+  advice: The kubelet keeps trying. If it lasts, check the image's name, and give your platform team the message.
+  helped_by: events
+  match:
+    - {source: waiting, reason: [ErrImagePull, ImagePullBackOff], weak: true}
+    - {source: event, reason: Failed, message: ^Failed to pull image, weak: true}
 
 - name: MissingReference
   blame: spec
@@ -352,6 +412,7 @@
   advice: Check that no pod on another host has the volume. Otherwise tell whoever runs the storage.
   match:
     - {source: event, reason: [FailedMount, FailedAttachVolume, FailedMapVolume], weak: true}
+    - {source: waiting, message: '^failed to (prepare|create) subPath', weak: true}
     - {source: argo, message: ^Waiting for a PVC to be created, weak: true}
 
 - name: Unschedulable
@@ -391,6 +452,15 @@
   advice: Set `serviceAccountName`, or have the right granted. Argo's executor needs to create and patch `workflowtaskresults`.
   match: {source: [container, output, argo], message: 'is forbidden: User \\{0,3}"[^" ]{1,300}" cannot|verify serviceaccount \S{1,300} has necessary privileges'}
 
+- name: InputAccessDenied
+  blame: spec
+  summary: The git server refuses an input artifact. The repository does not exist, or the credentials are wrong.
+  advice: Check the artifact's `repo`, and the Secrets that it names.
+  match:
+    source: [container, output]
+    role: executor
+    message: '(failed to (clone|fetch)[^:]{0,300}|failed to load): (authentication required|authorization failed|ssh: handshake failed: ssh: unable to authenticate)'
+
 - name: MissingInput
   blame: spec
   summary: An input artifact does not exist.
@@ -398,7 +468,7 @@
   match:
     - source: [container, output, argo]
       message:
-        - '(?i)(failed to load|load artifact|failed to download|supervisor reported).{0,600}(not exist|doesn.t exist|not found|NoSuchKey|NoSuchBucket|no results for key|no such file|\b404\b)'
+        - '(?i)(failed to load|load artifact|failed to download|supervisor reported)(?!.{0,600}(dial tcp|i/o timeout|connection (refused|reset)|x509: |create new S3 client|/var/run/secrets/)).{0,600}(not exist|doesn.t exist|not found|NoSuchKey|NoSuchBucket|no results for key|no such file|((status|code|error|response|HTTP)[ :=]{1,3}|: )404\b)'
         - "required artifact '[^']{1,253}' not supplied"
       role: executor
     - {source: argo, message: '^failed to load artifacts.{0,600}(not exist|not found)'}
@@ -409,7 +479,7 @@
   summary: The task did not write an output that its template declares.
   advice: Write the file, correct its `path`, or give the output a default or mark it `optional`.
   match:
-    - {role: executor, message: '/(outputs|mainctrfs)/\S{0,600} no such file or directory|does not exist .{0,300}in archive|(open|stat) /\S{1,600}: no such file or directory'}
+    - {role: executor, message: '/(outputs|mainctrfs)/\S{0,600} no such file or directory|does not exist .{0,300}in archive|(open|stat) /(?!var/run/secrets/)\S{1,600}: no such file or directory'}
     - {source: argo, message: '^failed to save outputs.{0,600}(no such file|does not exist)'}
 
 - name: DiskFull
@@ -418,7 +488,7 @@
   advice: Give it a larger volume, or write less. For PyTorch's data loaders, mount a memory `emptyDir` at /dev/shm.
   match:
     - {source: output, message: '(?i)no space left on device|disk quota exceeded|(insufficient|out of) shared memory'}
-    - {source: container, role: executor, message: no space left on device}
+    - {source: container, role: executor, message: '(?s)\A(?!.*failed to put file: no space).*no space left on device'}
 
 - name: APIServerFault
   blame: service
@@ -436,7 +506,7 @@
   match:
     - role: executor
       message:
-        - &store '(?i)failed to (put|get) (file|directory)|failed to create (new S3 client|bucket)|failed to (upload|save) |artifact \S{1,253} failed to load|failed to load artifact|Access ?Denied|SlowDown|reduce your request rate|Access Key Id|signature we calculated|bucket does not exist|minimum free (drive|disk)'
+        - &store '(?i)failed to (put|get) (file|directory)|failed to create (new S3 client|bucket)|failed to (upload|save) |artifact \S{1,253} failed to load|failed to load artifact|Access ?Denied|SlowDown|reduce your request rate|Access Key Id|signature we calculated|bucket does not exist|minimum free (drive|disk)|googleapi: Error \d|GCS (storage\.NewClient|client)|unable to (upload|download) .{0,600}(Azure|blob)|unable to create Azure|\bRESPONSE [45]\d\d\b'
         - *unreachable
       source: container
     - {role: executor, source: output, message: *store}
@@ -572,6 +642,7 @@
       message:
         - 'invalid spec|cannot unmarshall? spec|failed to set global parameters|Maximum recursion depth|was not supplied|[Ii]nvalid ''when'' expression|could not be parsed as a JSON|failed to evaluate expression|[Ff]ailed to (get|find) (a )?template'
         - '(?i)template\S{0,40} .{0,300}(not found|undefined)|request (is|entity) too large|workflow is longer than maximum|podSpecPatch|quantities must match|Failed to acquire the synchronization lock|no plugin executed'
+        - 'must use workflowTemplateRef|when the controller is set `templateReferencing'
 
 - name: ArgoFault
   blame: service
@@ -613,7 +684,6 @@
   blame: unknown
   summary: A signal ended the container, and nothing says who sent it.
   advice: Look at the pod's Events, and at the host's kernel log for an out-of-memory kill.
-  helped_by: events
   match: {source: container, reason: Error, exit_code: [137, 143], weak: true}
 
 - name: Killed
@@ -656,7 +726,6 @@
   blame: unknown
   summary: The pod disappeared, and caulk did not see why. A lost host, a preemption and a deletion by hand all look so.
   advice: Check whether its host still exists. The API server's audit log says who deleted the pod.
-  helped_by: events
   match: {source: argo, message: '^(pod|container) deleted', weak: true}
 
 - name: NotStarting

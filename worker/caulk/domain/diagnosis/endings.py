@@ -12,6 +12,8 @@ from caulk_events.keeplist import ContainerStatus, Pod, Stage
 KILLED = (137, 143)
 #: The clocks of a host and of the control plane may differ by this much.
 _SKEW_SECONDS = 5
+#: A kubelet adds its condition only once it has stopped every container. A cloud gives it two minutes at most.
+_STOPPING_SECONDS = 120 + _SKEW_SECONDS
 _EXECUTORS = (argo.INIT, argo.WAIT)
 
 
@@ -82,6 +84,17 @@ def of_container(pod: Pod, status: ContainerStatus) -> list[Sign]:
     return messages.ended(name, role_of(pod, name), *how, pods.container(pod, name).get("helper") is False)
 
 
+def came_first(pod: Pod, ending: Sign | None, since: str, *, by_kubelet: bool = False) -> bool:
+    """Whether the task had failed by itself before a disruption that is dated `since`."""
+    if not ending or (gap := _gap(ending.at, since)) is None:
+        return False
+    if ending.reason == "OOMKilled":
+        return gap >= 0
+    if was_killed(ending) or not pods.has_record(pods.status_of(pod, ending.container or "")):
+        return False
+    return gap > (_STOPPING_SECONDS if by_kubelet else _SKEW_SECONDS)
+
+
 def of_pod(pod: Pod, ending: Sign | None) -> list[Sign]:
     """`ending` is the culprit's. A disruption that came after the task had failed by itself explains nothing."""
     status, at = pod.get("status", {}), ending.at if ending else ""
@@ -89,10 +102,11 @@ def of_pod(pod: Pod, ending: Sign | None) -> list[Sign]:
         return [messages.waiting(lacking.reason, lacking.message, at=at)]
     disruption = pods.condition(pod, "DisruptionTarget") or {}
     since = disruption.get("lastTransitionTime") or ""
-    # A kubelet adds its condition only once it has stopped the containers.
-    if ending and disruption.get("reason") != "TerminationByKubelet" and not was_killed(ending):
-        if pods.has_record(pods.status_of(pod, ending.container or "")) and (_gap(at, since) or 0) > _SKEW_SECONDS:
-            disruption = {}
+    by_kubelet = disruption.get("reason") == "TerminationByKubelet"
+    if came_first(pod, ending, since, by_kubelet=by_kubelet):
+        if by_kubelet:
+            return []  # the pod's reason tells of the same disruption
+        disruption = {}
     reason, message = status.get("reason", ""), status.get("message") or disruption.get("message", "")
     refused = pods.is_refusal(reason, message)
     if not (reason or disruption or refused):

@@ -20,6 +20,7 @@ class Graph:
         self._templates = workflows.Templates(run.workflow.get("status", {}) | {"spec": run.workflow.get("spec", {})})
         self._steps: dict[str, tuple[dict[str, Obj], set[str]]] = {}
         self._members: dict[str, list[NodeStatus]] = defaultdict(list)
+        self._expected: dict[str, bool] = {}
         self._outer: set[str] = set()
         for node in self._nodes.values():
             if node.get("type") == "Container" and node.get("phase") in argo.FAILED_PHASES:
@@ -49,7 +50,13 @@ class Graph:
 
     def is_tolerated(self, task: Task) -> bool:
         """Its author expected that it, or something around it, may fail."""
-        return any(map(self._is_expected, (task.node, *self._around(task))))
+        return self._is_expected(task.node) or any(map(self._is_expected_group, names.enclosing(task.node_name)))
+
+    def _is_expected_group(self, name: str) -> bool:
+        """Each item of a loop asks, and the answer takes a look at every item."""
+        if name not in self._expected:
+            self._expected[name] = name in self._named and self._is_expected(self._named[name])
+        return self._expected[name]
 
     def _around(self, task: Task) -> list[NodeStatus]:
         return [self._named[name] for name in names.enclosing(task.node_name) if name in self._named]

@@ -17,14 +17,21 @@ def _sign(reason: str, message: str, at: str | None) -> Sign:
     return Sign(reason, bounded(message), source=Source.QUEUE, at=at or "")
 
 
-def workload_of(pod: Pod, workloads: Iterable[Obj]) -> Obj | None:
-    meta, notes = pod["metadata"], annotations(pod)
-    named = notes.get(queue_labels.WORKLOAD) or notes.get(kueue.WORKLOAD_ANNOTATION)
-    for workload in workloads:
-        is_its = workload["metadata"]["name"] == named or pods.owner_uid(workload, argo.POD) == meta.get("uid", "")
-        if is_its and workload["metadata"].get("namespace") == meta.get("namespace"):
-            return workload
-    return None
+class Workloads:
+    """Finds a pod's Workload, by the name on the pod or else by its owner."""
+
+    def __init__(self, workloads: Iterable[Obj]) -> None:
+        self._named: dict[tuple[str | None, str | None], Obj] = {}
+        self._owned: dict[tuple[str | None, str | None], Obj] = {}
+        for workload in workloads:
+            meta = workload["metadata"]
+            self._named.setdefault((meta.get("namespace"), meta["name"]), workload)
+            self._owned.setdefault((meta.get("namespace"), pods.owner_uid(workload, argo.POD)), workload)
+
+    def of(self, pod: Pod) -> Obj | None:
+        namespace, notes = pod["metadata"].get("namespace"), annotations(pod)
+        named = notes.get(queue_labels.WORKLOAD) or notes.get(kueue.WORKLOAD_ANNOTATION)
+        return self._named.get((namespace, named)) or self._owned.get((namespace, pod["metadata"].get("uid", "")))
 
 
 def of_eviction(pod: Pod) -> list[Sign]:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from caulk.domain import cache_labels, names, pods, times
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.diagnosis import header, queues
-from caulk.domain.diagnosis.attempt import DEADLINE, DELETED, STOPPED, Observed, diagnose
+from caulk.domain.diagnosis.attempt import DEADLINE, DELETED, STOPPED, Observed, diagnose, unless_without_kfp
 from caulk.domain.diagnosis.catalogue import UNKNOWN, Catalogue
 from caulk.domain.diagnosis.graph import Graph
 from caulk.domain.diagnosis.past import Former, Past
@@ -183,7 +183,7 @@ class _Inquiry:
             gone=attempt.deleted,
             events=extras.events.get(attempt.uid),
             log=extras.logs.get(attempt.uid),
-            workload=queues.workload_of(pod, self.workloads) if has_gates else None,
+            workload=self._by_pod.of(pod) if has_gates else None,
             waited=extras.past.waited.get(attempt.uid, ()),
             now=self.now,
         )
@@ -199,6 +199,10 @@ class _Inquiry:
             return told
         cause = self.catalogue.causes[name]
         return replace(told, cause=name, blame=cause.blame, summary=cause.summary, advice=cause.advice)
+
+    @cached_property
+    def _by_pod(self) -> queues.Workloads:
+        return queues.Workloads(self.workloads)
 
     @cached_property
     def _poisoned(self) -> set[str]:
@@ -259,6 +263,7 @@ class _Inquiry:
         if (hit := find(self.stop, self.namespace)) and hit.cause.name not in causes:
             yield Finding(hit.diagnosis(State.FAILED))
         elif is_over and not self.stop and (hit := find(header.of_failed(workflow), self.namespace)):
+            hit = unless_without_kfp(hit, self.catalogue, workflow)
             has_failure = any(each.state == State.FAILED and not each.diagnosis.follows for each in current)
             is_news = hit.cause.name == STOPPED and STOPPED not in causes
             if is_news or not (has_failure or hit.cause.follows):

@@ -78,6 +78,8 @@ class Diagnosis:
     @property
     def is_recoverable(self) -> bool:
         """Whether another host would have done. A preemption is no host's fault, but no more the task's."""
+        if self.cause == "EvictedForItsHost":
+            return False  # what follows an eviction is the queue's to decide
         return self.blame == Blame.HOST or self.cause == "Preempted"
 
     @property
