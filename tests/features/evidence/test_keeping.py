@@ -203,3 +203,12 @@ def test_a_stuck_pods_events_are_kept_read_again_later_and_dropped_once_it_runs(
     rig.see(pod.main_running(), other)
     keeper.keep()
     assert list(rig.kept(workflow).events) == [other.uid]
+
+
+def test_a_pending_pod_that_is_gone_is_not_asked_for_at_every_sweep(store):
+    rig, workflow = Rig(store, keep_events="default"), Workflow().node()
+    rig.see(workflow, pod := Pod(workflow).containers("Pending", init=waiting()))
+    rig.events, keeper = [{"type": "Warning", "reason": "FailedMount"}], EventKeeper(rig.wiring, "")
+    rig.live.clear()
+    keeper.keep(), keeper.keep()
+    assert rig.asked == [pod.uid]

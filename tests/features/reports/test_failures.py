@@ -274,3 +274,11 @@ def test_a_server_answers_as_the_store_does(store, caulk):
     answer = server.get("/api/v1/usage", since=at(0), until=at(95), format="csv")
     assert answer.text == store.run("usage", *span, "-o", "csv").stdout_bytes.decode()
     assert len(list(csv.DictReader(io.StringIO(answer.text)))) == 3
+
+
+def test_what_an_author_can_provoke_gets_a_command_only_from_several_namespaces(store):
+    for namespace, expected in (("a", None), ("b", None), ("c", "kubectl cordon gpu-1")):
+        run = Workflow(f"run-{namespace}", namespace)
+        store.load(run, finished(run, 0, 1, 143).disrupted("EvictionByEvictionAPI"))
+
+        assert [row["cordon"] for row in ask(store, "/failures", by="host")] == [expected]

@@ -191,3 +191,10 @@ def test_a_run_is_counted_under_its_template_or_else_its_name(store):
     assert [row["key"] for row in ask(store, "/usage", by="template")] == ["my-model", "sweep", "fit"]
     assert [row["workflow"] for row in store.json("usage", "--since", at(0), "--template", "fit", "--runs")] == ["a"]
     assert store.run("usage", "--since", at(0)).stdout.split()[-4:] == ["default", "6.00", "0.00", "0.00"]
+
+
+def test_a_pod_that_runs_on_after_its_node_has_failed_still_holds_its_gpus(store):
+    run = RUN.node(phase="Failed", message="Step exceeded its deadline", finishedAt=at(2))
+    store.load(run.status(phase="Failed", finishedAt=at(2)), working(RUN, 1))
+
+    assert figures(store)[0] == NOW - 1

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import structlog
 from sqlalchemy import Connection
@@ -16,6 +16,7 @@ from caulk.features.evidence.settings import EvidenceSettings
 from caulk.features.evidence.store import Brief
 from caulk.store import derived, evidence, runs
 from caulk_events.faults import ApiError
+from caulk_events.models import Obj
 
 log = structlog.get_logger()
 
@@ -70,8 +71,13 @@ class EventKeeper(Controller[EvidenceSettings]):
     def _keep_one(self, uid: str) -> None:
         with self.database.read() as connection:
             attempt = runs.attempt(connection, uid)
-        if attempt is None or (events := reading.events(self.cluster.client, attempt)) is None:
+        if attempt is None:
             return
+        events: Sequence[Obj] | None = reading.events(self.cluster.client, attempt)
         with self.database.write(derived.LOCK) as connection:
+            if events is None:
+                # The pod is gone. Saving what it had dates the look, or it would be first in line for ever.
+                kept = (evidence.of_run(connection, run) for run in runs.workflows(connection, [attempt.workflow_uid]))
+                events = next((each.events.get(uid, []) for each in kept), [])
             store.forget_events_of_started(connection, attempt.workflow_uid)
             evidence.save(connection, uid, evidence.EVENTS, {"events": events})

@@ -7,10 +7,11 @@ from sqlalchemy import ColumnElement, func, select, tuple_
 
 from caulk.domain import times
 from caulk.domain.diagnosis.terms import Blame
+from caulk.domain.starts.guard import SEVERAL
 from caulk.engine.query import Listing
 from caulk.engine.reader import Reader
 from caulk.errors import BadCursorError
-from caulk.features.reports.logic.hosts import cordon
+from caulk.features.reports.logic.hosts import PROVOKABLE, cordon
 from caulk.features.reports.queries import FAILURE_DAYS
 from caulk.features.reports.scope import Scope, at_least, at_most, equals, hours, runs_by_uid
 from caulk.store.schema import failures as table
@@ -20,7 +21,10 @@ from caulk_events.models import Obj
 _c = table.c
 _RUN = unindexed(_c.workflow_uid)
 _AGAINST_A_HOST = (_c.blame == Blame.HOST.value, ~_c.self_reported, _c.host.is_not(None))
-_UNCONFIRMED = "A host has no command if only a Workflow's status or Events blame it, since a tenant can write those."
+_UNCONFIRMED = (
+    "A host has no command if only a Workflow's status or Events blame it, since a tenant can write those, "
+    f"or if fewer than {SEVERAL} namespaces show what a pod's author can provoke."
+)
 
 
 def _chosen(
@@ -55,7 +59,7 @@ def failures(reader: Reader, *, by: str | None = None, **narrowed: Any) -> Listi
     notes = reader.summarized()
     with reader.database.read() as connection:
         step = scope.step_of(connection, at_most(_c.at, scope.now)).label("step")
-        columns = step, _c[by].label("key"), _RUN.label("run"), _c.namespace, _c.blame, _c.confirmed
+        columns = step, _c[by].label("key"), _RUN.label("run"), _c.namespace, _c.blame, _c.confirmed, _c.cause
         chosen = select(*columns, _held(scope).label("held")).where(*conditions, *_AGAINST_A_HOST * (by == "host"))
         c = chosen.subquery().c
         figures = (
@@ -63,7 +67,8 @@ def failures(reader: Reader, *, by: str | None = None, **narrowed: Any) -> Listi
             func.count(c.run.distinct()).label("runs"),
             func.sum(c.held).label("held"),
             *([func.count(c.namespace.distinct()).label("namespaces")] * (by == "host")),
-            func.count().filter(c.confirmed).label("confirmed"),
+            func.count().filter(c.confirmed, c.cause.not_in(PROVOKABLE)).label("confirmed"),
+            *([func.count(c.namespace.distinct()).filter(c.confirmed).label("witnesses")] * (by == "host")),
             func.min(c.blame).label("blame"),
         )
         found = connection.execute(select(c.step, c.key, *figures).group_by(c.step, c.key)).all()
@@ -77,7 +82,8 @@ def _figure(scope: Scope, by: str, found: Any) -> Obj:
     if by == "cause":
         row["blame"] = found.blame
     elif by == "host":
-        row |= {"namespaces": found.namespaces, "cordon": cordon(found.key) if found.confirmed else None}
+        is_sure = found.confirmed or found.witnesses >= SEVERAL
+        row |= {"namespaces": found.namespaces, "cordon": cordon(found.key) if is_sure else None}
     return row | scope.span(found.step)
 
 

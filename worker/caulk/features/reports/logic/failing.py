@@ -11,6 +11,7 @@ from caulk.domain.diagnosis.terms import Blame, State
 from caulk.domain.encoding import digest
 from caulk.domain.tasks import Run
 from caulk.features.reports.logic.holding import Hold, moments
+from caulk.features.reports.logic.hosts import PROVOKABLE
 from caulk.features.reports.logic.rows import OPEN, Failure
 from caulk_events import argo
 from caulk_events.models import Obj
@@ -90,7 +91,7 @@ class Counter:
             cause=told.cause,
             blame=str(told.blame),
             self_reported=told.self_reported,
-            confirmed=told.blame == Blame.HOST and attempt is not None and self._blames_its_host(attempt),
+            confirmed=told.blame == Blame.HOST and attempt is not None and self._blames_its_host(attempt, told.cause),
             at=self._time(finding, ending, hold),
             gpus=hold.gpus if hold else 0,
             began=hold.began if hold else 0,
@@ -102,10 +103,13 @@ class Counter:
             host=finding.host or None,
         )
 
-    def _blames_its_host(self, attempt: Attempt) -> bool:
+    def _blames_its_host(self, attempt: Attempt, cause: str) -> bool:
         alone = Observed(attempt.as_it_failed(), seen=attempt.seen, gone=attempt.deleted, now=self._now)
         told = diagnose(alone, self._catalogue)
-        return told is not None and told.blame == Blame.HOST and not told.self_reported
+        if told is None or told.blame != Blame.HOST or told.self_reported:
+            return False
+        # The report judges by the row's cause, which a Workflow's status may have given.
+        return told.cause not in PROVOKABLE or cause in PROVOKABLE
 
     def _time(self, finding: Finding, ending: Finding | None, hold: Hold | None) -> float:
         workflow, attempt = self._workflow, finding.attempt

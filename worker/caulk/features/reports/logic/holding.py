@@ -1,5 +1,6 @@
 """From when to when a pod held its place on a host, and whether that time was lost."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from caulk.domain.tasks import Task
 from caulk.features.reports.logic.rows import OPEN, Outcome
 from caulk_events import argo
 from caulk_events.keeplist import NodeStatus, Pod
+
+#: With any other message the node tells of the pod's end, and the stored pod is out of date.
+_GIVEN_UP = re.compile(r"[Ss]tep exceeded|timeout$|Stopped with strategy|workflow shutdown with strategy")
 
 
 class Hold(NamedTuple):
@@ -84,7 +88,7 @@ def _inferred_end(
     bounds = [pod["metadata"].get("deletionTimestamp"), replaced, workflow.finished_at]
     if node.get("phase") in argo.FINISHED_PHASES and not node.get("daemoned"):
         bounds.append(node.get("finishedAt"))
-    if not (has_stopped or attempt.deleted or any(bounds)):
+    if not (has_stopped or attempt.deleted or any(bounds)) or _outlives(attempt, node):
         return OPEN
     if has_stopped:
         marks = (each for each in pod.get("status", {}).get("conditions", ()) if each.get("type") != "PodScheduled")
@@ -93,6 +97,15 @@ def _inferred_end(
     if later := [each for each in moments(bounds) if each > alive]:
         return min(later)
     return alive if alive in moments(bounds) else max(noticed(attempt) or 0, alive)
+
+
+def _outlives(attempt: Attempt, node: NodeStatus) -> bool:
+    """Argo fails a node at a deadline or a stop without waiting for its pod, which may never end."""
+    pod = attempt.as_it_failed()
+    if attempt.deleted or pod["metadata"].get("deletionTimestamp") or node.get("phase") not in argo.FAILED_PHASES:
+        return False
+    has_ended = "exitCode" in node.get("outputs", {}) or not _GIVEN_UP.match(node.get("message", ""))
+    return not has_ended and pods.phase(pod) == "Running" and any(map(pods.is_running, pods.mains(pod)))
 
 
 def _outcome(attempt: Attempt, node: NodeStatus, ended: float) -> Outcome:
