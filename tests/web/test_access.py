@@ -61,9 +61,12 @@ def test_a_tenant_learns_nothing_of_another_namespace_from_any_route(world, guar
     def answers():
         for path, query in asked:
             answer = guarded.get(path, token, **query)
-            is_page = "html" in answer.headers["Content-Type"]
+            is_page = "html" in answer.headers.get("Content-Type", "")
             if path == "/" and not any(query["namespace"]):
-                assert (answer.status, answer.headers["Location"].count("namespace=test")) in ((303, 1), (403, 0))
+                assert (answer.status, re.findall("namespace=([^&]+)", answer.headers["Location"])) == (
+                    303,
+                    [namespace],
+                )
             elif query["namespace"] != [namespace]:
                 assert answer.status == 403, (path, query)
             assert answer.status < 500, (path, query)

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from caulk.engine.summaries import Summaries
 from caulk.terminal import remote
 from tests.support.driving import routes
 from tests.support.driving.offline import opened, recorded
 from tests.support.driving.serving import Server, console_url, populate
+from tests.support.driving.wired import wired
 from tools.lab.builders import Workflow
 from tools.lab.servers.daemon import free_port
 from tools.lab.servers.scripted import Scripted
@@ -41,6 +43,7 @@ def served(request):
                 store.ingest(recorded(name))
             store.ingest([Workflow(f"many-{n}", "many").event() for n in range(remote.MAX_PAGE + 5)])
             workflow, *_ = (populate(store, f"team-{n}", f"word{n}") for n in range(3))
+            Summaries(wired(store.database)).refresh()
             yield SimpleNamespace(store=store, server=server, workflow=workflow, database=request.param)
         assert "Traceback" not in caulk.logs()
 
@@ -59,7 +62,7 @@ def test_cursors_lead_through_every_listing_without_loss_or_repeat(served):
     assert len(paged) > 10
     for route in paged:
         path = routes.filled(route, workflow=served.workflow.uid)
-        scope = {"namespace": ["team-0", "team-1", "team-2"]}
+        scope = {"namespace": ["team-0", "team-1", "team-2"], "since": 1}
         whole = served.server.get(path, **scope).json()["items"]
         assert whole, route
         assert walk(served.server, path, limit=1, **scope) == whole, route

@@ -69,10 +69,14 @@ def attempt_rows(run: Run, task: Task) -> Iterator[tuple[tuple[str, int, bool, s
             yield (node.get("startedAt") or "", 0, False, task.node_name), row | _unseen(run, task)
 
 
+def podless_row(run: Run, task: Task) -> Obj:
+    return named(task, 1) | _unseen(run, task)
+
+
 def memoized_row(run: Run, task: Task) -> Obj:
     """Like an attempt's row, for a step that Argo answered from its own cache."""
     reused = {"pod": None, "cache": "hit", "message": "Memoized by Argo, so no pod ran."}
-    return named(task, 1) | _unseen(run, task) | reused
+    return podless_row(run, task) | reused
 
 
 def named(task: Task, number: int) -> Obj:

@@ -32,7 +32,7 @@ _LOGS = ({"verb": "get", "group": "", "resource": "pods", "subresource": "log"},
 T = TypeVar("T")
 
 
-def home(user: User) -> str | None:
+def _home(user: User) -> str | None:
     """A service account's namespace."""
     found = _SERVICE_ACCOUNT.fullmatch(user.name)
     return found[1] if found else None
@@ -112,7 +112,7 @@ class Access:
         """Where to begin. It grants nothing: each request is checked again."""
 
         def ask() -> list[str]:
-            if (own := home(user)) and Viewer(self, user).sees_runs([own]):
+            if (own := _home(user)) and Viewer(self, user).sees_runs([own]):
                 return [own]
             seen = (name for name in candidates() if Viewer(self, user).sees_runs([name]))
             return list(itertools.islice(seen, MAX_NAMESPACES))

@@ -107,7 +107,9 @@ def _describe(error: Exception) -> tuple[int, str]:
     if isinstance(error, NotFoundError | BadQuestionError):
         return 400 if isinstance(error, BadQuestionError) else 404, str(error)
     log.warning("a request failed", cause=str(error))
-    if isinstance(error, StoreUnavailableError) and not isinstance(error, StatementError):
+    if isinstance(error, StatementError):
+        return 503, "The database refused a statement, as it does for a missing table or right. caulk's log says which."
+    if isinstance(error, StoreUnavailableError):
         return 503, _DATABASE
     if not isinstance(error, CaulkError):
         return 503, _CLUSTER
@@ -125,6 +127,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         query = request.scope["query_string"].decode(errors="replace")
         back = pages.prefix(request) + quote(path) + (f"?{query}" if query else "")
         return login.ask(request, back, "Your sign-in is no longer valid." if request.cookies.get(COOKIE) else None)
-    viewer = getattr(request.state, "viewer", None)
-    values = await run_in_threadpool(standing.on_refusal, request.app.state.wiring, viewer, status) if viewer else {}
+    values = {}
+    if asked := getattr(request.state, "asked", None):
+        values = await run_in_threadpool(standing.on_refusal, asked.wiring, asked.viewer, asked.namespaces, status)
     return pages.render(request, "error.html", status, code=status, detail=detail, **values)

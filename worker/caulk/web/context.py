@@ -1,6 +1,6 @@
 """What every route starts from: the viewer, and a reader that is confined to what they may see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -8,6 +8,7 @@ from fastapi import Depends, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from pydantic import StringConstraints
 
+from caulk.domain.derive.rows import Workflow
 from caulk.engine.query import Log
 from caulk.engine.reader import Reader
 from caulk.engine.wiring import Wiring
@@ -34,6 +35,11 @@ class Context:
         viewer.require(namespaces, logs=logs)
         return Reader(self.wiring, namespaces, True, lambda: viewer.sees_logs(namespaces), viewer.sees_logs)
 
+    def reader_of(self, workflow: str, *, logs: bool = False) -> tuple[Reader, Workflow]:
+        """Of several namespaces, only the run's own decides whether its logs may be read."""
+        row = self.reader(logs=logs and len(self.namespaces) < 2).find(workflow)
+        return (replace(self, namespaces=(row.namespace,)) if self.namespaces else self).reader(logs=logs), row
+
     def render(self, template: str, section: str, **values: Any) -> HTMLResponse:
         values |= standing.of(self.wiring, self.viewer, self.namespaces)
         return pages.render(self.request, template, section=section, **values)
@@ -57,8 +63,10 @@ def _context(
         Query(max_length=MAX_NAMESPACES, description="Repeatable. Without it, a cluster-wide right is needed."),
     ] = None,
 ) -> Context:
-    request.state.viewer = request.app.state.access.viewer(request)
-    return Context(request, request.state.viewer, tuple(filter(None, namespace or ())))
+    request.state.asked = asked = Context(
+        request, request.app.state.access.viewer(request), tuple(filter(None, namespace or ()))
+    )
+    return asked
 
 
 Asked = Annotated[Context, Depends(_context)]

@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse, Response
 
-from caulk.web import pages
-from caulk.web.access import COOKIE, Access, Viewer, home
+from caulk.web import pages, standing
+from caulk.web.access import COOKIE, Access, Viewer
 
 router = APIRouter(include_in_schema=False)
 
@@ -45,7 +45,7 @@ async def login(request: Request) -> Response:
     try:
         if not re.fullmatch(rf"[!-~]{{1,{MAX_TOKEN}}}", token):
             raise HTTPException(401, f"A token is one word of {MAX_TOKEN} characters at most.")
-        back = await run_in_threadpool(_landing, request.app.state.access, token, back)
+        back = await run_in_threadpool(_landing, request, token, back)
     except HTTPException as error:
         return ask(request, back, error.detail)
     response = RedirectResponse(back, 303)
@@ -54,12 +54,14 @@ async def login(request: Request) -> Response:
     return response
 
 
-def _landing(access: Access, token: str, back: str) -> str:
-    """A service account that may not see every namespace starts in its own."""
-    user = access.user_of(token)
-    if not home(user) or "namespace" in parse_qs(back.partition("?")[2]) or Viewer(access, user).sees_runs():
+def _landing(request: Request, token: str, back: str) -> str:
+    """One who may not see every namespace starts in those that they may."""
+    access: Access = request.app.state.access
+    viewer = Viewer(access, access.user_of(token))
+    if "namespace" in parse_qs(back.partition("?")[2]) or viewer.sees_runs():
         return back
-    return back + ("&" if "?" in back else "?") + urlencode({"namespace": home(user)})
+    own = urlencode({"namespace": standing.namespaces_of(request.app.state.wiring, viewer)}, doseq=True)
+    return back + ("&" if "?" in back else "?") + own if own else back
 
 
 @router.post("/logout")

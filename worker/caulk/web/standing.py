@@ -61,12 +61,15 @@ def namespaces_of(wiring: Wiring, viewer: Viewer) -> list[str]:
     return viewer.access.namespaces_of(viewer.user, stored) if viewer.user else []
 
 
-def on_refusal(wiring: Wiring, viewer: Viewer, status: int) -> Obj:
-    """As much as holds for every namespace, and as far as the servers answer."""
+def on_refusal(wiring: Wiring, viewer: Viewer, namespaces: Sequence[str], status: int) -> Obj:
+    """As much as the viewer may know, and as far as the servers answer."""
     values = _values(wiring, viewer, ())
     if status == 503:
         return values | {"mode": None}
     with suppress(CaulkError, ApiError, ApiUnreachableError, KubeconfigError):
+        if viewer.sees_runs(namespaces):
+            return of(wiring, viewer, namespaces)
         values = of(wiring, viewer, [""])
-        values["own"] = namespaces_of(wiring, viewer) if status == 403 else []
+        values["mode"]["about"] = ""
+        values["own"] = namespaces_of(wiring, viewer)
     return values

@@ -27,8 +27,8 @@ _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 def log_page(
     asked: Asked, workflow: Named, task: Text, attempt: Number | None = None, container: Text = ""
 ) -> HTMLResponse:
-    reader = asked.reader(logs=True)
-    run = views.workflow_row(reader.find(workflow))
+    reader, stored = asked.reader_of(workflow, logs=True)
+    run = views.workflow_row(stored)
     attempts = _attempts_of_task(reader, run["uid"], task)
     own = [row for row in attempts if row["node_id"] == task] or attempts
     shown = attempt or max((row["attempt"] for row in own), default=None)

@@ -1,14 +1,17 @@
 """The console's page of an output across runs."""
 
-from collections.abc import Sequence
+import itertools
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
-from caulk.engine.query import MAX_PAGE
+from caulk.engine.query import MAX_PAGE, Listing
+from caulk.engine.reader import Reader
 from caulk.features.outputs import across, notes
 from caulk.features.outputs.summary import number_of
+from caulk.store import summaries
 from caulk.web import charts
 from caulk.web.context import Asked, Text
 from caulk.web.pages import PAGE
@@ -17,7 +20,7 @@ from caulk_events.models import Obj
 router = APIRouter(include_in_schema=False)
 
 LAST = (20, 50, 200)
-_MOST_LINES = 7
+_MOST_LINES, _MOST_POINTS = 7, 10_000
 
 
 @router.get("/outputs")
@@ -33,12 +36,12 @@ def history_page(
 ) -> HTMLResponse:
     given = {"name": name, "template": template, "task": task, "artifact": artifact}
     narrowed = {field: text.strip() or None for field, text in given.items()}
-    size = max(PAGE, last)
-    listing = across.outputs(
-        asked.reader(), **narrowed, selector=None, since=None, last=last, level=level, limit=size, cursor=cursor or None
-    )
+    reader = asked.reader()
+    ask = partial(across.outputs, reader, **narrowed, selector=None, since=None, last=last, level=level)
+    listing = ask(limit=max(PAGE, last), cursor=cursor or None)
     csv = narrowed | {"level": level, "last": last, "limit": MAX_PAGE, "format": "csv"}
-    chart = _chart(listing.rows) if narrowed["name"] else None
+    is_whole = not (cursor or listing.next)
+    chart = _chart(reader, listing if is_whole else ask(limit=_MOST_POINTS, cursor=None)) if narrowed["name"] else None
     return asked.render(
         "history.html",
         "outputs",
@@ -51,17 +54,27 @@ def history_page(
     )
 
 
-def _chart(rows: Sequence[Obj]) -> Obj | None:
-    """A line for each task, through its runs from the oldest to the newest."""
+def _chart(reader: Reader, listing: Listing) -> Obj | None:
+    """A line for each task of each template, through its runs from the oldest to the newest."""
+    rows = listing.rows
     places = {uid: place for place, uid in enumerate(dict.fromkeys(row["workflow_uid"] for row in reversed(rows)))}
-    series: dict[str, dict[int, tuple[int, float, Obj]]] = {}
+    with reader.database.read() as connection:
+        templates = {uid: each.template for uid, each in summaries.of(connection, places).items()}
+    series: dict[tuple[str | None, ...], dict[int, tuple[int, float, Obj]]] = {}
     for row in rows:
         if (number := number_of(row)) is not None:
-            name = "workflow" if row["path"] == row["workflow"] else row["path"]
-            place = places[row["workflow_uid"]]
-            series.setdefault(" / ".join(filter(None, (name, row["artifact"]))), {})[place] = place, number, row
+            task, place = "workflow" if row["path"] == row["workflow"] else row["path"], places[row["workflow_uid"]]
+            key = row["namespace"], templates.get(row["workflow_uid"]), task, row["artifact"]
+            series.setdefault(key, {})[place] = place, number, row
     if not series:
         return None
-    drawn = {name: [points[place] for place in sorted(points)] for name, points in list(series.items())[:_MOST_LINES]}
+    telling = [len(set(part)) > 1 or index == 2 for index, part in enumerate(zip(*series, strict=True))]
+    drawn = {
+        " / ".join(filter(None, itertools.compress(key, telling))): [points[place] for place in sorted(points)]
+        for key, points in itertools.islice(series.items(), _MOST_LINES)
+    }
     lines, least, most = charts.lines(drawn)
-    return {"lines": lines, "least": least, "most": most, "left_out": len(series) - len(drawn)}
+    span = f"{rows[-1]['workflow']} to {rows[0]['workflow']}" + ", as older runs have too many values" * bool(
+        listing.next
+    )
+    return {"lines": lines, "least": least, "most": most, "left_out": len(series) - len(drawn), "span": span}

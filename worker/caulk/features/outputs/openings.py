@@ -46,7 +46,7 @@ class OpeningSummarizer(Summarizer):
     def _opening(self, workflow: Workflow, run: Run, needs: str) -> Opening:
         from caulk.features.outputs.timeline import Timeline
 
-        reader = Reader(self.wiring, [workflow.namespace], sees_logs=lambda: bool(needs))
+        reader = Reader(self.wiring, [workflow.namespace], sees_logs=lambda: bool(needs), sees_all_logs=lambda: False)
         reader.remember(workflow, run)
         timeline = Timeline(reader, workflow)
         body = dump({"causes": timeline.causes(), "pages": {only: timeline.page(only) for only in KEPT}})

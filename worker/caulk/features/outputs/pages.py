@@ -31,7 +31,13 @@ PHASES = {
 
 
 @router.get("/runs")
-def runs_page(asked: Asked, q: Text = "", phase: Text = "", template: Text = "", cursor: Text = "") -> HTMLResponse:
+def runs_page(
+    asked: Asked,
+    q: Text = "",
+    phase: Literal["", "Running", "Succeeded", "Failed", "Error", "Pending"] = "",
+    template: Text = "",
+    cursor: Text = "",
+) -> HTMLResponse:
     among = RunFilter(template.strip() or None, phases=PHASES.get(phase, ()), search=q.strip() or None)
     listing = listings.matching(asked.reader(), among, SHORT_PAGE, cursor or None)
     return asked.render("runs.html", "runs", listing=listing, phases=PHASES)
@@ -48,8 +54,7 @@ def run_page(
     page: Number = 1,
     fresh: bool = False,
 ) -> HTMLResponse:
-    reader, words = asked.reader(), q.strip()
-    row = reader.find(workflow)
+    (reader, row), words = asked.reader_of(workflow), q.strip()
     with reader.database.read() as connection:
         values: Obj = {"decisions": store.decisions(connection, row.namespace, row.uid), "as_of": None}
         values["rescued"] = store.resubmitted(connection, row.namespace, row.uid)
@@ -68,11 +73,12 @@ def run_page(
 
 
 def _outputs(reader: Reader, workflow: Workflow, words: str, drivers: bool, page: int) -> Obj:
-    """The words are an output's name if one has it, else a part of names, else of tasks."""
+    """The words are an output's name or a task's if one has it, else a part of names, else of tasks."""
     rows, notes, _ = listings.outputs(reader, workflow.uid, level="all")
     shown, wanted = [row for row in rows if drivers or not views.only_prepares(row)], words.casefold()
     found = (
         [row for row in shown if row["name"].casefold() == wanted]
+        or [row for row in shown if wanted in (row["task"].casefold(), row["path"].casefold())]
         or [row for row in shown if wanted in row["name"].casefold()]
         or [row for row in shown if matches(row, words)]
     )

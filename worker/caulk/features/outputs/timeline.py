@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 
 from caulk.domain import times, views
 from caulk.domain.derive.rows import Workflow
+from caulk.domain.tasks import WITHOUT_POD
 from caulk.engine.reader import Reader
 from caulk.features.outputs import listings
 from caulk.web import charts
+from caulk.web.pages import PAGE
 from caulk_events import argo
 from caulk_events.models import Obj
 
 _DIGITS = re.compile(r"\d+")
-PAGE = 200
 _CAUSES_SHOWN, _TASKS_NAMED = 4, 5
 FAILED = "failed"
 ONLY: dict[str, Callable[[Obj], bool]] = {
@@ -32,6 +33,9 @@ class Timeline:
         tasks = run.tasks.values()
         rows = [row for task in tasks for _, row in views.attempt_rows(run, task)]
         rows += (views.memoized_row(run, t) for t in tasks if t.has_pod and t.is_memoized and not t.attempts)
+        rows += (
+            views.podless_row(run, t) for t in tasks if t.node.get("type") in WITHOUT_POD and not run.lacks_a_pod(t)
+        )
         rows.sort(key=lambda row: (row["created_at"] or "", _natural(row["path"]), row["attempt"], row["node_id"]))
         self.findings, said, _ = reader.ask("/workflows/{workflow}/why", workflow=workflow.uid)
         self._attempts = {(row["node_id"], row["pod_uid"]): row for row in rows}

@@ -122,7 +122,9 @@ def usage_page(asked: Asked, range: Range = "30d", by: Literal["namespace", "tem
         used[row["at"]] += row["gpu_hours"]
         lost[row["at"]] += row["lost_gpu_hours"]
     parts = [
-        period.part(row, "running", used[at] - lost[at], "GPU-hours not lost", figure="used")
+        period.part(
+            row, "running", used[at] - lost[at], f"not lost of {charts.figure(used[at])} GPU-hours", figure="used"
+        )
         for at, row in steps.items()
     ]
     parts += [period.part(row, "failed", lost[at], "GPU-hours lost", figure="lost") for at, row in steps.items()]

@@ -2,6 +2,7 @@
 const root = document.documentElement;
 const REFRESH_MILLISECONDS = 10_000;
 const UNREACHABLE = "caulk's server does not answer, so this page is out of date. Check that it runs. The page keeps trying.";
+const HELD = "This page has news. It waits while something on it is selected or typed.";
 const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
 
 function storage() {
@@ -32,41 +33,50 @@ function isInUse(main) {
 }
 
 // Only the content is replaced, so the focus, the scroll position and the header's field stay.
+// Returns what to say of the page.
 function show(fresh) {
   const main = document.getElementById("main");
   const next = fresh.getElementById("main");
   document.getElementById("standing").replaceWith(fresh.getElementById("standing"));
-  if (isInUse(main) || main.innerHTML === next.innerHTML) return;
+  if (main.innerHTML === next.innerHTML) return "";
+  if (isInUse(main)) return HELD;
+  const scrolled = [...main.querySelectorAll(".scrolls")].map((it) => it.scrollTop);
   const focused = [...main.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
   const address = document.activeElement.getAttribute("href");
   main.replaceChildren(...next.childNodes);
   document.title = fresh.title;
   document.body.toggleAttribute("data-live", "live" in fresh.body.dataset);
   const now = [...main.querySelectorAll(FOCUSABLE)];
-  if (focused >= 0) (now.find((it) => address && it.getAttribute("href") === address) ?? now[focused])?.focus({ preventScroll: true });
+  const same = [now[focused], ...now].find((it) => it?.getAttribute("href") === address) ?? now[focused];
+  if (focused >= 0) same?.focus({ preventScroll: true });
+  main.querySelectorAll(".scrolls").forEach((it, n) => (it.scrollTop = scrolled[n] ?? 0));
+  return "";
 }
 
 async function refresh() {
   if ("live" in document.body.dataset && !document.hidden) {
     const answer = await fetch(location.href, { signal: AbortSignal.timeout(30_000) }).then((it) => it.text()).catch(() => "");
     const fresh = new DOMParser().parseFromString(answer, "text/html");
-    const isOurs = Boolean(fresh.getElementById("standing"));
-    document.getElementById("unreachable").textContent = isOurs ? "" : UNREACHABLE;
-    if (isOurs) show(fresh);
+    document.getElementById("stale").textContent = fresh.getElementById("standing") ? show(fresh) : UNREACHABLE;
   }
   setTimeout(refresh, REFRESH_MILLISECONDS);
 }
 
+async function valueOf({ copy: own, copyFrom, rowOf }) {
+  if (own) return JSON.parse(own);
+  const { items } = await (await fetch(copyFrom)).json();
+  return items.find((it) => Object.entries(JSON.parse(rowOf)).every(([field, value]) => it[field] === value)).value;
+}
+
 // The clipboard's own API is missing on plain HTTP, where this way still works.
 async function copy(button) {
-  const { copy: own, copyFrom, kind } = button.dataset;
-  const text = own ? JSON.parse(own) : (await (await fetch(copyFrom)).json()).items.findLast((it) => it.kind === kind).value;
+  const text = await valueOf(button.dataset).catch(() => null);
   const fill = (event) => {
     event.clipboardData.setData("text/plain", text);
     event.preventDefault();
   };
   addEventListener("copy", fill, { once: true });
-  button.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+  button.textContent = text !== null && document.execCommand("copy") ? "Copied" : "Not copied";
   removeEventListener("copy", fill);
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
