@@ -22,6 +22,7 @@ _KFP_LOOP = re.compile(
 #: KFP hooks an exit task to the group that it follows.
 _KFP_EXIT = re.compile(r"\.[^.]*\.onExit(?=\.)")
 _POD_PREFIX_BYTES = 242
+_LONGEST_TRY = 12
 
 
 def _hash(node_name: str) -> int:
@@ -132,6 +133,12 @@ def stage(node_name: str) -> str:
 def retry_suffix(node_name: str) -> str:
     found = _LAST_RETRY.search(node_name)
     return found[0] if found else ""
+
+
+def try_number(node_name: str) -> int | None:
+    """Which of Argo's tries a node is, from 0."""
+    suffix = retry_suffix(node_name)
+    return int(suffix[1:-1]) if 0 < len(suffix) < _LONGEST_TRY else None
 
 
 def retry_numbers(node_name: str) -> list[tuple[int, str]]:

@@ -35,7 +35,7 @@ def history_page(
     cursor: Text = "",
 ) -> HTMLResponse:
     given = {"name": name, "template": template, "task": task, "artifact": artifact}
-    narrowed = {field: text.strip() or None for field, text in given.items()}
+    narrowed: Obj = {field: text.strip() or None for field, text in given.items()}
     reader = asked.reader()
     ask = partial(across.outputs, reader, **narrowed, selector=None, since=None, last=last, level=level)
     listing = ask(limit=max(PAGE, last), cursor=cursor or None)

@@ -32,7 +32,7 @@ def earlier_tries(connection: Connection, pod: Pod, most: int) -> list[Attempt]:
     """Of a new pod's task, if that is repeatable: those of its own node and of the tries before it, latest first."""
     key, (node_id, name) = Key.workflow_of(pod), names.node_of(pod)
     suffix = names.retry_suffix(name)
-    numbers = range(int(suffix[1:-1]))[-most:] if 0 < len(suffix) < 12 else ()
+    numbers = range(names.try_number(name) or 0)[-most:]
     ids = {node_id, *(names.node_id(key.name, f"{name.removesuffix(suffix)}({number})") for number in numbers)}
     found = derived.of_nodes(connection, Attempt, {(key.uid, each) for each in ids})
     ran = [each for own in found.values() for each in own if each.namespace == key.namespace and each.init_finished]

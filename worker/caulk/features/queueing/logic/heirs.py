@@ -76,5 +76,5 @@ def _tries_before(observed: Observed, node_name: str) -> Iterator[str]:
 
 def _split(node_name: str) -> tuple[str, int | None]:
     suffix = names.retry_suffix(node_name)
-    number = int(suffix[1:-1]) if 0 < len(suffix) < 12 else _MOST_TRIES
+    number = _MOST_TRIES if (own := names.try_number(node_name)) is None else own
     return node_name.removesuffix(suffix), number if number < _MOST_TRIES else None

@@ -29,12 +29,13 @@ def argo_is_done(pod: Pod, workflow: Obj | None) -> bool:
     node_id, name = names.node_of(pod)
     if workflows.node(workflow, node_id).get("phase") not in argo.FINISHED_PHASES:
         return False
-    if not (suffix := names.retry_suffix(name)):
+    suffix, number = names.retry_suffix(name), names.try_number(name)
+    if number is None:
         return True
     task = name.removesuffix(suffix)
     whole, following = (
         workflows.node(workflow, names.node_id(workflow["metadata"]["name"], each))
-        for each in (task, f"{task}({int(suffix[1:-1]) + 1})")
+        for each in (task, f"{task}({number + 1})")
     )
     return bool(following) or whole.get("phase") in argo.FINISHED_PHASES
 
