@@ -19,6 +19,10 @@ image:
 # Addresses, credentials and the URLs that hold passwords are the chart's to set, and are refused here.
 settings: {}
 
+# For every object of the chart and every pod, but not the stores' volume claims or `extraObjects`. The chart's own
+# labels win over these.
+commonLabels: {}
+
 postgresql:
   # A Secret with the URL of your own server. With a name here, the chart runs no PostgreSQL.
   urlSecret: {name: "", key: url}
@@ -72,6 +76,10 @@ pods:
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []
+  # Beside the chart's own, which prefers to spread caulk's processes over hosts. One without a `labelSelector`
+  # counts the pods of the same component. For example:
+  #   - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+  topologySpreadConstraints: []
   # By default, pods prefer nodes that have none of the usual labels of a GPU node.
   affinity:
     nodeAffinity:

@@ -196,6 +196,31 @@ def test_a_components_pod_adds_to_what_all_pods_have():
     assert "runAsUser" not in server["spec"]["securityContext"]
 
 
+def test_common_labels_reach_every_object_and_pod_and_change_no_selector():
+    values = {"settings": {"act": ["resubmit"]}, "monitoring": {"dashboard": {"enabled": True}}}
+    common = {"cost-center": "0123", "app.kubernetes.io/name": "other"}
+
+    plain, objects = render(values), render(values | {"commonLabels": common})
+
+    labels = [each["metadata"]["labels"] for each in (*objects, *pod_templates(objects))]
+    assert {(each["cost-center"], each["app.kubernetes.io/name"]) for each in labels} == {("0123", "caulk")}
+    for key in ("selector", "volumeClaimTemplates"):
+        assert [each.get("spec", {}).get(key) for each in objects] == [each.get("spec", {}).get(key) for each in plain]
+
+
+def test_a_spread_counts_the_pods_of_its_component_unless_it_has_a_selector():
+    zones = {"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    racks = zones | {"topologyKey": "rack", "labelSelector": {"matchLabels": {"a": "b"}}}
+    hosts = zones | {"topologyKey": "kubernetes.io/hostname"}
+    looser, key = hosts | {"maxSkew": 2}, "topologySpreadConstraints"
+
+    objects = render({"pods": {key: [zones]}, "worker": {"pod": {key: [racks, looser]}}})
+
+    for name, expected in {"worker": [looser, racks, zones], "watcher": [hosts, zones]}.items():
+        spec = named(objects, "Deployment", f"caulk-{name}")["spec"]
+        assert spec["template"]["spec"][key] == [{"labelSelector": spec["selector"]} | each for each in expected]
+
+
 def test_monitoring_embeds_the_files():
     objects = render({"monitoring": {"alerts": {"enabled": True}, "dashboard": {"enabled": True}}})
 

@@ -45,14 +45,16 @@ _GIVEN = {
     "webhook.pathSecret": _text("([a-z0-9][a-z0-9-]{14,198}[a-z0-9])?"),
     "gateway.principal": _text("[^/]+/ns/[^/]+/sa/[^/]+"),
     # With this label, caulk's webhooks would take its own pods for tasks.
-    "pods.labels": _STRINGS | {"propertyNames": {"not": {"const": argo.WORKFLOW_LABEL}}},
+    **dict.fromkeys(
+        ("pods.labels", "commonLabels"), _STRINGS | {"propertyNames": {"not": {"const": argo.WORKFLOW_LABEL}}}
+    ),
     "pods.env": _list_of(_OBJECT | {"properties": {"name": _STRING | {"not": {"pattern": "^CAULK_"}}}}),
     "pod": {"$ref": "#/properties/pods"},
     "resources": _closed({"requests": _OBJECT, "limits": _OBJECT}),
     "extraObjects": _list_of(_STRING),
     **dict.fromkeys(("labels", "annotations", "serviceAccountAnnotations", "nodeSelector"), _STRINGS),
     **dict.fromkeys(("affinity", "securityContext"), _OBJECT),
-    **dict.fromkeys(("tolerations", "volumes", "volumeMounts"), _list_of(_OBJECT)),
+    **dict.fromkeys(("tolerations", "topologySpreadConstraints", "volumes", "volumeMounts"), _list_of(_OBJECT)),
     **dict.fromkeys(("serverFrom", "webhookFrom", "metricsFrom"), _PEERS),
 }
 _SCALARS = {"str": _STRING, "bool": {"type": "boolean"}, "int": {"type": "integer", "minimum": 0}}

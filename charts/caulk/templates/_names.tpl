@@ -12,10 +12,12 @@ app.kubernetes.io/component: {{ index . 1 }}
 
 {{- define "caulk.labels" -}}
 {{- $ := first . -}}
-{{ include "caulk.selector" . }}
-app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ $.Release.Service }}
-helm.sh/chart: {{ printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_" }}
+{{- $release := dict
+  "app.kubernetes.io/version" $.Chart.AppVersion
+  "app.kubernetes.io/managed-by" $.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_")
+-}}
+{{ mergeOverwrite dict ($.Values.commonLabels | default dict) $release (include "caulk.selector" . | fromYaml) | toYaml }}
 {{- end }}
 
 {{/* A third item is the name's suffix, in place of the component. */}}

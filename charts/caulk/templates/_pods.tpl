@@ -3,7 +3,7 @@
 {{- $ := first . -}}
 {{- $own := (get $.Values (last .) | default dict).pod | default dict -}}
 {{- $pod := mergeOverwrite (deepCopy $.Values.pods) (deepCopy $own) -}}
-{{- range list "tolerations" "env" "volumes" "volumeMounts" -}}
+{{- range list "tolerations" "topologySpreadConstraints" "env" "volumes" "volumeMounts" -}}
   {{- $_ := set $pod . (concat (get $.Values.pods . | default list) (get $own . | default list) | default list) -}}
 {{- end -}}
 {{- if eq (last .) "release" -}}
@@ -16,19 +16,26 @@
 {{/*
 A pod template with one container. Takes a dict of:
   root, component
-  container, spec, volumes, annotations   what is the component's own
-  meshed                                  whether Istio may give it a sidecar
+  container, spec, volumes, annotations, spreads   what is the component's own
+  meshed                                           whether Istio may give it a sidecar
 */}}
 {{- define "caulk.podTemplate" -}}
 {{- $ := .root -}}
 {{- $pod := include "caulk.pod" (list $ .component) | fromJson -}}
-{{- $labels := include "caulk.selector" (list $ .component) | fromYaml -}}
+{{- $selector := include "caulk.selector" (list $ .component) | fromYaml -}}
+{{- $labels := deepCopy $selector -}}
 {{- if or (not .meshed) $.Values.istio.enabled -}}
   {{- $_ := set $labels "sidecar.istio.io/inject" (.meshed | default false | toString) -}}
 {{- end -}}
+{{- /* The API server refuses two with the same key and policy, so the later one stands. */ -}}
+{{- $spreads := dict -}}
+{{- range concat (.spreads | default list) $pod.topologySpreadConstraints -}}
+  {{- $counted := dict "labelSelector" (.labelSelector | default (dict "matchLabels" $selector)) -}}
+  {{- $_ := set $spreads (print .topologyKey " " .whenUnsatisfiable) (merge $counted .) -}}
+{{- end -}}
 metadata:
   labels:
-    {{- merge $labels ($pod.labels | default dict) | toYaml | nindent 4 }}
+    {{- mergeOverwrite dict ($.Values.commonLabels | default dict) ($pod.labels | default dict) $labels | toYaml | nindent 4 }}
   {{- with merge dict ($pod.annotations | default dict) (.annotations | default dict) }}
   annotations:
     {{- toYaml . | nindent 4 }}
@@ -42,6 +49,12 @@ spec:
   {{- with get $pod $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
+  {{- end }}
+  {{- with $spreads }}
+  topologySpreadConstraints:
+    {{- range . }}
+    - {{ toJson . }}
+    {{- end }}
   {{- end }}
   {{- with $.Values.image.pullSecrets }}
   imagePullSecrets:

@@ -78,8 +78,8 @@ volumeMounts:
   {{- $_ := set $annotations "traffic.sidecar.istio.io/excludeInboundPorts" (eq .process "webhook" | ternary "9090,9443" "9090") -}}
   {{- $_ := set $annotations "proxy.istio.io/config" "holdApplicationUntilProxyStarts: true" -}}
 {{- end -}}
-{{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" "labelSelector" $selector -}}
-{{- $spec := dict "automountServiceAccountToken" true "topologySpreadConstraints" (list $spread) -}}
+{{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" -}}
+{{- $spec := dict "automountServiceAccountToken" true -}}
 {{- $volumes := prepend (.volumes | default list) (dict "name" "settings" "configMap" (dict "name" (include "caulk.name" $))) -}}
 {{- if and (eq .process "worker") $.Values.notices.secret -}}
   {{- /* Rescues must not wait for a Secret that is missing. */ -}}
@@ -103,7 +103,7 @@ spec:
   selector:
     {{- toYaml $selector | nindent 4 }}
   template:
-    {{- include "caulk.podTemplate" (dict "root" $ "component" .process "meshed" true "container" $container "spec" $spec "volumes" $volumes "annotations" $annotations) | nindent 4 }}
+    {{- include "caulk.podTemplate" (dict "root" $ "component" .process "meshed" true "container" $container "spec" $spec "spreads" (list $spread) "volumes" $volumes "annotations" $annotations) | nindent 4 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -100,7 +100,8 @@ def label(row: AnyObject) -> str:
     """A row's task, told apart from its namesakes and from Argo's other tries of it."""
     path, shown = str(row.get("path") or row["task"]), row.get("display_name") or row["task"]
     told = path + "-driver" * only_prepares(row)
-    remarks = [shown] * (not told.endswith(shown)) + ["driver"] * (row["driver"] and not only_prepares(row))
+    is_news = not told.endswith(shown) and not shown.endswith(f".{told}")
+    remarks = [shown] * is_news + ["driver"] * (row["driver"] and not only_prepares(row))
     return told + names.retry_suffix(row["node_name"]) + "".join(f" ({each})" for each in remarks)
 
 
