@@ -61,14 +61,12 @@ def assert_outputs_match(database, events, uids):
     final = {uids[e["object"]["metadata"]["uid"]]: e["object"] for e in events if e["object"]["kind"] == "Workflow"}
     assert final
     for uid, workflow in final.items():
-        _assert_workflow(
-            Reader(wired(database)), uid, workflow.get("status", {}).get("phase"), _argos_outputs(workflow)
-        )
+        _assert_workflow(wired(database), uid, workflow.get("status", {}).get("phase"), _argos_outputs(workflow))
 
 
-def _assert_workflow(queries, uid, phase, expected):
+def _assert_workflow(wiring, uid, phase, expected):
     def stored():
-        found = {}
+        queries, found = Reader(wiring), {}
         with contextlib.suppress(CaulkError):
             for row in listings.outputs(queries, uid, None).rows:
                 key, value = (row["node_id"], row["kind"], row["name"]), row["value"]
