@@ -50,6 +50,11 @@ def test_a_task_selects_what_is_under_it_and_no_successor(store, run, with_nodes
     assert {wanted: selected(store, wanted) for wanted in expected} == expected
 
 
+def test_an_exit_handler_is_named_once(store):
+    store.load(*recordings.load("argo-4.1-gpu-init-delete"))
+    assert store.run("tasks", "gpu-init").stdout.count("onExit") == 1
+
+
 def test_a_container_node_gives_its_pod(store, run):
     store.load(run, Pod(run, "set").main_ended())
     assert selected(store, "side") == selected(store, run.node_id("set.side")) == {"set"}
