@@ -228,7 +228,10 @@ def test_a_kfp_v2_task_gives_its_executor_and_a_driver_only_when_named(world, na
     hit = {"templateName": "system-container-impl", "message": "when 'true != true' evaluated false"}
     workflow = workflow.node("root.fit", "Succeeded", "DAG").node("root.hit.executor", "Skipped", "Skipped", **hit)
     world.see(workflow)
-    assert [world.logs(workflow, task).stdout for task in ("fit", "root")] == ["system-container-impl"] * 2
+    assert world.logs(workflow, "fit").stdout == "system-container-impl"
+    fit, reused = world.logs(workflow, "root").stdout.split("==> ")[1:]
+    assert "\nsystem-container-impl\n" in fit
+    assert reused.startswith("hit was reused")
     assert world.logs(workflow, "fit-driver").stdout == "system-container-driver"
     assert "reused from KFP's v2 cache" in world.logs(workflow, "hit").stderr
 
