@@ -4,7 +4,8 @@ import pytest
 
 from caulk.domain import times
 from caulk.engine.reader import Reader
-from caulk.features.outputs.listings import outputs, tasks, timeline
+from caulk.features.outputs.listings import outputs, tasks
+from caulk.features.outputs.timeline import Timeline
 from caulk.store import schema
 from tests.support.driving import offline
 from tests.support.driving.wired import wired
@@ -36,6 +37,7 @@ def test_a_gap_is_noted_on_the_workflows_that_it_can_have_touched(database_url, 
             connection.execute(schema.gaps.insert().values(scope=scope, cause="expired", since=since, until=until))
         reader = Reader(wired(store.database))
 
-        listings = (tasks(reader, "run"), outputs(reader, "run"), timeline(reader, "run"))
+        page = Timeline(reader, reader.find("run")).causes()
+        said = (tasks(reader, "run").notes, outputs(reader, "run").notes, page["notes"])
 
-    assert [any("had a gap" in note for note in listing.notes) for listing in listings] == [noted] * 3
+    assert [any("had a gap" in note for note in notes) for notes in said] == [noted] * 3
