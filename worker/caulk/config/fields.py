@@ -31,10 +31,14 @@ def matching(pattern: str, what: str) -> AfterValidator:
     return _Matching(check, pattern)
 
 
+DNS_LABEL, EVERY = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "*"
+NamespaceOrEvery = Annotated[str, matching(rf"\*|{DNS_LABEL}", "the name of a namespace, or *")]
+
+
 Listed = BeforeValidator(_split)
 NoLastSlash = AfterValidator(lambda path: path.rstrip("/"))
-Namespace = Annotated[str, matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "the name of a namespace")]
-ContainerName = Annotated[str, matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "the name of a container")]
+Namespace = Annotated[str, matching(DNS_LABEL, "the name of a namespace")]
+ContainerName = Annotated[str, matching(DNS_LABEL, "the name of a container")]
 ContainerPattern = Annotated[
     str, matching(r"[a-z0-9][-a-z0-9]{0,62}\*?", "the name of a container, or the start of one and *")
 ]

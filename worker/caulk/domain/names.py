@@ -109,6 +109,16 @@ def in_any_iteration(path: str) -> str:
     return _ITERATION.sub("", path)
 
 
+def prepared_by(driver: str) -> str:
+    """The name of the node that a KFP driver prepares."""
+    return without_retries(driver).removesuffix("-driver")
+
+
+def holder_of(executor: str) -> str:
+    """The name of the node that holds a KFP executor. Any other node is its own."""
+    return without_retries(executor).removesuffix(".executor")
+
+
 def is_driver(node_name: str, *, kfp_v2: bool) -> bool:
     """A user's task never matches, whatever its name, since its pod is the `executor` inside it."""
     return kfp_v2 and without_retries(node_name).endswith("-driver")

@@ -46,7 +46,7 @@ def _in_metadata(metadata: Obj | None) -> str | None:
 
 class _Pipeline(pipelines.Pipeline):
     def component(self, executor: str) -> str:
-        holder = names.without_retries(executor).removesuffix(".executor")
+        holder = names.holder_of(executor)
         return str(self._task(holder).get("componentRef", {}).get("name", ""))
 
 

@@ -121,9 +121,9 @@ class Run:
         if names.is_driver(node_name, kfp_v2=kfp_v2):
             if _has_failed(node, attempts):
                 name = names.in_any_iteration(path).rpartition(".")[2]
-                shown = self.pipeline.display_name(names.without_retries(node_name).removesuffix("-driver"))
+                shown = self.pipeline.display_name(names.prepared_by(node_name))
         elif kfp_v2:
-            shown = self.pipeline.display_name(names.without_retries(node_name).removesuffix(".executor"))
+            shown = self.pipeline.display_name(names.holder_of(node_name))
         elif pod:
             shown = pod["metadata"].get("annotations", {}).get(argo.KFP + "task_display_name")
         return Task(node_id, node_name, name, node, attempts, kfp_v2, path, shown or name)

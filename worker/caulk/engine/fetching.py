@@ -54,9 +54,9 @@ class Fetcher(Controller[S]):
         until = self.clock.monotonic() + _STEP_SECONDS
         while self.clock.monotonic() < until:
             with self.database.read() as connection:
-                uids, due = todo.in_turn(connection, self.job, self.clock.now()), todo.next_due(connection, self.job)
+                uids, idle = todo.turn(connection, self.job, self.clock.now())
             if not uids:
-                return None if due is None else max(due - self.clock.now(), 0)
+                return idle
             if not any([self._try(uid) for uid in uids if self.clock.monotonic() < until + _STEP_SECONDS]):  # noqa: C419
                 return _AFTER_AN_OUTAGE_SECONDS
         return 0

@@ -90,6 +90,14 @@ def next_due(connection: Connection, job: str) -> float | None:
     return found
 
 
+def turn(connection: Connection, job: str, now: float) -> tuple[list[str], float | None]:
+    """The runs whose turn it is, and the seconds until the next is due. Those are None if no run waits."""
+    if uids := in_turn(connection, job, now):
+        return uids, 0
+    due = next_due(connection, job)
+    return [], None if due is None else max(due - now, 0)
+
+
 def find(connection: Connection, job: str, uid: str) -> Todo | None:
     return next(iter(fetch(connection, Todo, table, _c.workflow_uid == uid, _c.job == job)), None)
 

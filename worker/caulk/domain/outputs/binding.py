@@ -38,7 +38,7 @@ class Binding:
         drivers = ((run.tasks[each.node_id], each) for each in said if each.node_id in run.tasks)
         #: By the name of the node that the driver prepares, and of the output. Argo's last try comes last.
         self._said = {
-            (names.without_retries(driver.node_name).removesuffix("-driver"), each.name): each.value
+            (names.prepared_by(driver.node_name), each.name): each.value
             for driver, each in sorted(drivers, key=lambda pair: names.retry_numbers(pair[0].node_name))
         }
         in_order = sorted(executions, key=lambda each: each["id"])
@@ -95,7 +95,7 @@ class Binding:
 
     def _executor_of(self, driver: Task) -> Task | None:
         """None for the driver of a DAG."""
-        prepared = names.without_retries(driver.node_name).removesuffix("-driver")
+        prepared = names.prepared_by(driver.node_name)
         if (prepared, "execution-id") in self._said:
             return None
         node_id = names.node_id(self._run.name, name := f"{prepared}.executor")
@@ -115,5 +115,5 @@ def _has_succeeded(task: Task) -> bool:
 
 def _parent(task: Task) -> str:
     """The node of the DAG that the task is in. An exit task is in the same as the group that it follows."""
-    outer = names.without_retries(task.node_name).removesuffix(".executor").rpartition(".")[0]
+    outer = names.holder_of(task.node_name).rpartition(".")[0]
     return outer.rsplit(".", 2)[0] if outer.endswith(".onExit") else outer

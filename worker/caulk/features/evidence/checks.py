@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from caulk.config.fields import EVERY
 from caulk.engine.checks import Checks, Named
 from caulk.engine.checks.findings import Finding, some, warning
 from caulk.engine.checks.installed import Installed
-from caulk.features.evidence.settings import EVERY, EvidenceSettings
+from caulk.features.evidence.settings import EvidenceSettings
 
 
 class EvidenceChecks(Checks[EvidenceSettings]):

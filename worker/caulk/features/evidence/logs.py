@@ -74,12 +74,12 @@ class LogKeeper(Controller[EvidenceSettings]):
 
     def reconcile(self, key: Key) -> Result:
         with self.database.read() as connection:
-            uids, due = todo.in_turn(connection, todo.LOGS, self.clock.now()), todo.next_due(connection, todo.LOGS)
+            uids, idle = todo.turn(connection, todo.LOGS, self.clock.now())
             waiting = [row for uid in uids if (row := todo.find(connection, todo.LOGS, uid))]
         started = [self._start(row) for row in waiting]
         if started:
             return 0 if any(started) else _BUSY_SECONDS
-        return None if due is None else max(due - self.clock.now(), 0)
+        return idle
 
     def _start(self, row: todo.Todo) -> bool:
         with self._lock:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from caulk.config.fields import EVERY
 from caulk.engine.checks import Checks, Named
 from caulk.engine.checks.findings import Finding, failure, ok, some, unknown, warning
 from caulk.engine.checks.installed import Installed
 from caulk.features.notices import sending
-from caulk.features.notices.settings import EVERY, NoticeSettings
+from caulk.features.notices.settings import NoticeSettings
 
 #: Where the chart mounts the Secret.
 _IN_A_POD = Path("/etc/caulk/notices")

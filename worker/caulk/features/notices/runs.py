@@ -74,10 +74,9 @@ class Runs(Teller):
         until = self.clock.monotonic() + _STEP_SECONDS
         while self.clock.monotonic() < until:
             with self.database.read() as connection:
-                uids = todo.in_turn(connection, todo.NOTICE, self.clock.now())
-                due = todo.next_due(connection, todo.NOTICE)
+                uids, idle = todo.turn(connection, todo.NOTICE, self.clock.now())
             if not uids:
-                return None if due is None else max(due - self.clock.now(), 0)
+                return idle
             for uid in uids:
                 self._try(uid)
         return 0

@@ -4,21 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from caulk.config.fields import Listed, Seconds, matching
+from caulk.config.fields import DNS_LABEL, EVERY, Listed, NamespaceOrEvery, Seconds, matching
 from caulk.config.starts import StartSettings
 
-EVERY = "*"
-_NAME = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-_Place = Annotated[str, matching(rf"\*|{_NAME}", "the name of a namespace, or *")]
 _Topic = Literal["failed", "stuck", "host", "breaker"]
 
 
 class Receiver(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True):
-    name: Annotated[str, matching(_NAME, "lowercase letters, digits and -")]
+    name: Annotated[str, matching(DNS_LABEL, "lowercase letters, digits and -")]
     """What the ledger and the logs call it."""
     url_file: Annotated[str, matching(r"[^:]+", "the path of a file that holds the address, and not the address")]
     """A file with its Apprise URL, read for each message."""
-    namespaces: Annotated[tuple[_Place, ...], Listed, Field(min_length=1)]
+    namespaces: Annotated[tuple[NamespaceOrEvery, ...], Listed, Field(min_length=1)]
     """Those of which it hears, or `*`."""
     about: Annotated[tuple[_Topic, ...], Listed] = ("failed", "stuck", "host", "breaker")
     """What it hears of."""
