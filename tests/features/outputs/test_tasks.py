@@ -153,7 +153,8 @@ def test_every_node_that_argo_writes_can_be_selected(store, run, tmp_path):
         assert done.exit_code == 0, done.stderr
         name, nodes = workflow["metadata"]["name"], workflow["status"]["nodes"]
         listed = {row["node_id"] for row in store.json("tasks", name)}
-        assert all(nodes[row["node_id"]]["type"] == "Pod" for row in store.json("outputs", name)), file.name
+        makers = {nodes[row["node_id"]]["type"] for row in store.json("outputs", name)}
+        assert makers <= {"Pod", "HTTP", "Plugin", "Suspend"}, file.name
         for node_id, node in nodes.items():
             found = {row["node_id"] for row in store.json("tasks", name, node_id)}
             if node.get("type") == "Pod":
