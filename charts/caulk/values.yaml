@@ -61,6 +61,18 @@ kfpCache:
   # A Secret with the setting `kfp_cache_url`, which lets the cache rule repair KFP's table.
   urlSecret: {name: "", key: url}
 
+# For the setting `argo_server_url`. Workers and the server mount these, and start without them.
+argoServer:
+  # A Secret with its bearer token, in place of the setting `argo_server_token_file`. A change needs no restart.
+  tokenSecret: {name: "", key: token}
+  # A Secret with the certificate that signed its own, in place of the setting `argo_server_ca_file`.
+  caSecret: {name: "", key: ca.crt}
+
+# For the setting `kfp_metadata_address`. Workers mount this, and start without it.
+kfpMetadata:
+  # A Secret with the certificate that signed ML Metadata's own, in place of the setting `kfp_metadata_ca_file`.
+  caSecret: {name: "", key: ca.crt}
+
 notices:
   # A Secret with an address under each key. Workers get it at /etc/caulk/notices/KEY, for `url_file` in the setting
   # `notify`. A change to it needs no restart.
@@ -135,7 +147,7 @@ server:
 
 # The admission server. It is deployed only while a rule that uses it acts.
 webhook:
-  # With false, resubmit and metadata work without it. Queueing, cache_serve and avoid_bad_hosts cannot.
+  # With false, resubmit and metadata work without it. Queueing, recover, cache_serve and avoid_bad_hosts cannot.
   enabled: true
   replicas: 2
   # The secret in the registered path, as from `openssl rand -hex 24`. Empty: the chart makes one, and keeps it.

@@ -57,6 +57,8 @@ _GIVEN = {
     **dict.fromkeys(("tolerations", "topologySpreadConstraints", "volumes", "volumeMounts"), _list_of(_OBJECT)),
     **dict.fromkeys(("serverFrom", "webhookFrom", "metricsFrom"), _PEERS),
 }
+#: The first release lacked the last three, and `helm upgrade --reuse-values` does not add them.
+_MAY_BE_ABSENT = ("resources", "argoServer", "kfpMetadata", "notices")
 _SCALARS = {"str": _STRING, "bool": {"type": "boolean"}, "int": {"type": "integer", "minimum": 0}}
 
 
@@ -84,7 +86,7 @@ def _of(node, path, lines, given):
         for key, value in node.value
     }
     # Helm drops a key that is left blank, and the templates reach into these.
-    sections = [name for name, each in properties.items() if "properties" in each and name != "resources"]
+    sections = [name for name, each in properties.items() if "properties" in each and name not in _MAY_BE_ABSENT]
     return _closed(properties) | ({"required": sections} if sections else {})
 
 
@@ -97,11 +99,11 @@ def _settings():
     schema = _plain(APP.settings.model_json_schema(ref_template="#/definitions/{model}"))
     definitions = schema.pop("$defs")
     schema["properties"] = {name: each for name, each in schema["properties"].items() if name not in NOT_PASSED}
-    # A policy entry's lists may be given as one value.
-    matches = definitions["Match"]["properties"]
-    for name, each in matches.items():
-        if "items" in each:
-            matches[name] = {"anyOf": [each["items"], each]}
+    # The lists of a policy entry's match, of a cause and of its clues may be given as one value.
+    for fields in (definitions[model]["properties"] for model in ("Match", "Cause", "Clue")):
+        for name, each in fields.items():
+            if "items" in each:
+                fields[name] = {"anyOf": [each["items"], each]}
     return schema, definitions
 
 

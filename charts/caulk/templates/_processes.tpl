@@ -7,12 +7,40 @@
 {{ toYaml $settings }}
 {{- end }}
 
+{{/*
+The files that values take from Secrets, as JSON. Each has the `name` of its volume, the `setting` that gets its path,
+its `value`, its `secret`, and the `processes` that read it.
+*/}}
+{{- define "caulk.secretFiles" -}}
+{{- $both := list "worker" "server" -}}
+{{- $found := list -}}
+{{- range list
+  (dict "setting" "argo_server_token_file" "value" "argoServer.tokenSecret" "secret" (.Values.argoServer).tokenSecret "processes" $both)
+  (dict "setting" "argo_server_ca_file" "value" "argoServer.caSecret" "secret" (.Values.argoServer).caSecret "processes" $both)
+  (dict "setting" "kfp_metadata_ca_file" "value" "kfpMetadata.caSecret" "secret" (.Values.kfpMetadata).caSecret "processes" (list "worker"))
+-}}
+  {{- if (.secret).name }}{{ $found = append $found (set . "name" (replace "_" "-" .setting)) }}{{ end -}}
+{{- end -}}
+{{ toJson $found }}
+{{- end }}
+
+{{/* Those of one process. Takes (list $ PROCESS). */}}
+{{- define "caulk.secretFilesOf" -}}
+{{- $process := last . -}}
+{{- $found := list -}}
+{{- range include "caulk.secretFiles" (first .) | fromJsonArray -}}
+  {{- if has $process .processes }}{{ $found = append $found . }}{{ end -}}
+{{- end -}}
+{{ toJson $found }}
+{{- end }}
+
 {{/* Takes (list $ PROCESS). */}}
 {{- define "caulk.container" -}}
 {{- $ := first . -}}
 {{- $process := last . -}}
 {{- $name := include "caulk.name" $ -}}
 {{- $command := get (dict "watcher" "watch" "worker" "work" "server" "serve" "webhook" "webhook") $process -}}
+{{- $files := include "caulk.secretFilesOf" . | fromJsonArray -}}
 image: {{ include "caulk.image" $ | quote }}
 args: [{{ $command }}]
 env:
@@ -32,6 +60,9 @@ env:
   {{- end }}
   {{- if $.Values.kfpCache.urlSecret.name }}
   - {name: CAULK_KFP_CACHE_URL, valueFrom: {secretKeyRef: {{ toJson $.Values.kfpCache.urlSecret }}}}
+  {{- end }}
+  {{- range $files }}
+  - {name: CAULK_{{ upper .setting }}, value: {{ printf "/etc/caulk/%s/%s" .name .secret.key | quote }}}
   {{- end }}
   {{- if eq $process "server" }}
   - {name: CAULK_SERVE_ADDRESS, value: ":8484"}
@@ -61,9 +92,12 @@ readinessProbe: {httpGet: {{ toJson $probe }}, periodSeconds: 5, timeoutSeconds:
 resources: {{ (get $.Values $process).resources | default dict | toJson }}
 volumeMounts:
   - {name: settings, mountPath: /etc/caulk/settings, readOnly: true}
+  {{- range $files }}
+  - {name: {{ .name }}, mountPath: /etc/caulk/{{ .name }}, readOnly: true}
+  {{- end }}
   {{- if eq $process "webhook" }}
   - {name: tls, mountPath: /etc/caulk/tls, readOnly: true}
-  {{- else if and (eq $process "worker") $.Values.notices.secret }}
+  {{- else if and (eq $process "worker") ($.Values.notices).secret }}
   - {name: notices, mountPath: /etc/caulk/notices, readOnly: true}
   {{- end }}
 {{- end }}
@@ -81,8 +115,13 @@ volumeMounts:
 {{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" -}}
 {{- $spec := dict "automountServiceAccountToken" true -}}
 {{- $volumes := prepend (.volumes | default list) (dict "name" "settings" "configMap" (dict "name" (include "caulk.name" $))) -}}
-{{- if and (eq .process "worker") $.Values.notices.secret -}}
-  {{- /* Rescues must not wait for a Secret that is missing. */ -}}
+{{- /* These are optional, since rescues must not wait for a Secret that is missing. */ -}}
+{{- range include "caulk.secretFilesOf" $which | fromJsonArray -}}
+  {{- /* The other keys stay out: a certificate's Secret has its private key too. */ -}}
+  {{- $items := list (dict "key" .secret.key "path" .secret.key) -}}
+  {{- $volumes = append $volumes (dict "name" .name "secret" (dict "secretName" .secret.name "items" $items "optional" true)) -}}
+{{- end -}}
+{{- if and (eq .process "worker") ($.Values.notices).secret -}}
   {{- $volumes = append $volumes (dict "name" "notices" "secret" (dict "secretName" $.Values.notices.secret "optional" true)) -}}
 {{- end -}}
 {{- $container := include "caulk.container" $which | fromYaml }}

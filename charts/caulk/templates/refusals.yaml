@@ -24,6 +24,12 @@
 {{- end -}}
 {{- $_ := include "caulk.expressions" ($settings.act_namespace_selector | default "") -}}
 
+{{- range include "caulk.secretFiles" . | fromJsonArray -}}
+  {{- if get $settings .setting -}}
+    {{- fail (printf "%s takes the place of settings.%s. Set one of them." .value .setting) -}}
+  {{- end -}}
+{{- end -}}
+
 {{- $doWithout := list -}}
 {{- range $features.webhooks -}}
   {{- if .optional -}}
