@@ -49,7 +49,7 @@ def together(work, clients):
 def test_more_clients_than_sessions_migrate_at_once(clients):
     together(Database.migrate, clients)
 
-    assert examine(clients[0]).revision == REVISION
+    assert examine(clients[0], 0).revision == REVISION
 
 
 def test_a_lock_orders_writers_that_repeat_their_statements(clients):

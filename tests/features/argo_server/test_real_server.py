@@ -9,6 +9,7 @@ from caulk.features.argo_server import client
 from caulk.features.operations.retention import prune
 from tests.bench.race.stage import CONTAINER, Stage
 from tests.bench.race.track import VARIABLE, find_controller
+from tests.support.driving.checking import checked
 from tests.support.driving.wired import Later, Settings
 from tools.lab.builders import ARGO, ENDED, Workflow, outputs
 from tools.lab.servers.argo_programs import ArgoServer, Controller, Offload, install_other_crds
@@ -115,6 +116,26 @@ def test_a_running_service_reads_offloaded_nodes_and_misses_no_output(argo, caul
     argo.cluster.delete("Workflow", argo.namespace, "large")
     (row,) = eventually(lambda: [row for row in caulk.json("workflows") if row["deleted"]], 60)
     assert (row["lacks"], json.loads(caulk.run("status", "-o", "json").stdout)["outputs_missing"]) == (None, [])
+
+
+def test_check_asks_for_the_server_and_for_a_token_that_may_get_workflows(argo, tmp_path):
+    def check(**settings):
+        return checked(argo.cluster.kubeconfig, namespaces=[argo.namespace], **settings)
+
+    argo.sql(TABLES)
+    assert check().status("settings/argo-server") == []
+    argo.offloaded(argo.run("large", "0.5"))
+    assert f"{argo.namespace}/large" in check().text("settings/argo-server")
+    lister = argo.cluster.user([{"apiGroups": ["argoproj.io"], "resources": ["workflows"], "verbs": ["list"]}])
+    (tmp_path / "weak").write_text(argo.cluster.server.tokens[lister.name])
+    with argo.server():
+        good = json.loads(argo.file.read_text())
+        weak = good | {"argo_server_token_file": str(tmp_path / "weak")}
+        reports = [check(**good), check(**weak), check(**weak, act=["retry"])]
+    assert [each.status("argo-server") for each in reports] == [["ok"], ["warning"], ["failure"]]
+    assert [each.status("servers/argo") + each.status("settings/argo-server") for each in reports] == [["ok"]] * 3
+    down = check(**good)
+    assert (down.status("servers/argo"), down.status("argo-server")) == (["warning"], [])
 
 
 def test_what_a_real_controller_offloaded_and_archived_is_read_whole(argo, caulk, store):

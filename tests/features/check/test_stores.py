@@ -6,8 +6,11 @@ import psycopg
 import pytest
 from sqlalchemy import inspect, text
 
+from caulk.domain import components
+from caulk.store import schema
 from caulk.store.database import REVISION, Database
 from tests.support.driving.checking import checked
+from tools.lab.builders import Workflow
 from tools.lab.servers.cachedb import CacheDb, stored
 from tools.lab.servers.daemon import free_port
 from tools.lab.servers.stores import Redis
@@ -53,6 +56,53 @@ def test_the_schema_is_told_and_never_migrated(check, database_url):
         with database.read() as connection:
             assert connection.scalar(text("SELECT version_num FROM alembic_version")) == revision
     assert "database" in report.having("failure")
+
+
+def test_runs_that_the_reports_lack_are_counted(check, each_store):
+    url = each_store.database.url.render_as_string(hide_password=False)
+    each_store.ingest([Workflow().event()], live=True)
+    assert check(database_url=url).status("database/summaries") == ["ok"]
+    with each_store.database.write() as connection:
+        connection.execute(schema.todo.update().values(due=0))
+    assert "may lack: 1." in check(database_url=url).text("database/summaries")
+
+
+def test_what_only_a_workers_pod_can_reach_fails_only_there(check, tmp_path):
+    nowhere = f"127.0.0.1:{free_port()}"
+    notify = [{"name": "ops", "url_file": str(tmp_path / "absent"), "namespaces": ["*"]}]
+    settings = {"act": ["retry"], "kfp_metadata_address": nowhere, "kfp_url": f"http://{nowhere}", "notify": notify}
+
+    inside = check(users={components.WORK: None}, **settings)
+    outside = check(users={components.WORK: "system:serviceaccount:caulk:caulk-worker"}, **settings)
+
+    for name in ("kfp-metadata", "servers/kfp", "notices/ops"):
+        assert (inside.status(name), outside.status(name)) == (["failure"], ["unknown"])
+        assert "in a worker's pod" in outside.text(name)
+
+
+LICENCE = {"name": "Licence", "blame": "service", "advice": "Ask."}
+OF_EVENTS = {"causes": [LICENCE | {"match": {"source": "event", "message": "FLEXlm"}}]}
+STOPS = {"resubmit_stop_stuck": True, "act": ["resubmit"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "mended", "words"),
+    [
+        (OF_EVENTS, {"keep_events": ["*"]}, "Licence matches only Events"),
+        (OF_EVENTS, {"causes": [LICENCE | {"match": {"message": "FLEXlm"}}]}, "Set keep_events"),
+        ({"keep_logs": ["b"], "namespaces": ["a"]}, {"namespaces": ["a", "b"]}, "keep_logs names b"),
+        ({"keep_logs": ["*"], "mask_outputs": ["result"]}, {"mask_outputs": []}, "no log of `main`"),
+        (STOPS | {"act": []}, STOPS, "resubmit_stop_stuck changes no pod"),
+        (STOPS | {"resubmit_stuck_seconds": 0}, {"resubmit_stuck_seconds": 1}, "resubmit_stop_stuck stops no pod"),
+    ],
+)
+def test_a_setting_that_can_have_no_effect_is_named(check, settings, mended, words):
+    def warnings(given):
+        report = check(**given)
+        return report.text("settings/evidence") + report.text("settings/idle")
+
+    assert words in warnings(settings)
+    assert warnings(settings | mended) == ""
 
 
 def test_no_file_is_made_or_touched(check, tmp_path):

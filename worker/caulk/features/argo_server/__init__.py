@@ -2,4 +2,9 @@
 
 from caulk.engine.feature import Feature
 
-FEATURE = Feature(__name__, controllers=("controller:NodeReader",), importers={"argo": "importing:read_past"})
+FEATURE = Feature(
+    __name__,
+    controllers=("controller:NodeReader",),
+    importers={"argo": "importing:read_past"},
+    checks="checks:ArgoServerChecks",
+)

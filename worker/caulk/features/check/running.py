@@ -6,7 +6,7 @@ from functools import partial
 from caulk.config.settings import Settings, state_folder
 from caulk.domain import components
 from caulk.domain.faults import ARGO, KFP
-from caulk.engine.checks.findings import Finding, UnseenError, failure, ok, unknown
+from caulk.engine.checks.findings import Finding, Status, UnseenError, failure, ok, unknown
 from caulk.engine.checks.installed import Installed
 from caulk.engine.checks.survey import Survey
 from caulk.engine.service import private_redis
@@ -29,8 +29,9 @@ def everything(wiring: Wiring, users: Mapping[str, str | None]) -> list[Finding]
     checks: dict[str, Check] = {}
     if set(users) != {components.SERVE} or settings.redis_url:
         checks["redis"] = partial(_redis, wiring, alone=alone)
-    checks["database"] = partial(_database, settings, elsewhere=any(users.values()))
-    checks |= {name: check for each in features if works for name, check in each.stores().items()}
+    checks["database"] = partial(_database, settings, wiring.clock.now(), elsewhere=any(users.values()))
+    of_worker = {name: check for each in features if works for name, check in each.stores().items()}
+    checks |= of_worker
     checks |= {"kubernetes": partial(cluster.reachable, survey), "crds": partial(cluster.crds, survey)}
     if settings.namespaces or settings.act_namespace_selector:
         checks["namespaces"] = partial(cluster.namespaces, survey, settings)
@@ -45,6 +46,8 @@ def everything(wiring: Wiring, users: Mapping[str, str | None]) -> list[Finding]
         "faults": partial(faults.known, installed, {fault for each in features for fault in each.cures()}),
         "settings": partial(clashes.of_settings, installed, settings, features),
     }
+    if users.get(components.WORK):
+        checks |= {name: partial(_outside_its_pod, name, checks[name]) for name in (*of_worker, "servers")}
     return [
         finding._replace(message=without_passwords(finding.message))
         for name, check in checks.items()
@@ -61,6 +64,13 @@ def _guarded(name: str, check: Check) -> Iterator[Finding]:
         yield failure(name, str(error))
 
 
+def _outside_its_pod(name: str, check: Check) -> Iterator[Finding]:
+    """A worker's addresses and files may exist only in its pod, so a failure here proves nothing."""
+    advice = "Run `caulk check --process work` in a worker's pod."
+    for finding in _guarded(name, check):
+        yield unknown(finding.check, finding.message, advice) if finding.status == Status.FAILURE else finding
+
+
 def _redis(wiring: Wiring, *, alone: bool) -> Iterator[Finding]:
     # Looking for a private Redis would make the state folder.
     running = (wiring.settings.redis_url or state_folder().is_dir()) and private_redis.of_service(wiring)
@@ -72,11 +82,11 @@ def _redis(wiring: Wiring, *, alone: bool) -> Iterator[Finding]:
         yield ok("redis", f"No --redis-url is given, so `caulk run` will start {private_redis.program()}.")
 
 
-def _database(settings: Settings, *, elsewhere: bool) -> Iterable[Finding]:
+def _database(settings: Settings, now: float, *, elsewhere: bool) -> Iterable[Finding]:
     if settings.database_url:
-        return stores.of_database(Database(settings.database_url))
+        return stores.of_database(Database(settings.database_url), now)
     if elsewhere:
         raise UnseenError("no --database-url was given")
     if not state_folder().is_dir():
         return stores.of_future_folder(state_folder())
-    return stores.of_database(Database(f"sqlite:///{state_folder()}/caulk.db"))
+    return stores.of_database(Database(f"sqlite:///{state_folder()}/caulk.db"), now)

@@ -45,8 +45,8 @@ def of_redis(redis: Redis, url: str) -> Iterator[Finding]:
         yield ok("redis/durability", "It has an append-only file.")
 
 
-def of_database(database: Database) -> Iterator[Finding]:
-    found, where = examine(database), database.url.set(query={})
+def of_database(database: Database, now: float) -> Iterator[Finding]:
+    found, where = examine(database, now), database.url.set(query={})
     if found.may_write:
         yield ok("database", f"{found.engine} at {where}.")
     else:
@@ -65,6 +65,12 @@ def of_database(database: Database) -> Iterator[Finding]:
     else:
         advice = "Grant CREATE on the schema, or write access to the file's folder."
         yield failure("database/schema", f"{state}, and caulk may not migrate it to {REVISION}.", advice)
+    if found.unsummarized:
+        message = f"Runs that the reports and the outputs across runs may lack: {found.unsummarized}."
+        advice = "Workers catch up after an upgrade. If it does not fall, see `caulk status` and their log."
+        yield warning("database/summaries", message, advice)
+    elif found.unsummarized == 0:
+        yield ok("database/summaries", "The reports and the outputs across runs are current.")
 
 
 def of_future_folder(folder: Path) -> Iterator[Finding]:

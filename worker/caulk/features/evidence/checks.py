@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from caulk.config.fields import EVERY
+from caulk.config.starts import StartSettings
+from caulk.domain.diagnosis.terms import Source
 from caulk.engine.checks import Checks, Named
 from caulk.engine.checks.findings import Finding, some, warning
 from caulk.engine.checks.installed import Installed
@@ -22,3 +24,8 @@ class EvidenceChecks(Checks[EvidenceSettings]):
         if settings.keep_logs and settings.masks_results:
             message = "keep_logs keeps no log of `main`, since that is the result, which mask_outputs masks."
             yield warning("settings/evidence", message)
+        own = settings.of(StartSettings).causes
+        of_events = [cause.name for cause in own if {clue.source for clue in cause.match} == {(Source.EVENT,)}]
+        if of_events and not settings.keep_events:
+            message = f"What `causes` gives for {some(of_events)} matches only Events, and caulk keeps none."
+            yield warning("settings/evidence", message, "Set keep_events.")

@@ -1,17 +1,13 @@
 """What `caulk check` asks of notices. It sends none."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from caulk.config.fields import EVERY
 from caulk.engine.checks import Checks, Named
-from caulk.engine.checks.findings import Finding, failure, ok, some, unknown, warning
+from caulk.engine.checks.findings import Finding, failure, ok, some, warning
 from caulk.engine.checks.installed import Installed
 from caulk.features.notices import sending
 from caulk.features.notices.settings import NoticeSettings
-
-#: Where the chart mounts the Secret.
-_IN_A_POD = Path("/etc/caulk/notices")
 
 
 class NoticeChecks(Checks[NoticeSettings]):
@@ -24,9 +20,6 @@ class NoticeChecks(Checks[NoticeSettings]):
     def _addresses(self) -> Iterator[Finding]:
         for each in self.settings.notify:
             check = f"notices/{each.name}"
-            if Path(each.url_file).parent == _IN_A_POD and not _IN_A_POD.exists():
-                yield unknown(check, f"{_IN_A_POD} is not mounted here", "Check in a worker's pod.")
-                continue
             try:
                 yield ok(check, f"Its address is for {sending.service_of(each)}. `caulk notices test` tries it.")
             except sending.UnsentError as error:

@@ -24,6 +24,11 @@ class ResubmitChecks(Checks[ResubmitSettings]):
     def _policy(self) -> Iterator[Finding]:
         if not self.settings.acts("recover"):
             yield from self.idle("avoid_bad_hosts")
+        if self.settings.resubmit_stop_stuck and not self.settings.resubmit_stuck_seconds:
+            message = "resubmit_stop_stuck stops no pod while resubmit_stuck_seconds is 0."
+            yield warning("settings/idle", message, "Raise resubmit_stuck_seconds.")
+        else:
+            yield from self.idle("resubmit_stop_stuck")
         for message in self.settings.warnings():
             yield warning("settings/policy", message, "Mend or remove the entry; see docs/resubmission.md.")
 
