@@ -92,7 +92,7 @@ def test_a_workflow_that_failed_before_its_first_node_lacks_nothing(store):
     assert (row["phase"], row["message"][:12], row["lacks"]) == ("Failed", "invalid spec", None)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["full.json", "stub-with-kind.json"]), ids="+".join)
+@pytest.mark.parametrize("order", list(itertools.permutations(["full.json", "stub-with-kind.json"])), ids="+".join)
 def test_an_entry_of_a_list_never_hides_what_is_stored(each_store, order):
     given(each_store, "full.json")
     whole = each_store.json("outputs", "score-aa001"), each_store.json("workflows")

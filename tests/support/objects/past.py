@@ -152,10 +152,12 @@ def fill(database, attempts, seconds_apart=SECONDS_APART):
         copies.create(connection)
         connection.execute(copies.insert(), runs[::-1])
         for table in _TABLES:
+            rows = [row | {"shape": shape} for shape, tables in _samples().items() for row in tables[table.name]]
+            if not rows:
+                continue
             columns = [Column(column.name, column.type) for column in table.c if column is not schema.ledger.c.id]
             sample = Table(f"sample_{table}", scratch, Column("shape", Text), *columns, prefixes=["TEMPORARY"])
             sample.create(connection)
-            rows = [row | {"shape": shape} for shape, tables in _samples().items() for row in tables[table.name]]
             connection.execute(sample.insert(), rows)
             # An outer join keeps the runs in their order, as intake would have stored them.
             pairs = copies.outerjoin(sample, sample.c.shape == copies.c.shape)
