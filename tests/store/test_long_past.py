@@ -6,8 +6,10 @@ import pytest
 from sqlalchemy import event
 
 from caulk.engine.reader import Reader
+from caulk.engine.summaries import Summaries
 from caulk.features.cache import store as cache
 from caulk.features.outputs import listings
+from caulk.store import runs as runs_store
 from caulk_events import argo
 from tests.support.driving.offline import opened
 from tests.support.driving.questions import RARE_TEXT, questions, reports
@@ -69,6 +71,34 @@ def test_every_filter_gives_the_newest_runs_that_match(each_store):
         rows += listings.workflows(queries, phase, search, 15, cursor).rows if cursor else []
         expected = [row.uid for row in stored if matches(row, namespaces, phase, search)][:30]
         assert [row["uid"] for row in rows] == expected, (namespaces, phase, search)
+
+
+def test_postgresql_reads_every_summary_only_for_a_rare_part_of_a_name(postgres):
+    def scans(search):
+        with store.database.read() as connection:
+            assert len(runs_store.page(connection, (), 20, search=search)) == 20
+            statement, values = sent[-1]
+            plan = connection.exec_driver_sql(f"EXPLAIN ANALYZE {statement}", values).scalars()
+            return [line for line in plan if "Seq Scan on summaries" in line and "never executed" not in line]
+
+    with opened(postgres.create_database()) as store:
+        past.fill(store.database, 8000)
+        sent = []
+        event.listen(store.database.engine, "before_cursor_execute", lambda *call: sent.append(call[2:4]))
+
+        assert not scans("line-1")
+        assert scans(past.FORGOTTEN)
+
+
+def test_a_name_in_kfp_finds_the_newest_runs_and_the_older(each_store, monkeypatch):
+    monkeypatch.setattr(runs_store, "_LOOKED_UP", 2)
+    made = [Workflow(f"run-{day}").meta(creationTimestamp=f"2026-01-0{day}T00:00:00Z") for day in range(1, 6)]
+    each_store.load(*(run.meta(annotations={argo.KFP_RUN_NAME: f"Sweep {n % 2}"}) for n, run in enumerate(made)))
+    Summaries(wiring := wired(each_store.database)).refresh()
+
+    found = listings.workflows(Reader(wiring), search="sweep 0").rows
+
+    assert [row["name"] for row in found] == ["run-5", "run-3", "run-1"]
 
 
 def test_the_caches_statistics_count_the_attempts_of_their_time(each_store):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, Select, case, func, or_, select, text, union_all
 
 from caulk.domain import pods
 from caulk.domain.derive import walls
@@ -21,6 +21,8 @@ from caulk_events.models import Obj
 _workflows, _attempts = schema.workflows, schema.attempts
 _COLUMNS = [_workflows.c[name] for name in Workflow.__struct_fields__]
 _MOST_MERGED = 20
+#: In a search, so many of the newest runs have their summaries looked up one by one.
+_LOOKED_UP = 1000
 _START_OF_ID = re.compile(r"[0-9a-f]{6}[-0-9a-f]{0,30}")
 #: Runs that were deleted before they ended pile up in every index but that of the live ones.
 _OF_THE_LIVE = schema.unindexed(_workflows.c.created_at), schema.unindexed(_workflows.c.namespace)
@@ -113,10 +115,18 @@ def _has_key(key: str) -> ColumnElement[bool]:
 
 def _is_called(words: str) -> ColumnElement[bool]:
     """By a part of its name here or in KFP, or by the start of an ID."""
-    c, summary, lower = _workflows.c, schema.summaries.c, words.lower()
-    in_kfp = summary.workflow_uid == c.uid, summary.search.contains(words.casefold(), autoescape=True)
+    c, lower = _workflows.c, words.lower()
     ids = [column.startswith(lower) for column in (c.uid, c.run_id) if _START_OF_ID.fullmatch(lower)]
-    return or_(c.name.contains(lower, autoescape=True), select(summary.workflow_uid).where(*in_kfp).exists(), *ids)
+    return or_(c.name.contains(lower, autoescape=True), _is_called_in_kfp(words), *ids)
+
+
+def _is_called_in_kfp(words: str) -> ColumnElement[bool]:
+    """At its first EXISTS, PostgreSQL reads every summary. That pays only if the newest runs fill no page."""
+    c, summary, age = _workflows.c, schema.summaries.c, _workflows.alias("newest").c.created_at
+    own, has_them = summary.workflow_uid == c.uid, summary.search.contains(words.casefold(), autoescape=True)
+    is_recent = c.created_at > select(age).order_by(age.desc()).offset(_LOOKED_UP).limit(1).scalar_subquery()
+    looked_up = select(has_them).where(own).scalar_subquery()
+    return case((is_recent, looked_up), else_=select(summary.workflow_uid).where(own, has_them).exists())
 
 
 def _within(namespaces: Sequence[str], column: ColumnElement[str]) -> list[Any]:
