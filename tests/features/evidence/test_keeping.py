@@ -10,7 +10,7 @@ from caulk.engine.controller import Change
 from caulk.engine.reader import Reader
 from caulk.features.evidence.events import EventKeeper
 from caulk.features.evidence.logic import shares
-from caulk.features.evidence.logs import KEY, LogKeeper
+from caulk.features.evidence.logs import LogKeeper
 from caulk.features.evidence.masking import Masking
 from caulk.store import derived, evidence, pruning, runs, todo
 from caulk_events.faults import ApiError, ApiUnreachableError
@@ -85,7 +85,7 @@ def test_a_kept_log_outlives_its_pod_and_why_names_the_setting_without_one(each_
     rig, (workflow, pod), other = Rig(each_store, keep_logs="default"), failed(), failed("other")
     assert not rig.see(*other)
     assert "`keep_logs`" in each_store.run("why", other[0].uid).stderr
-    assert rig.see(workflow, pod) == [KEY]
+    assert rig.see(workflow, pod) == [rig.keeper.key]
     rig.settle(workflow)
     each_store.ingest([pod.event("DELETED")])
     assert rig.kept(workflow).logs == {pod.uid: OOM}
@@ -171,7 +171,7 @@ def test_kubelets_that_hang_for_one_namespace_hold_up_neither_the_lane_nor_anoth
         rig.see(*failed("slow"))
     rig.see(*(quick := failed("quick")))
     try:
-        eventually(lambda: rig.keeper.reconcile(KEY) and rig.kept(quick[0]).logs, 60)
+        eventually(lambda: rig.keeper.reconcile(rig.keeper.key) and rig.kept(quick[0]).logs, 60)
         assert len(rig.asked) <= 5
     finally:
         over.set()

@@ -9,7 +9,7 @@ from caulk.domain import times
 from caulk.engine.controller import Change
 from caulk.features.notices.delivery import Delivery
 from caulk.features.notices.outbox import key_for
-from caulk.features.notices.runs import KEY, Runs
+from caulk.features.notices.runs import Runs
 from caulk.features.notices.troubles import Troubles
 from caulk.store import derived, evidence, ledger, ledger_writes, pruning, runs
 from tests.support.driving.wired import Later, Settings, wired
@@ -48,7 +48,7 @@ class Rig:
 
     def look(self, seconds=3):
         self.clock.seconds += seconds
-        while self.runs.reconcile(KEY) == 0:
+        while self.runs.reconcile(self.runs.key) == 0:
             pass
         self.troubles.look()
 

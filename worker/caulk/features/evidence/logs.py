@@ -6,7 +6,6 @@ The lane only hands runs to threads of this module's own, so a slow kubelet keep
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from sqlalchemy import Connection
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.keys import Key
 from caulk.engine import outages
-from caulk.engine.controller import Change, Controller, Result
+from caulk.engine.controller import Change, Result
+from caulk.engine.owed import TodoController
 from caulk.engine.wiring import Wiring
 from caulk.features.evidence import reading, store
 from caulk.features.evidence.logic import excerpts, shares
@@ -26,7 +26,6 @@ from caulk_events.faults import ApiError, ApiUnreachableError
 
 log = structlog.get_logger()
 
-KEY = Key("", "evidence", "")
 #: In one worker: the runs that are read at once, of a namespace and in all, and the pods of each.
 _OF_A_NAMESPACE, _IN_ALL, _AT_ONCE = 4, 32, 4
 #: A namespace's reads in one worker, and how many seconds' worth it may use at once.
@@ -42,7 +41,9 @@ class _Read(NamedTuple):
     tries: int
 
 
-class LogKeeper(Controller[EvidenceSettings]):
+class LogKeeper(TodoController[EvidenceSettings]):
+    job = todo.LOGS
+
     def __init__(self, wiring: Wiring, rule: str) -> None:
         super().__init__(wiring, rule)
         self._lock, self._busy = threading.Lock(), Counter[str]()
@@ -54,7 +55,7 @@ class LogKeeper(Controller[EvidenceSettings]):
     def runs(self) -> bool:
         return bool(self.settings.keep_logs)
 
-    def on_stored(self, change: Change) -> Iterable[Key]:
+    def ask_for(self, change: Change) -> bool:
         settings = self.settings
         owners = {
             Key.workflow_of(pod).uid
@@ -63,19 +64,13 @@ class LogKeeper(Controller[EvidenceSettings]):
             and excerpts.container_to_read(pod, masks_results=settings.masks_results)
         }
         found = runs.workflows(change.connection, owners)
-        todo.add(change.connection, todo.LOGS, found, self.clock.now())
-        return [KEY] if found else ()
-
-    def resync(self, connection: Connection) -> Iterable[Key]:
-        return () if todo.next_due(connection, todo.LOGS) is None else [KEY]
-
-    def takes(self, key: Key) -> bool:
-        return key == KEY
+        todo.add(change.connection, self.job, found, self.clock.now())
+        return bool(found)
 
     def reconcile(self, key: Key) -> Result:
         with self.database.read() as connection:
-            uids, idle = todo.turn(connection, todo.LOGS, self.clock.now())
-            waiting = [row for uid in uids if (row := todo.find(connection, todo.LOGS, uid))]
+            uids, idle = todo.turn(connection, self.job, self.clock.now())
+            waiting = [row for uid in uids if (row := todo.find(connection, self.job, uid))]
         started = [self._start(row) for row in waiting]
         if started:
             return 0 if any(started) else _BUSY_SECONDS
@@ -87,7 +82,7 @@ class LogKeeper(Controller[EvidenceSettings]):
             if is_full or self._paid.get(row.namespace, 0) > self.clock.monotonic() + _BURST_SECONDS:
                 return False
         with self.database.write(derived.LOCK) as connection:
-            token = todo.claim(connection, todo.LOGS, [row.workflow_uid])
+            token = todo.claim(connection, self.job, [row.workflow_uid])
         with self._lock:
             self._busy[row.namespace] += 1
         threading.Thread(target=self._in_background, args=(row, token), name="keep_logs", daemon=True).start()
@@ -100,12 +95,12 @@ class LogKeeper(Controller[EvidenceSettings]):
         except Exception as error:
             cause = outages.report("keep_logs", error)
             with outages.tolerated("keep_logs"), self.database.write(derived.LOCK) as connection:
-                todo.postpone(connection, todo.LOGS, row.workflow_uid, token, _AFTER_A_FAULT_SECONDS, cause)
+                todo.postpone(connection, self.job, row.workflow_uid, token, _AFTER_A_FAULT_SECONDS, cause)
         finally:
             with self._lock:
                 self._busy -= Counter([row.namespace])
         with outages.tolerated("keep_logs"):
-            self.wiring.wake(self.lane, [str(KEY)])
+            self.wiring.wake(self.lane, [str(self.key)])
 
     def keep(self, uid: str, token: str) -> None:
         """One turn of a run."""
@@ -116,8 +111,8 @@ class LogKeeper(Controller[EvidenceSettings]):
         with self.database.write(derived.LOCK) as connection:
             if reads or some_rest:
                 # Being asked for again makes `finish` keep the row.
-                todo.add(connection, todo.LOGS, runs.workflows(connection, [uid]), self.clock.now())
-            todo.finish(connection, todo.LOGS, uid, token, 0 if reads else _LATER_SECONDS)
+                todo.add(connection, self.job, runs.workflows(connection, [uid]), self.clock.now())
+            todo.finish(connection, self.job, uid, token, 0 if reads else _LATER_SECONDS)
 
     def _choose(self, connection: Connection, uid: str) -> tuple[list[_Read], bool]:
         """What to read now, and whether more waits for a host."""

@@ -1,6 +1,6 @@
 """Notice the runs that have failed or are stuck. Only intake asks for a look, so no import or replay leads to one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -8,22 +8,20 @@ from sqlalchemy import Connection
 from caulk.domain import times
 from caulk.domain.derive.rows import Workflow
 from caulk.domain.keys import Key
-from caulk.engine import outages
-from caulk.engine.controller import Change, Result
+from caulk.engine.controller import Change
+from caulk.engine.owed import RunByRun
 from caulk.engine.reader import Reader
 from caulk.features.notices.logic import timing, wording
 from caulk.features.notices.logic.wording import FAILED, STUCK, Notice
 from caulk.features.notices.outbox import Teller, key_for
-from caulk.features.notices.settings import Receiver
-from caulk.store import derived, runs, todo
+from caulk.features.notices.settings import NoticeSettings, Receiver
+from caulk.store import todo
 from caulk_events import argo
 from caulk_events.models import Obj
 
-KEY = Key("", "notices", "")
 _WHY = "/workflows/{workflow}/why"
 #: Pods and Workflows come by different watches, so a pod's ending can follow its run's.
 SETTLE_SECONDS = 2
-_STEP_SECONDS, _AFTER_A_FAULT_SECONDS = 1, 300
 #: Who finds such a wait normal still wants to hear of a run that failed during it.
 _WAITS = {
     "Suspended",
@@ -45,11 +43,13 @@ class _Due(NamedTuple):
     notice: Notice
 
 
-class Runs(Teller):
+class Runs(RunByRun[NoticeSettings], Teller):
+    job, step_seconds = todo.NOTICE, 1
+
     def _receivers(self, topic: str, namespace: str) -> list[Receiver]:
         return [each for each in self.settings.notify if each.wants(topic, namespace)]
 
-    def on_stored(self, change: Change) -> Iterable[Key]:
+    def ask_for(self, change: Change) -> bool:
         now, failed, going = self.clock.now(), {}, {}
         for obj in change.objects(argo.WORKFLOW):
             key, status = Key.of(obj), obj.get("status", {})
@@ -60,55 +60,25 @@ class Runs(Teller):
                     failed[key.uid] = run
             elif phase not in argo.FINISHED_PHASES and self._receivers(STUCK, key.namespace):
                 going[key.uid] = run
-        todo.add(change.connection, todo.NOTICE, going.values(), now + self.settings.notify_stuck_seconds)
-        todo.add(change.connection, todo.NOTICE, failed.values(), now + SETTLE_SECONDS, hurry=True)
-        return [KEY] if failed else ()
+        todo.add(change.connection, self.job, going.values(), now + self.settings.notify_stuck_seconds)
+        todo.add(change.connection, self.job, failed.values(), now + SETTLE_SECONDS, hurry=True)
+        return bool(failed)
 
-    def resync(self, connection: Connection) -> Iterable[Key]:
-        return () if todo.next_due(connection, todo.NOTICE) is None else [KEY]
-
-    def takes(self, key: Key) -> bool:
-        return key == KEY
-
-    def reconcile(self, key: Key) -> Result:
-        until = self.clock.monotonic() + _STEP_SECONDS
-        while self.clock.monotonic() < until:
-            with self.database.read() as connection:
-                uids, idle = todo.turn(connection, todo.NOTICE, self.clock.now())
-            if not uids:
-                return idle
-            for uid in uids:
-                self._try(uid)
-        return 0
-
-    def _try(self, uid: str) -> None:
-        with self.database.write(derived.LOCK) as connection:
-            token, found = todo.claim(connection, todo.NOTICE, [uid]), runs.workflows(connection, [uid])
-        try:
-            for run in found:
-                self._tell(run, token)
-        except Exception as error:
-            if outages.is_outage(error):
-                raise
-            cause = outages.report("notice", error)
-            with self.database.write(derived.LOCK) as connection:
-                todo.postpone(connection, todo.NOTICE, uid, token, _AFTER_A_FAULT_SECONDS, cause)
-            return
+    def finish(self, connection: Connection, uid: str, token: str, found: Sequence[Workflow], spent: float) -> None:
+        """A run that goes on may get stuck with no event to say so."""
         rest = self.settings.notify_stuck_seconds / 3
-        with self.database.write(derived.LOCK) as connection:
-            if todo.is_held(connection, todo.NOTICE, uid, token):
-                todo.finish(connection, todo.NOTICE, uid, token, rest)
-                going = (run for run in found if _is_going(run) and self._receivers(STUCK, run.namespace))
-                todo.add(connection, todo.NOTICE, going, self.clock.now() + rest)
+        if todo.is_held(connection, self.job, uid, token):
+            todo.finish(connection, self.job, uid, token, rest)
+            going = (run for run in found if _is_going(run) and self._receivers(STUCK, run.namespace))
+            todo.add(connection, self.job, going, self.clock.now() + rest)
 
-    def _tell(self, run: Workflow, token: str) -> None:
+    def work(self, run: Workflow, token: str) -> None:
         found = list(self._of_failed(run) if run.phase in argo.FAILED_PHASES else self._of_stuck(run))
         if not found:
             return
         acting, key = self.actions.may_act(run.namespace), Key(run.namespace, run.name, run.uid)
         with self.actions.transaction() as connection:
-            # A purge takes the claim away.
-            for each in found if todo.is_held(connection, todo.NOTICE, run.uid, token) else ():
+            for each in found if todo.is_held(connection, self.job, run.uid, token) else ():
                 self.put(connection, each.uid, each.receiver, key, each.notice, acting)
         self.wiring.wake(self.lane, [str(key_for(each.receiver.name)) for each in found])
 
