@@ -1,16 +1,11 @@
 """Whether a task's author has said that it may run twice."""
 
-import msgspec
-
 from caulk.domain import names, pipelines, workflows
-from caulk.domain.objects import annotations, labels
-from caulk_events import argo
-from caulk_events.keeplist import KubernetesConfig, NodeStatus, Pod
+from caulk.domain.objects import labels
+from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
 LABEL, YES = "caulk/repeatable", "true"
-_CONFIG, _SHARED = "kubernetes-", "system-container-impl"
-_CONFIG_SHAPE = msgspec.json.Decoder(KubernetesConfig)
 _UNCLEAR = "unclear"
 
 
@@ -30,7 +25,7 @@ def of_pod(pod: Pod, workflow: Obj | None) -> str | None:
 def of_node(node: NodeStatus, workflow: Obj) -> str | None:
     """For a node whose pod is not at hand: what that was made with."""
     spec = workflows.source(workflow)
-    template = workflows.Templates(workflow.get("status", {}) | {"spec": spec}).of(node) or {}
+    template = workflows.Templates.of_workflow(workflow).of(node) or {}
     sources = (template.get("metadata"), spec.get("templateDefaults", {}).get("metadata"), spec.get("podMetadata"))
     given = (each for each in map(_in_metadata, sources) if each is not None)
     return next(given, _of_workflow(workflow))
@@ -44,26 +39,17 @@ def _in_metadata(metadata: Obj | None) -> str | None:
     return ((metadata or {}).get("labels") or {}).get(LABEL)
 
 
-class _Pipeline(pipelines.Pipeline):
-    def component(self, executor: str) -> str:
-        holder = names.holder_of(executor)
-        return str(self._task(holder).get("componentRef", {}).get("name", ""))
-
-
 def _of_kfp_task(on_pod: str | None, node_name: str, workflow: Obj) -> str | None:
     """KFP 2.1 to 2.5 give every pod the labels of the first task, so only the pipeline tells whose a label is."""
-    spec = workflows.source(workflow)
-    texts = {key.removeprefix(argo.KFP): text for key, text in annotations(workflow).items()}
-    configs = {
-        name.removeprefix(_CONFIG): _in_metadata((pipelines.parse(_CONFIG_SHAPE, text) or {}).get("podMetadata"))
-        for name, text in (texts | pipelines.arguments(spec)).items()
-        if name.startswith(_CONFIG) and LABEL in text
-    }
+    configs = {name: _in_metadata(asked) for name, asked in pipelines.pod_metadata(workflow, mentioning=LABEL)}
     if not configs:
         return on_pod
-    if not (component := _Pipeline(workflow["metadata"]["name"], workflow).component(node_name)):
+    if not (
+        component := pipelines.Pipeline(workflow["metadata"]["name"], workflow).component(names.holder_of(node_name))
+    ):
         return _UNCLEAR
     if (asked := configs.get(component)) is not None:
         return asked
-    shared = (each for each in spec.get("templates", ()) if each.get("name", "").endswith(_SHARED))
+    templates = workflows.source(workflow).get("templates", ())
+    shared = (each for each in templates if each.get("name", "").endswith(pipelines.IMPLEMENTATION))
     return None if any(_in_metadata(each.get("metadata")) for each in shared) else on_pod

@@ -1,6 +1,9 @@
 """What one state of a Workflow shows."""
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Self
 
 from caulk.domain import names, times
 from caulk_events import argo
@@ -9,6 +12,9 @@ from caulk_events.models import Obj
 
 #: Why a Workflow shows no nodes, unless they cannot be read: Argo keeps them in SQL, or this is an entry of a list.
 OFFLOADED, LISTED = "offloaded", "listed"
+#: The types of node that hold other nodes. A Retry node holds the tries of one.
+GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup")
+GROUPS_AND_RETRY = (*GROUPS, "Retry")
 _GENERATED = re.compile(r"(.+?)-?[a-z0-9]{5}")
 
 
@@ -22,6 +28,10 @@ class Templates:
             for template in templates:
                 key = local, template.get("name")
                 self._named[key] = None if key in self._named else template
+
+    @classmethod
+    def of_workflow(cls, workflow: Obj) -> Self:
+        return cls(workflow.get("status", {}) | {"spec": workflow.get("spec", {})})
 
     def of(self, node: NodeStatus) -> Obj | None:
         """None if it is not sure which is the node's."""
@@ -37,6 +47,23 @@ def spec(workflow: Obj) -> Obj:
 def source(workflow: Obj) -> Obj:
     """The spec from which Argo takes the templates."""
     return dict(workflow.get("status", {}).get(argo.STORED_SPEC) or workflow.get("spec", {}))
+
+
+def declared(workflow: Obj) -> list[Obj]:
+    """Its own templates, and those that Argo has stored of the ones that it refers to."""
+    return [*source(workflow).get("templates", ()), *workflow.get("status", {}).get("storedTemplates", {}).values()]
+
+
+def steps(template: Obj) -> Iterator[Obj]:
+    """Its steps, or its DAG's tasks."""
+    return chain(*template.get("steps", ()), template.get("dag", {}).get("tasks", ()))
+
+
+def with_inline(templates: Iterable[Obj]) -> Iterator[Obj]:
+    pending = list(templates)
+    while pending:
+        yield (template := pending.pop())
+        pending += (step["inline"] for step in steps(template) if "inline" in step)
 
 
 def is_kfp_v2(workflow: Obj) -> bool:
@@ -102,8 +129,7 @@ def deadline(workflow: Obj) -> float | None:
 
 def may_time_out(workflow: Obj, pod: Pod) -> bool:
     """Whether the pod's template has a timeout. Without its node, only the pod's name can tell which that is."""
-    given, stored = source(workflow), workflow.get("status", {}).get("storedTemplates", {})
-    templates = [*given.get("templates", ()), *stored.values()]
+    given, templates = source(workflow), declared(workflow)
     name = pod["metadata"]["name"].removeprefix(workflow["metadata"]["name"] + "-").rpartition("-")[0]
     own = [template for template in templates if template.get("name") == name] or templates
     return any(each.get("timeout") or each.get("pendingTimeout") for each in (*own, given.get("templateDefaults", {})))

@@ -45,7 +45,7 @@ def _lacks_outputs(connection: Connection, workflow: Obj) -> bool:
     if "nodesUnreadable" in status:
         return True
     stored = {(row.node_id, row.kind, row.name) for row in runs.latest_outputs(connection, workflow["metadata"]["uid"])}
-    templates = Templates(status | {"spec": workflow.get("spec", {})})
+    templates = Templates.of_workflow(workflow)
     wanted: dict[int, set[tuple[str, str]]] = {}
     for node_id, node in workflows.nodes(workflow).items():
         if node.get("type") == argo.POD and node.get("phase") == "Succeeded":

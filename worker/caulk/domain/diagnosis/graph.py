@@ -9,7 +9,6 @@ from caulk_events import argo
 from caulk_events.keeplist import NodeStatus
 from caulk_events.models import Obj
 
-GROUPS = ("Steps", "StepGroup", "DAG", "TaskGroup", "Retry")
 _HANDLED = re.compile(r"(?<![\w-])([\w-]{1,253}+)\.(?:Failed|Errored|AnySucceeded|AllFailed)\b")
 
 
@@ -17,7 +16,7 @@ class Graph:
     def __init__(self, run: Run) -> None:
         self._nodes = workflows.nodes(run.workflow)
         self._named = {node.get("name", ""): node for node in self._nodes.values()}
-        self._templates = workflows.Templates(run.workflow.get("status", {}) | {"spec": run.workflow.get("spec", {})})
+        self._templates = workflows.Templates.of_workflow(run.workflow)
         self._steps: dict[str, tuple[dict[str, Obj], set[str]]] = {}
         self._members: dict[str, list[NodeStatus]] = defaultdict(list)
         self._expected: dict[str, bool] = {}
@@ -29,7 +28,7 @@ class Graph:
                 self._outer.update(names.enclosing(node.get("name", "")))
 
     def is_group(self, task: Task) -> bool:
-        return task.node.get("type") in GROUPS or ("type" not in task.node and task.node_name in self._outer)
+        return task.node["type"] in workflows.GROUPS_AND_RETRY if "type" in task.node else task.node_name in self._outer
 
     def only_sleeps(self, node: NodeStatus) -> bool:
         """A suspend step with a duration goes on by itself."""
@@ -75,8 +74,7 @@ class Graph:
         """A template's steps by name, and the names of those on whose failure another depends."""
         if boundary not in self._steps:
             template = self._templates.of(self._nodes.get(boundary, {})) or {}
-            groups = (*template.get("steps", ()), template.get("dag", {}).get("tasks", ()))
-            steps = {step.get("name", ""): step for group in groups for step in group}
+            steps = {step.get("name", ""): step for step in workflows.steps(template)}
             handled = {name for step in steps.values() for name in _HANDLED.findall(step.get("depends", ""))}
             self._steps[boundary] = steps, handled
         return self._steps[boundary]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from caulk.domain import artifacts
+from caulk.domain import artifacts, workflows
 from caulk.domain.derive import outputs as derive
 from caulk.domain.derive.rows import Execution, Output
 from caulk.domain.encoding import load
@@ -14,8 +14,6 @@ from caulk.domain.tasks import WITHOUT_POD, Run, Task
 from caulk_events import argo
 from caulk_events.keeplist import Outputs
 from caulk_events.models import Obj
-
-_GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup")
 
 
 class RunOutputs:
@@ -44,8 +42,8 @@ class RunOutputs:
 
     def _of_other_nodes(self) -> Iterator[tuple[Task, Value]]:
         for task in self.run.tasks.values():
-            if (kind := task.node.get("type")) in (*WITHOUT_POD, *_GROUPS):
-                level = GROUP if kind in _GROUPS else TASK
+            if (kind := task.node.get("type")) in (*WITHOUT_POD, *workflows.GROUPS):
+                level = GROUP if kind in workflows.GROUPS else TASK
                 yield from self._of_status(task, task.node.get("outputs", {}), task.node.get("phase"), level)
         status = self.run.workflow.get("status", {})
         yield from self._of_status(self._root, status.get("outputs", {}), status.get("phase"), WORKFLOW)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from caulk.domain import names
 from caulk.domain.derive.rows import Output
+from caulk.domain.pipelines import IMPLEMENTATION
 from caulk.domain.tasks import Run, Task
 from caulk_events import argo
 from caulk_events.keeplist import Execution
@@ -100,7 +101,7 @@ class Binding:
             return None
         node_id = names.node_id(self._run.name, name := f"{prepared}.executor")
         began = driver.began[0]
-        return self._run.task(node_id, {"name": name, "templateName": "system-container-impl", "startedAt": began})
+        return self._run.task(node_id, {"name": name, "templateName": IMPLEMENTATION, "startedAt": began})
 
 
 def _is_executor(task: Task) -> bool:

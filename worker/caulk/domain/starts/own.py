@@ -65,12 +65,7 @@ def by_template(pod: Pod, workflow: Obj | None) -> Pod:
 
 def _templates(workflow: Obj, pod: Pod) -> Iterator[Obj]:
     """The pod's, or all of them if it is not sure which that is."""
-    given, status = workflows.source(workflow), workflow.get("status", {})
-    yield given.get("templateDefaults", {})
+    yield workflows.source(workflow).get("templateDefaults", {})
     node = workflows.node(workflow, names.node_of(pod)[0])
-    known = workflows.Templates(status | {"spec": given}).of(node) if node else None
-    pending = [known] if known else [*given.get("templates", ()), *status.get("storedTemplates", {}).values()]
-    while pending:
-        yield (template := pending.pop())
-        for group in (*template.get("steps", ()), template.get("dag", {}).get("tasks", ())):
-            pending += (step["inline"] for step in group if "inline" in step)
+    known = workflows.Templates.of_workflow(workflow).of(node) if node else None
+    yield from workflows.with_inline([known] if known else workflows.declared(workflow))

@@ -1,14 +1,10 @@
 """What a Workflow compiled by KFP v2 says about its tasks' pod metadata. Only the spec is needed, never the status."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-
 from caulk.domain import workflows
-from caulk.domain.pipelines import arguments, on_exit, parse
-from caulk_events import argo, keeplist
+from caulk.domain.pipelines import IMPLEMENTATION, on_exit, pod_metadata, task_of
 from caulk_events.models import AnyObject, Obj
 from caulk_events.trim import OMITTED
 
@@ -20,13 +16,9 @@ Entries = dict[Place, str]
 EXECUTOR = "executor"
 #: Of one component or template. Intake compares them for each new pod.
 MAX_ENTRIES = 1000
-_IMPLEMENTATION = "system-container-impl"
-_CONFIG = "kubernetes-"
 #: From KFP 2.14 a template's metadata is filled from each task's own parameters.
 _FIXED = "{{inputs.parameters.pod-metadata-"
 _SUFFIX = re.compile(r"\([^()]*\)")
-_CONFIG_SHAPE = msgspec.json.Decoder(keeplist.KubernetesConfig)
-_TASK_SHAPE = msgspec.json.Decoder(keeplist.PipelineTask)
 
 
 class Task(NamedTuple):
@@ -66,12 +58,12 @@ class Pipeline:
         #: What a pod gets where its template says nothing.
         self.defaults = entries(spec.get("podMetadata")) | entries(spec.get("templateDefaults", {}).get("metadata"))
         self._root = _Step(spec.get("entrypoint", ""), on_exit(spec), "")
-        self._components = dict(_components(meta, spec))
+        self._components = {name: None if asked is None else _few(asked) for name, asked in pod_metadata(workflow)}
         self._asked = {entry for found in self._components.values() for entry in (found or {}).items()}
         self._templates = {
             name: found
             for name, each in templates.items()
-            if name.endswith(_IMPLEMENTATION) and (found := _few(each.get("metadata"))) is not None
+            if name.endswith(IMPLEMENTATION) and (found := _few(each.get("metadata"))) is not None
         }
         self.is_fixed = any(_FIXED in key for found in self._templates.values() for _, key in found)
         self._dags = {
@@ -116,22 +108,9 @@ class Pipeline:
                     template |= {place: value for place, value in first.items() if template.get(place) == OMITTED}
 
 
-def _components(meta: Obj, spec: Obj) -> Iterator[tuple[str, Entries | None]]:
-    """Up to KFP 2.2 a component's Kubernetes spec is an annotation, and after that a parameter."""
-    for prefix, found in (
-        (argo.KFP + _CONFIG, meta.get("annotations", {}).items()),
-        (_CONFIG, arguments(spec).items()),
-    ):
-        for name, text in found:
-            if name.startswith(prefix):
-                config = parse(_CONFIG_SHAPE, text)
-                yield name.removeprefix(prefix), None if config is None else _few(config.get("podMetadata"))
-
-
 def _few(metadata: Obj | None) -> Entries | None:
     return found if len(found := entries(metadata)) <= MAX_ENTRIES else None
 
 
 def _step(step: Obj) -> _Step:
-    task = parse(_TASK_SHAPE, arguments(step).get("task", "{}")) or {}
-    return _Step(step.get("template", ""), on_exit(step), task.get("componentRef", {}).get("name", ""))
+    return _Step(step.get("template", ""), on_exit(step), task_of(step).get("componentRef", {}).get("name", ""))

@@ -22,14 +22,10 @@ def label(observed: Observed, members: Sequence[Pod], key: str) -> str | None:
 
 
 def _templates(observed: Observed) -> Iterator[Obj]:
-    source = workflows.source(observed.workflow or {})
-    found = [*source.get("templates", ()), *observed.status.get("storedTemplates", {}).values()]
-    while found:
-        template = found.pop()
-        groups = (*template.get("steps", ()), template.get("dag", {}).get("tasks", ()))
-        found += (step["inline"] for group in groups for step in group if "inline" in step)
-        if _MAKES_A_POD & template.keys():
-            yield source.get("templateDefaults", {}) | template
+    workflow = observed.workflow or {}
+    defaults = workflows.source(workflow).get("templateDefaults", {})
+    found = workflows.with_inline(workflows.declared(workflow))
+    return (defaults | template for template in found if _MAKES_A_POD & template.keys())
 
 
 def _class_of(spec: Obj, template: Obj) -> Class:

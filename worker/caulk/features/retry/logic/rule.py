@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from caulk.domain import markers, names, pods, repeatable, times, workflows
+from caulk.domain import faults, markers, names, pods, repeatable, times, workflows
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.starts.judge import opts_out
 from caulk.domain.verdicts import Verdict
+from caulk.domain.workflows import GROUPS_AND_RETRY
 from caulk.features.retry.logic import collection
 from caulk.features.retry.logic.reasons import Reason
 from caulk_events import argo
@@ -18,7 +19,6 @@ from caulk_events.models import Obj
 SETTLE_SECONDS = 15
 #: Argo looks at a cached Workflow and then deletes it by name, so the call must be over well before that.
 _EXPIRY_MARGIN = 60
-_GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry")
 _HANDLER = re.compile(r"\.(onExit|hooks)\b")
 #: How much older than its node a pod may look, since their times come from two clocks.
 _CLOCK_SKEW = 5
@@ -228,9 +228,9 @@ def _other_failures(nodes: Mapping[str, NodeStatus], pods: Mapping[str, Verdict]
             continue
         if phase not in argo.FINISHED_PHASES:
             yield Reason.OTHER_FAILURE, f"{name} is still {phase}."
-        if phase == "Succeeded" and kind not in _GROUPS and _in_one_of_several_tries(node, named):
+        if phase == "Succeeded" and kind not in GROUPS_AND_RETRY and _in_one_of_several_tries(node, named):
             yield Reason.OTHER_FAILURE, f"{name} ran in one try of its group, and a retry could run it in another."
-        if phase not in argo.FAILED_PHASES or (kind in _GROUPS and node.get("name") in explained):
+        if phase not in argo.FAILED_PHASES or (kind in GROUPS_AND_RETRY and node.get("name") in explained):
             continue
         if node_id not in pods:
             cause = "Its pod was not seen to fail at the start." if kind == argo.POD else node.get("message", "")
@@ -291,7 +291,7 @@ def kfp_route(version: str, run: str, *, v2: bool) -> str | Verdict:
     if not found:
         return Verdict(False, Reason.KFP_CANNOT, f"KFP gives its version as {version!r}. Set kfp_version.")
     number = tuple(map(int, found.groups()[:3]))
-    if (2, 2, 0) <= number <= (2, 4, 0):
+    if faults.BROKEN_RETRY.afflicts(number):
         why = f"KFP {version} cannot retry: it renames the finished nodes, so Argo loses them. KFP 2.4.1 mends this."
         return Verdict(False, Reason.KFP_CANNOT, why)
     if number > (2, 0, 0) or (number == (2, 0, 0) and not found[4]):
