@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from caulk_events.api import Api, Query
 
 TIMEOUT = 4
+#: A kubelet answers 200 with these words for a log when the host has cleaned the container away.
+LOG_CLEANED = "unable to retrieve container logs for "
 _MERGE, _JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
 _EVENT_LENGTH = 1000
 _LONGEST_WAIT = 2

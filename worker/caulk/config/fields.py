@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler
 
+from caulk.domain.words import DNS_LABEL
+
 
 def _split(value: Any) -> Any:
     items = [value] if isinstance(value, str) else value
@@ -31,7 +33,7 @@ def matching(pattern: str, what: str) -> AfterValidator:
     return _Matching(check, pattern)
 
 
-DNS_LABEL, EVERY = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "*"
+EVERY = "*"
 NamespaceOrEvery = Annotated[str, matching(rf"\*|{DNS_LABEL}", "the name of a namespace, or *")]
 
 

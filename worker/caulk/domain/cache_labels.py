@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import isodate
 
-from caulk.domain import pods
+from caulk.domain import faults, pods
 from caulk.domain.objects import annotations, labels
 from caulk_events import argo
 from caulk_events.keeplist import Pod
@@ -87,8 +87,8 @@ def argo_version(pod: Pod) -> str | None:
 
 def hits_lose_outputs(version: str | None) -> bool:
     """Argo 3.5.11 to 3.5.15 ignore the outputs of KFP's hits, so there even a valid row breaks its consumers."""
-    found = re.match(r"v?3\.5\.(\d+)", version or "")
-    return found is not None and int(found[1]) >= 11
+    number = faults.number(version or "")
+    return number is not None and faults.EMPTY_HITS.afflicts(number)
 
 
 def lost_artifact(pod: Pod) -> str | None:

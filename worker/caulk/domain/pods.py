@@ -13,7 +13,7 @@ from caulk_events.models import AnyObject
 
 #: The kubelet's stand-in for a container of which the runtime has no record.
 PLACEHOLDER = "ContainerStatusUnknown"
-_START_ERRORS = ("StartError", "ContainerCannotRun")
+START_ERRORS = ("StartError", "ContainerCannotRun")
 #: The runtime had told the process to run when it gave up waiting, so it may have run.
 _START_TIMED_OUT = re.compile(r"^(?>.*?failed to start containerd task).*(deadline|cancel|ttrpc)", re.DOTALL)
 _REFUSED = re.compile(
@@ -163,6 +163,11 @@ def ending(status: ContainerStatus | None) -> Stage:
     return status.get("state", {}).get("terminated", {}) if status else {}
 
 
+def mains_succeeded(pod: Pod) -> bool:
+    found = mains(pod)
+    return bool(found) and all(ending(status).get("exitCode") == 0 for status in found)
+
+
 def is_running(status: ContainerStatus) -> bool:
     return "running" in status.get("state", {})
 
@@ -174,7 +179,7 @@ def has_record(status: ContainerStatus) -> bool:
 
 def could_not_start(status: ContainerStatus) -> bool:
     ended = ending(status)
-    return ended.get("reason") in _START_ERRORS and not _START_TIMED_OUT.search(ended.get("message", ""))
+    return ended.get("reason") in START_ERRORS and not _START_TIMED_OUT.search(ended.get("message", ""))
 
 
 def started(status: ContainerStatus) -> bool:
@@ -297,7 +302,7 @@ def _culprit(pod: Pod) -> ContainerStatus | None:
     regular = list(filter(ending, pod.get("status", {}).get("containerStatuses", ())))
     if not regular:
         return None
-    for reasons in (_START_ERRORS, ("Unknown",), (PLACEHOLDER,)):
+    for reasons in (START_ERRORS, ("Unknown",), (PLACEHOLDER,)):
         ended = [status for status in regular if ending(status).get("reason") in reasons]
         if ended:
             return min(ended, key=lambda status: status["name"] in _not_the_task(pod))

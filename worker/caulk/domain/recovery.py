@@ -57,8 +57,7 @@ def if_repeatable(snapshot: Snapshot, catalogue: Catalogue, node: NodeStatus | N
     if not found or found.state != State.FAILED:
         return None
     if not found.is_recoverable:
-        mains = pods.mains(pod)
-        if mains and all(pods.ending(status).get("exitCode") == 0 for status in mains):
+        if pods.mains_succeeded(pod):
             return None
         why = f"The task is repeatable, but no host ended it (blame: {found.blame}). {found.message}"
         return Judged(Verdict(False, found.cause, why), found)

@@ -44,9 +44,8 @@ def _of_kfp_task(on_pod: str | None, node_name: str, workflow: Obj) -> str | Non
     configs = {name: _in_metadata(asked) for name, asked in pipelines.pod_metadata(workflow, mentioning=LABEL)}
     if not configs:
         return on_pod
-    if not (
-        component := pipelines.Pipeline(workflow["metadata"]["name"], workflow).component(names.holder_of(node_name))
-    ):
+    pipeline = pipelines.Pipeline(workflow["metadata"]["name"], workflow)
+    if not (component := pipeline.component(names.holder_of(node_name))):
         return _UNCLEAR
     if (asked := configs.get(component)) is not None:
         return asked

@@ -44,6 +44,11 @@ class Task:
         return self.name + names.retry_suffix(self.node_name)
 
     @property
+    def retry_key(self) -> str:
+        """The same for the nodes of all of Argo's tries at one task."""
+        return names.without_retries(self.node_name) or self.node_id
+
+    @property
     def is_driver(self) -> bool:
         return names.is_driver(self.node_name, kfp_v2=self.kfp_v2)
 
@@ -145,12 +150,12 @@ class Run:
         found = defaultdict(list)
         for task in sorted(self.tasks.values(), key=lambda task: (names.retry_numbers(task.node_name), task.began)):
             if task.has_pod:
-                found[names.without_retries(task.node_name) or task.node_id].append(task)
+                found[task.retry_key].append(task)
         return found
 
     def retries_of(self, task: Task) -> list[Task]:
         """The nodes that Argo made for one task, in order."""
-        return self._by_task.get(names.without_retries(task.node_name) or task.node_id, [task])
+        return self._by_task.get(task.retry_key, [task])
 
     def numbered(self, task: Task) -> list[tuple[int, Attempt | None]]:
         """A node's attempts, counted from 1 across Argo's retries and caulk's resubmissions."""

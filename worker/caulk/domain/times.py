@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+#: The end of the year 9999. No later time can be written.
+LAST_SECOND = 253_402_300_799
 _UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})({'|'.join(_UNITS)})"
 

@@ -1,10 +1,12 @@
-"""Words from a fixed set, as people type them."""
+"""Names, and words from a fixed set, as people type them."""
 
 import difflib
 from collections.abc import Iterable
 
 from pydantic import BeforeValidator
 
+#: The form of the name of a namespace or a container.
+DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 #: For a field whose words are all in lower case.
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 

@@ -274,7 +274,7 @@ ledger = Table(
     sqlite_autoincrement=True,
 )
 
-#: The columns are explained in store/cache.py.
+#: The columns are explained in features/cache/store.py.
 cache_entries = Table(
     "cache_entries",
     metadata,

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from pydantic import StringConstraints
 
 from caulk.domain.derive.rows import Workflow
+from caulk.domain.words import DNS_LABEL
 from caulk.engine.query import Log
 from caulk.engine.reader import Reader
 from caulk.engine.wiring import Wiring
@@ -16,7 +17,7 @@ from caulk.web import pages, standing
 from caulk.web.access import MAX_NAMESPACES, Viewer
 from caulk.web.streams import LogResponse
 
-Namespace = Annotated[str, StringConstraints(pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$")]
+Namespace = Annotated[str, StringConstraints(pattern=f"^({DNS_LABEL})?$")]
 
 
 @dataclass(frozen=True)

@@ -155,8 +155,7 @@ def _is_ending(pod: Pod, observed: Observed) -> bool:
         return True
     if not (observed.gone or pod["metadata"].get("deletionTimestamp")):
         return False
-    mains = pods.mains(pod)
-    if mains and all(pods.ending(status).get("exitCode") == 0 for status in mains):
+    if pods.mains_succeeded(pod):
         return False
     was_struck = pods.condition(pod, "DisruptionTarget") or queues.of_eviction(pod)
     return bool(was_struck) or observed.seen.main_started or pods.main_started(pod)

@@ -63,7 +63,7 @@ def _rank(pod: Pod, role: Role, ended: Stage) -> int:
         "exited with non-zero code" in ended.get("message", "")[:200]
     )
     order = (
-        reason in ("StartError", "ContainerCannotRun"),
+        reason in pods.START_ERRORS,
         reason == "OOMKilled" and is_task,
         reason == "Error" and role in (Role.MAIN, Role.DRIVER) and code not in KILLED and not only_followed,
         reason == "Unknown",

@@ -5,6 +5,7 @@ import re
 from caulk.domain import pods
 from caulk.domain.diagnosis.signs import Role, Sign, bounded, output
 from caulk.domain.diagnosis.terms import Source
+from caulk.domain.starts.stuck import CREATE_ERROR
 from caulk_events import argo
 from caulk_events.keeplist import NodeStatus
 
@@ -33,7 +34,6 @@ _OLD_REFUSAL = re.compile(r"Pod (Node didn't have enough resource|Predicate \w{1
 _EXECUTORS_WORDS = re.compile(r"failed to (put|get) (file|dir)|artifact \S{1,253} failed to load|open /var/run/argo/")
 #: With these reasons the message is the container's termination message, and with any other the runtime's.
 _RAN = ("Error", "OOMKilled", "Completed", "")
-CREATE_ERROR = "CreateContainerError"
 
 
 def ended(name: str | None, role: Role, reason: str, code: int, message: str, at: str, declared: bool) -> list[Sign]:

@@ -107,7 +107,7 @@ class _Inquiry:
             if self.graph.is_group(shown):
                 groups.append(task)
             elif shown.node.get("type") != "Container":
-                tries[names.without_retries(task.node_name) or task.node_id].append(task)
+                tries[task.retry_key].append(task)
         found = [each for nodes in tries.values() for each in self._of_task(nodes)]
         found += self._of_groups(groups, found)
         found = self._with_workflows_own(found)
@@ -117,8 +117,9 @@ class _Inquiry:
     def _of_task(self, nodes: list[Task]) -> Iterator[Finding]:
         """Every try at one task. An earlier failure still counts only if the last try has the same cause."""
         nodes.sort(key=lambda task: names.retry_numbers(task.node_name))
-        tries = [each for task in nodes for each in self._formerly(task)]
-        tries += [each for task in nodes for each in self._at_present(task)] or [None]
+        shares = [(task, self._attempts(task)) for task in nodes]
+        tries = [each for task, attempts in shares for each in self._formerly(task, attempts[:-1])]
+        tries += [each for task, attempts in shares for each in self._at_present(task, attempts[-1])] or [None]
         last = tries[-1]
         if last and last.task and (self.phase == "Succeeded" or self.graph.is_inside_success(last.task)):
             tries[-1] = last = last.in_state(State.RECOVERED) if last.state == State.FAILED else None
@@ -138,12 +139,11 @@ class _Inquiry:
             shares[next((n for n, end in enumerate(ends) if attempt.created_at <= end), -1)].append(attempt)
         return shares
 
-    def _formerly(self, task: Task) -> Iterator[Finding | None]:
-        for former, attempts in zip(self.extras.past.former.get(task.node_id, ()), self._attempts(task), strict=False):
+    def _formerly(self, task: Task, shares: list[list[Attempt]]) -> Iterator[Finding | None]:
+        for former, attempts in zip(self.extras.past.former.get(task.node_id, ()), shares, strict=True):
             yield from self._of_node(replace(task, node=former.node), attempts, former)
 
-    def _at_present(self, task: Task) -> Iterator[Finding | None]:
-        attempts = self._attempts(task)[-1]
+    def _at_present(self, task: Task, attempts: list[Attempt]) -> Iterator[Finding | None]:
         if task.node or attempts:
             waited = self.extras.past.waited.get(task.node_id, [])
             then = Former(self.graph.with_member(task.node), self.run.workflow, waited)

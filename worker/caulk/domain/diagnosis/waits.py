@@ -15,10 +15,7 @@ from caulk_events.models import Obj
 PATIENCE_SECONDS = 600
 _ORDINARY = ("PodInitializing", "ContainerCreating")
 PULLING = ("ImagePullBackOff", "ErrImagePull")
-_SANDBOX = ("FailedCreatePodSandBox", "FailedCreatePodContainer", "FailedPrepareDynamicResources")
-_PREPARING = (*_SANDBOX, "FailedMount", "FailedAttachVolume", "FailedMapVolume", "NetworkNotReady")
-#: A kubelet repeats an Event at least this often while its fault lasts.
-_REPEAT_SECONDS = 360
+_PREPARING = (*stuck.SANDBOX_FAULTS, *stuck.VOLUME_FAULTS, "NetworkNotReady")
 _MOST_EVENTS = 20
 
 
@@ -50,14 +47,14 @@ def of_events(pod: Pod, events: Sequence[Obj]) -> list[Sign]:
         progress = max((stuck.last_seen(e) for e in events if e.get("reason") in ("Pulling", "Pulled")), default=0)
         reasons, events = _PREPARING, [event for event in events if stuck.last_seen(event) >= progress]
     found = sorted((event for event in events if event.get("reason") in reasons), key=stuck.last_seen, reverse=True)
-    oldest = stuck.last_seen(found[0]) - _REPEAT_SECONDS if found else 0
+    oldest = stuck.last_seen(found[0]) - stuck.STILL_FAILING_SECONDS if found else 0
     at = pod["metadata"].get("creationTimestamp") or ""
     return [_sign(event, at) for event in found[:_MOST_EVENTS] if stuck.last_seen(event) >= oldest]
 
 
 def _sign(event: Obj, at: str) -> Sign:
     reason, message = event["reason"], bounded(event.get("message", ""))
-    is_hosts = reason in _SANDBOX and stuck.is_the_hosts({"reason": reason, "message": message})
+    is_hosts = reason in stuck.SANDBOX_FAULTS and stuck.is_the_hosts({"reason": reason, "message": message})
     return Sign(reason, message, stuck=is_hosts, source=Source.EVENT, at=at)
 
 

@@ -10,10 +10,12 @@ from caulk_events.models import Obj
 
 CREATE_ERROR = "CreateContainerError"
 _CREATING = ("PodInitializing", "ContainerCreating", CREATE_ERROR)
-_SANDBOX_FAULTS = ("FailedCreatePodSandBox", "FailedCreatePodContainer")
 _CLAIM_FAULT = "FailedPrepareDynamicResources"
+#: The reasons of the Events by which a host fails to prepare a pod, and to give it a volume.
+SANDBOX_FAULTS = ("FailedCreatePodSandBox", "FailedCreatePodContainer", _CLAIM_FAULT)
+VOLUME_FAULTS = ("FailedMount", "FailedAttachVolume", "FailedMapVolume")
 #: Events that show the pod waiting for something else, or getting further.
-_OTHER_CAUSES = ("FailedMount", "FailedAttachVolume", "FailedMapVolume", _CLAIM_FAULT, "Created")
+_OTHER_CAUSES = (*VOLUME_FAULTS, _CLAIM_FAULT, "Created")
 _FETCHING = ("Pulling", "Pulled", "BackOff", "Failed")
 _NOT_THE_RUNTIME = re.compile(
     r"pull(ing)? (and unpack )?image|sandbox image|ErrImage|ImagePull|(secret|configmap).* not found", re.IGNORECASE
@@ -27,7 +29,7 @@ _NOT_THE_DRIVER = re.compile(
     re.IGNORECASE,
 )
 #: After a burst a kubelet sends one Event per pod every 5 minutes.
-_STILL_FAILING_SECONDS = 360
+STILL_FAILING_SECONDS = 360
 _LEASE_SECONDS = 40
 
 
@@ -50,7 +52,7 @@ def failure(snapshot: Snapshot, seconds: int) -> Failure | None:
     in_container = CREATE_ERROR in waiting
     if not in_container and pods.condition(snapshot.pod, "PodReadyToStartContainers"):
         return None  # the sandbox is up, although the kubelet may have dropped the Events that would say so
-    kinds = ("Failed",) if in_container else (*_SANDBOX_FAULTS, _CLAIM_FAULT)
+    kinds = ("Failed",) if in_container else SANDBOX_FAULTS
     faults = [event for event in snapshot.events if event.get("reason") in kinds and is_the_hosts(event)]
     if not faults:
         return None
@@ -60,7 +62,7 @@ def failure(snapshot: Snapshot, seconds: int) -> Failure | None:
     last = last_seen(latest)
     if any(e.get("reason") in others and last_seen(e) >= last and e not in faults for e in snapshot.events):
         return None
-    if snapshot.now - min(map(first_seen, faults)) < seconds or snapshot.now - last > _STILL_FAILING_SECONDS:
+    if snapshot.now - min(map(first_seen, faults)) < seconds or snapshot.now - last > STILL_FAILING_SECONDS:
         return None
     return Failure(CREATE_ERROR if in_container else latest["reason"], latest.get("message", ""), stuck=True)
 

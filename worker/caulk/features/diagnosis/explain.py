@@ -24,9 +24,6 @@ if TYPE_CHECKING:
     from caulk.store.ledger import Action
 
 
-_LAST_SECOND = 253_402_300_799
-
-
 def from_files(given: Given, app: App, settings: Settings) -> Listing:
     fold, now, around, attempts = given.fold, given.now, given.around, given.attempts
     workflows = {uid: fold.workflow(uid) for uid in fold.workflows}
@@ -47,7 +44,7 @@ def from_files(given: Given, app: App, settings: Settings) -> Listing:
     rows = with_causes(rows, chain.from_iterable(found))
     notes = [] if rows else ["There is no pod to explain. Give the pods as well as the Workflow."]
     if rows and around.times:
-        notes.append(f"Judged as of {times.to_text(min(now, _LAST_SECOND))}, the last time in the input.")
+        notes.append(f"Judged as of {times.to_text(min(now, times.LAST_SECOND))}, the last time in the input.")
     return Listing(rows, [*notes, *(note for each in rules for note in each.notes(snapshots))])
 
 

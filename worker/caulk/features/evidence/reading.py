@@ -4,7 +4,7 @@ from typing import cast
 
 import msgspec
 
-from caulk.clients.kubernetes import Kubernetes
+from caulk.clients.kubernetes import LOG_CLEANED, Kubernetes
 from caulk.domain import cleaning
 from caulk.domain.derive.rows import Attempt
 from caulk.features.evidence.logic import excerpts
@@ -13,8 +13,6 @@ from caulk_events.keeplist import Pod
 from caulk_events.models import Obj
 
 _MOST_READ = 1 << 20
-#: A kubelet answers 200 with these words when the host has cleaned the container away.
-_CLEANED = "unable to retrieve container logs for "
 
 
 def _whole(client: Kubernetes, attempt: Attempt) -> Pod | None:
@@ -29,7 +27,7 @@ def log(client: Kubernetes, attempt: Attempt, container: str) -> str | None:
     for lines in (cleaning.LINES, 10, 2):
         text = client.log_tail(attempt.pod, container, lines, _MOST_READ)
         if len(text.encode()) < _MOST_READ:
-            whole = None if text.startswith(_CLEANED) else _whole(client, attempt)
+            whole = None if text.startswith(LOG_CLEANED) else _whole(client, attempt)
             return excerpts.of_log(text, whole) if whole else None
     return None
 

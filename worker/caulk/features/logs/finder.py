@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from caulk.clients.downloads import Download, batched
+from caulk.clients.kubernetes import LOG_CLEANED
 from caulk.domain import cache_labels, names, pods, starts
 from caulk.domain.derive.rows import Attempt, Workflow
 from caulk.domain.encoding import load
@@ -27,8 +28,6 @@ _WORDS = {
     ARCHIVE: "Argo's archive",
     EVIDENCE: "the last lines that caulk saved",
 }
-#: A kubelet answers 200 with these words when the host has cleaned the container away.
-_CLEANED = b"unable to retrieve container logs for "
 
 
 @dataclass(frozen=True)
@@ -217,7 +216,7 @@ def _evidence(saved: Mapping[str, str], container: str, tail: int | None) -> Dow
 def _unless_cleaned(download: Download) -> Download:
     chunks = iter(download.chunks)
     first = list(itertools.islice(chunks, 1))
-    if first and first[0].startswith(_CLEANED):
+    if first and first[0].startswith(LOG_CLEANED.encode()):
         download.close()
         raise NoLogError("its host has cleaned the container away")
     return Download(itertools.chain(first, chunks), download.close)

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from caulk.config.fields import DNS_LABEL, EVERY, Listed, NamespaceOrEvery, Seconds, matching
+from caulk.config.fields import EVERY, Listed, NamespaceOrEvery, Seconds, matching
 from caulk.config.starts import StartSettings
+from caulk.domain.words import DNS_LABEL
 
 _Topic = Literal["failed", "stuck", "host", "breaker"]
 

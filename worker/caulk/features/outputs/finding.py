@@ -12,7 +12,6 @@ from caulk.store import runs, summaries
 
 #: The server answers with a page, however short, once it has looked at this many runs.
 MOST_EXAMINED = 2000
-_LAST_SECOND = 253402300799
 _FIRST_PAGE, _PAGE = 25, 500
 
 
@@ -58,7 +57,7 @@ class RunFilter:
         templates = [] if self.template is None else [summaries.key(summaries.TEMPLATE, self.template)]
         equal = (term for term in self._terms if term["operator"] == "In" and len(term["values"]) == 1)
         labels = [summaries.key(summaries.LABEL, term["key"], *term["values"]) for term in equal]
-        since = self.since and times.to_text(min(self.since, _LAST_SECOND))
+        since = self.since and times.to_text(min(self.since, times.LAST_SECOND))
         size, start = first or _FIRST_PAGE, after(cursor)
         while True:
             with reader.database.read() as connection:

@@ -5,15 +5,15 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from caulk.domain import names, pods
+from caulk.domain import pods
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.tasks import Run, Task
+from caulk.domain.words import DNS_LABEL
 from caulk_events import argo
 
 #: A tail holds no more than this, whatever the length of its lines.
 MAX_TAIL_BYTES = 32 << 20
 
-_CONTAINER = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _WITHOUT_POD = {
     "Suspend": "is a suspend step, which runs no pod",
     "HTTP": "is an HTTP step, which runs in Argo's shared agent and has no log of its own",
@@ -52,7 +52,7 @@ def targets(
     run: Run, wanted: str, selected: Collection[str], *, attempt: int | None, every: bool, container: str | None
 ) -> list[Target]:
     """By default the last attempt of each task under the node."""
-    if container and not _CONTAINER.fullmatch(container):
+    if container and not re.fullmatch(DNS_LABEL, container):
         raise NoLogError(f"No container can have the name {container!r}.")
     tasks = [run.tasks[node_id] for node_id in selected if node_id in run.tasks]
     with_pods = [task for task in tasks if task.has_pod and (task.attempts or task.ran_unseen or task.is_memoized)]
@@ -71,9 +71,7 @@ def targets(
         asked = [container] if container else named
         for number, each in run.numbered(task):
             for name in asked or own or _default_containers(each):
-                found.setdefault(names.without_retries(task.node_name) or task.node_id, []).append(
-                    Target(task, each, number, name, chosen=bool(asked))
-                )
+                found.setdefault(task.retry_key, []).append(Target(task, each, number, name, chosen=bool(asked)))
     last = {key: max(target.number for target in group) for key, group in found.items()}
     chosen = [t for key, group in found.items() for t in group if every or t.number == (attempt or last[key])]
     if not chosen:

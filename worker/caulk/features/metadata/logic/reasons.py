@@ -5,7 +5,6 @@ from enum import StrEnum
 
 class Reason(StrEnum):
     POD_GONE = "PodGone"
-    PAUSED = "Paused"
     METADATA_WRONG = "WrongMetadata"
     METADATA_RIGHT = "RightMetadata"
     CORRECTED = "Corrected"

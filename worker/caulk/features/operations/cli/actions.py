@@ -42,8 +42,8 @@ def actions(
             "FAILED STARTS": "failed_starts",
             "TASKS": "tasks",
             "LAST": "last_at",
+            "BAD": lambda row: "yes" if row["bad"] else "no",
         }
-        columns = {**columns, "BAD": lambda row: "yes" if row["bad"] else "no"}
         printing.show(invocation.ask(queries.HOSTS, since=since), columns, empty="No host has failed a start lately.")
         return
     if summary:
@@ -59,6 +59,4 @@ def actions(
         )
         listing.rows.reverse()
         empty = "No row of the ledger matches." if workflow or since or rule else _EMPTY
-        printing.show(
-            listing, columns, wide={"ID": "id", "ACTION": "action", "TASK": "task", "MESSAGE": "message"}, empty=empty
-        )
+        printing.show(listing, columns, wide={"ID": "id", "TASK": "task", "MESSAGE": "message"}, empty=empty)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from caulk.domain import pods
 from caulk.domain.pods import Failure
 from caulk.domain.starts.policy import Entry, Match, combine
-from caulk.domain.words import suggestion
+from caulk.domain.words import DNS_LABEL, suggestion
 from caulk_events import argo
 
 #: The reasons of `stuck.failure`, which no container or pod ends with.
@@ -25,7 +25,7 @@ _OTHER_WORDS = ("UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "NodeSh
 _REFUSALS = ("OutOfcpu", "OutOfmemory", "OutOfpods", "OutOfnvidia.com/gpu", "TopologyAffinityError")
 #: What runtimes and kubelets report for a container that could not start, or that they lost.
 _UNSTARTED_CODES = (-1, 126, 127, 128, 137, 255)
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_NAME = re.compile(DNS_LABEL)
 _LITERAL = re.compile(r"[\w ,:;/'\"=-]+")
 _TYPESET = re.compile(r"[\xa0\u2000-\u200b\u202f\u201c\u201d]")
 #: Stands for any value that no entry lists, as None does where a failure may have none.

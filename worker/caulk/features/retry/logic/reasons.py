@@ -12,7 +12,6 @@ class Reason(StrEnum):
     WORKFLOW_GONE = "WorkflowGone"
     NODE_UNKNOWN = "NodePhaseUnknown"
     LIMIT = "LimitReached"
-    BREAKER = "BreakerOpen"
     PAUSED = "Paused"
     ONLY_FAILED_STARTS = "OnlyFailedStarts"
     ONLY_HOST_FAULTS = "OnlyHostFaults"
