@@ -13,6 +13,7 @@ from caulk.domain.snapshot import Counts
 from caulk.domain.verdicts import ACTED, OPEN, State
 from caulk.domain.wishes import Target
 from caulk.store import schema
+from caulk.store.schema import in_namespaces
 from caulk.store.statements import chunks, fetch
 
 #: The name of the lock under which limits are counted and intents recorded.
@@ -204,6 +205,6 @@ def verdicts(
 
 
 def _within(namespaces: Sequence[str], workflow: tuple[str, str] | None, since: float | None) -> list[Any]:
-    conditions: list[Any] = [_table.c.namespace.in_(namespaces)] if namespaces else []
+    conditions = in_namespaces(_table.c.namespace, namespaces)
     conditions += [of_workflow(*workflow)] if workflow else []
     return conditions + ([_table.c.at >= since] if since else [])

@@ -14,6 +14,7 @@ from caulk.domain.outputs import RunOutputs
 from caulk.domain.tasks import Run
 from caulk.errors import AmbiguousError
 from caulk.store import schema
+from caulk.store.schema import in_namespaces
 from caulk.store.statements import fetch, fetch_in
 from caulk_events import argo
 from caulk_events.models import Obj
@@ -31,7 +32,7 @@ _NEWEST_FIRST = (_workflows.c.created_at.desc(), _workflows.c.version.desc().nul
 
 def newest(connection: Connection, namespaces: Sequence[str], limit: int | None, *, named: str) -> list[Workflow]:
     """`named` is a name, a UID or a KFP run ID. Anyone can copy an ID, so one that namespaces share is refused."""
-    c, within = _workflows.c, _within(namespaces, schema.unindexed(_workflows.c.namespace))
+    c, within = _workflows.c, in_namespaces(schema.unindexed(_workflows.c.namespace), namespaces)
     identified, namesakes = _identified(connection, namespaces, named), c.name == named
     if own := [row for row in identified if row.uid == named and row.header]:
         return own
@@ -86,12 +87,12 @@ def _walk(
     c, walked = _workflows.c, schema.run_keys.alias("walked").c
     if not key:
         created, namespace = _OF_THE_LIVE if is_live else (c.created_at, c.namespace)
-        return c.uid, created, [*conditions, *_within(namespaces, namespace)]
+        return c.uid, created, [*conditions, *in_namespaces(namespace, namespaces)]
     others = [select(c.uid).where(c.uid == walked.workflow_uid, *conditions).exists()]
     return (
         walked.workflow_uid,
         walked.created_at,
-        [walked.key == key[0], *others, *_within(namespaces, walked.namespace)],
+        [walked.key == key[0], *others, *in_namespaces(walked.namespace, namespaces)],
     )
 
 
@@ -129,10 +130,6 @@ def _is_called_in_kfp(words: str) -> ColumnElement[bool]:
     return case((is_recent, looked_up), else_=select(summary.workflow_uid).where(own, has_them).exists())
 
 
-def _within(namespaces: Sequence[str], column: ColumnElement[str]) -> list[Any]:
-    return [column.in_(namespaces)] if namespaces else []
-
-
 def _identified(connection: Connection, namespaces: Sequence[str], wanted: str) -> list[Workflow]:
     """Those with this UID or KFP run ID, newest first. A pod's label counts only until a Workflow has it."""
     c = _workflows.c
@@ -143,7 +140,7 @@ def _identified(connection: Connection, namespaces: Sequence[str], wanted: str) 
         claimed |= c.uid.in_([walls.aside(wanted, namespace) for namespace in namespaces])
         if holder and not namespaces:
             claimed |= c.uid.startswith(walls.aside(wanted, ""), autoescape=True)
-    query = select(*_COLUMNS).where(claimed, *_within(namespaces, schema.unindexed(c.namespace)))
+    query = select(*_COLUMNS).where(claimed, *in_namespaces(schema.unindexed(c.namespace), namespaces))
     found = [Workflow(*values) for values in connection.execute(query.order_by(*_NEWEST_FIRST))]
     seen = {row.namespace for row in found if row.header}
     return [row for row in found if not seen or row.namespace in seen or row.run_id != wanted or row.uid == wanted]
@@ -166,7 +163,7 @@ def namespaces(connection: Connection, limit: int) -> list[str]:
 def of_kfp(connection: Connection, namespaces: Sequence[str]) -> list[str]:
     """The UIDs of those that claim to be a KFP run, newest first."""
     c = _workflows.c
-    query = select(c.uid).where(c.run_id.is_not(None), *_within(namespaces, c.namespace))
+    query = select(c.uid).where(c.run_id.is_not(None), *in_namespaces(c.namespace, namespaces))
     return list(connection.scalars(query.order_by(c.created_at.desc())))
 
 

@@ -1,6 +1,7 @@
 """The tables as they are today. A test checks that the migrations add up to this."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import (
@@ -8,6 +9,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     ColumnElement,
+    Connection,
     Dialect,
     Double,
     Index,
@@ -17,6 +19,8 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    cast,
+    func,
     literal_column,
 )
 from sqlalchemy import text as sql
@@ -66,6 +70,16 @@ def _partial(name: str, condition: str, *columns: str) -> Index:
 def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
     """A text column whose index must not be used. SQLite has no statistics, and would walk all the past in it."""
     return column.concat(literal_column("''"))
+
+
+def in_namespaces(column: ColumnElement[str], namespaces: Collection[str]) -> list[ColumnElement[bool]]:
+    """The conditions of a query. With no namespaces it covers them all."""
+    return [column.in_(namespaces)] if namespaces else []
+
+
+def floor(connection: Connection, positive: ColumnElement[float]) -> ColumnElement[int]:
+    """A cast rounds on PostgreSQL and truncates on SQLite."""
+    return cast(func.floor(positive) if connection.dialect.name == "postgresql" else positive, BigInteger)
 
 
 # The columns of these eight are explained in domain/derive/rows.py.

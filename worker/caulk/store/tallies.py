@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select, text
 from caulk.domain import starts
 from caulk.domain.starts import guard
 from caulk.domain.verdicts import ACTED, State
-from caulk.store.schema import attempts, ledger, unindexed, workflows
+from caulk.store.schema import attempts, in_namespaces, ledger, unindexed, workflows
 from caulk.store.statements import chunks
 from caulk_events import argo
 
@@ -75,8 +75,7 @@ def hosts(
     tenants = func.count(_c.namespace.distinct())
     query = select(host, func.count(), distinct, func.max(_c.at), tenants)
     query = query.where(_c.at > since, _c.host_fault, ~_c.unaided, _c.action == starts.DELETE, host.is_not(None))
-    if namespaces:
-        query = query.where(_c.namespace.in_(namespaces))
+    query = query.where(*in_namespaces(_c.namespace, namespaces))
     # It is the tasks that make a host bad, but a list of all hosts is read by its failed starts.
     worst = (distinct.desc(), func.count().desc()) if tasks > 1 else (func.count().desc(), distinct.desc())
     query = query.group_by(host).having(distinct >= tasks, tenants >= across).order_by(*worst, host).limit(limit)

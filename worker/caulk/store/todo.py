@@ -15,6 +15,7 @@ from sqlalchemy import Connection, Insert, case, func, select
 
 from caulk.domain.derive.rows import Workflow
 from caulk.store.database import now_of
+from caulk.store.schema import in_namespaces
 from caulk.store.schema import todo as table
 from caulk.store.statements import fetch
 
@@ -63,7 +64,7 @@ def _sooner(due: Any) -> Any:
 
 
 def _waiting(job: str, before: float, namespaces: Sequence[str]) -> list[Any]:
-    return [_c.job == job, _c.due <= before, *([_c.namespace.in_(namespaces)] if namespaces else [])]
+    return [_c.job == job, _c.due <= before, *in_namespaces(_c.namespace, namespaces)]
 
 
 def latest(connection: Connection, job: str, before: float, namespaces: Sequence[str], limit: int) -> list[str]:

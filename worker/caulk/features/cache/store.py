@@ -15,6 +15,7 @@ from caulk.domain.workflows import Templates
 from caulk.features.cache.logic import products
 from caulk.features.cache.logic.products import NoProduct, Product
 from caulk.store import derived, schema
+from caulk.store.schema import in_namespaces
 from caulk.store.statements import chunks, fetch, upsert
 from caulk_events.keeplist import NodeStatus, Pod
 
@@ -52,10 +53,6 @@ _SERVED = (
 )
 
 
-def _within(column: Any, namespaces: Sequence[str]) -> list[Any]:
-    return [column.in_(namespaces)] if namespaces else []
-
-
 def served(
     connection: Connection,
     namespaces: Sequence[str] = (),
@@ -67,7 +64,7 @@ def served(
 ) -> list[Entry]:
     """Newest first. `key` may be the start of one."""
     c = _entries.c
-    query = _SERVED.where(c.key.startswith(key, autoescape=True), *_within(c.namespace, namespaces))
+    query = _SERVED.where(c.key.startswith(key, autoescape=True), *in_namespaces(c.namespace, namespaces))
     query = query if before is None else query.where(c.at < before)
     parts = [query.limit(limit)] if pod_uids is None else (query.where(c.pod_uid.in_(u)) for u in chunks(pod_uids))
     return [Entry(*values) for part in parts for values in connection.execute(part)]
@@ -163,7 +160,7 @@ def keys_used(connection: Connection, namespaces: Sequence[str], task: str | Non
         c.workflow_uid == workflows.c.uid,
         c.cache_key.is_not(None),
         c.node_name.contains(task or "", autoescape=True),
-        *_within(c.namespace, namespaces),
+        *in_namespaces(c.namespace, namespaces),
     )
     found = connection.execute(query)
     return {key for key, workflow, node in found if task in (None, names.task_name(workflow, node))}
@@ -179,10 +176,10 @@ def argo_version(connection: Connection) -> str | None:
 def statistics(connection: Connection, namespaces: Sequence[str], since: str) -> dict[str, Any]:
     """A hit saves the GPU time of the pod that it came from, or else of the last one that ran its task."""
     hit, maker = _attempts, _attempts.alias("maker")
-    within = [hit.c.created_at >= since, *_within(hit.c.namespace, namespaces)]
+    within = [hit.c.created_at >= since, *in_namespaces(hit.c.namespace, namespaces)]
     exact = select(maker.c.gpu_seconds).where(maker.c.uid == hit.c.cached_from, maker.c.namespace == hit.c.namespace)
     ran = (maker.c.cache_key == hit.c.cache_key, maker.c.cache_hit.is_(None), maker.c.phase == "Succeeded")
-    visible = _within(schema.unindexed(maker.c.namespace), namespaces)
+    visible = in_namespaces(schema.unindexed(maker.c.namespace), namespaces)
     likely = select(maker.c.gpu_seconds).where(*ran, *visible, maker.c.created_at <= hit.c.created_at)
     saved = func.coalesce(
         exact.scalar_subquery(), likely.order_by(maker.c.created_at.desc()).limit(1).scalar_subquery()

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 
 from caulk.domain.derive.rows import Output, Workflow
 from caulk.store import runs
-from caulk.store.schema import attempts, nodes, outputs, workflows
+from caulk.store.schema import attempts, in_namespaces, nodes, outputs, workflows
 from caulk.store.statements import fetch
 
 _MOST = 200
@@ -19,7 +19,7 @@ def workflows_with(connection: Connection, namespaces: Sequence[str], pod_or_nod
     # The ID of a node that is not stored, and the name of a pod that was not seen, start with the workflow's name.
     names = [pod_or_node[:end] for end, character in enumerate(pod_or_node) if character == "-"]
     c = workflows.c
-    named = select(c.uid).where(c.name.in_(names), *([c.namespace.in_(namespaces)] if namespaces else []))
+    named = select(c.uid).where(c.name.in_(names), *in_namespaces(c.namespace, namespaces))
     uids |= set(connection.scalars(named.order_by(c.created_at.desc()).limit(_MOST)))
     found = [row for row in runs.workflows(connection, uids) if not namespaces or row.namespace in namespaces]
     return sorted(found, key=lambda row: (row.created_at, row.version or 0), reverse=True)

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, cast, func, select
+from sqlalchemy import Connection, func, select
 
 from caulk.domain import starts
 from caulk.domain.diagnosis.terms import Blame
 from caulk.domain.verdicts import State
 from caulk.store import tallies
-from caulk.store.schema import failures, ledger, unindexed, workflows
+from caulk.store.schema import failures, floor, in_namespaces, ledger, unindexed, workflows
 
 _c = ledger.c
 
 
 def _within(namespaces: Sequence[str], since: float) -> list[Any]:
-    return [_c.at >= since, ~_c.unaided, *([_c.namespace.in_(namespaces)] if namespaces else [])]
+    return [_c.at >= since, ~_c.unaided, *in_namespaces(_c.namespace, namespaces)]
 
 
 def runs_rescued(connection: Connection, namespaces: Sequence[str], since: float) -> dict[str, int]:
@@ -38,9 +38,7 @@ def failed_starts(
     connection: Connection, namespaces: Sequence[str], since: float, step: float
 ) -> list[tuple[int, str, int]]:
     """The count for each step of time and state."""
-    # A cast rounds on PostgreSQL and truncates on SQLite.
-    steps = (_c.at - since) / step
-    bucket = cast(func.floor(steps) if connection.dialect.name == "postgresql" else steps, BigInteger).label("bucket")
+    bucket = floor(connection, (_c.at - since) / step).label("bucket")
     query = select(bucket, _c.state, func.count()).where(
         *_within(namespaces, since), _c.action == starts.DELETE, _c.host_fault
     )

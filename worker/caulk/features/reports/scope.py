@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Table, case, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Table, case, select
 
 from caulk.domain import times
 from caulk.engine.reader import Reader
@@ -44,7 +44,7 @@ class Scope:
         return cls(reader.namespaces, template, since, until, now, step)
 
     def rows_of(self, table: Table) -> list[Any]:
-        conditions: list[Any] = [table.c.namespace.in_(self.namespaces)] if self.namespaces else []
+        conditions = schema.in_namespaces(table.c.namespace, self.namespaces)
         return conditions + ([] if self.template is None else [equals(table.c.template, self.template)])
 
     def includes(self, at: ColumnElement[float]) -> list[Any]:
@@ -55,9 +55,8 @@ class Scope:
         return [at >= self.since, at <= math.inf]
 
     def step_of(self, connection: Connection, at: ColumnElement[float]) -> ColumnElement[int]:
-        """Steps begin on the hours and days of UTC. A cast rounds on PostgreSQL and truncates on SQLite."""
-        steps = at / float(self.step or 1e15)
-        return cast(func.floor(steps) if connection.dialect.name == "postgresql" else steps, BigInteger)
+        """Steps begin on the hours and days of UTC."""
+        return schema.floor(connection, at / float(self.step or 1e15))
 
     def span(self, number: int) -> Obj:
         """The fields by which a row of a series is placed, and with which its attempts are asked for."""

@@ -14,7 +14,7 @@ from caulk.features.reports.queries import USAGE_DAYS
 from caulk.features.reports.scope import Scope, at_least, at_most, hours, runs_by_uid
 from caulk.store import tallies
 from caulk.store.schema import gpu_time as table
-from caulk.store.schema import ledger, unindexed
+from caulk.store.schema import in_namespaces, ledger, unindexed
 from caulk.store.statements import chunks
 from caulk_events.models import Obj
 
@@ -116,7 +116,7 @@ def _saved_by_rescues(connection: Connection, scope: Scope, key: ColumnElement[s
     """A pod that succeeded is credited to its run's next rescue. That is read from the ledger, so it is never stale."""
     row = ledger.c
     rescues = select(row.workflow_uid, row.at).select_from(tallies.WITH_RUNS).where(tallies.IS_RESCUE)
-    within = [unindexed(row.namespace).in_(scope.namespaces)] if scope.namespaces else []
+    within = in_namespaces(unindexed(row.namespace), scope.namespaces)
     lately = connection.execute(rescues.where(*scope.includes(row.at), *within)).all()
     done = select(_c.workflow_uid, key, _c.ended, _c.gpus * (_c.ended - _c.began))
     done = done.where(_c.outcome == Outcome.SUCCEEDED.value, *scope.rows_of(table))
