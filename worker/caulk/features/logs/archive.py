@@ -13,8 +13,7 @@ from caulk.domain.encoding import load
 from caulk.domain.tasks import Run
 from caulk.engine.wiring import Wiring
 from caulk.features.logs import lookups
-from caulk.features.logs.logic import archives
-from caulk.features.logs.logic import targets as logs
+from caulk.features.logs.logic import archives, tails
 from caulk.features.logs.logic.targets import NoLogError, Target
 from caulk.features.logs.settings import LogSettings
 from caulk.store import runs
@@ -66,7 +65,7 @@ class Archive:
             raise NoLogError(archives.OUTSIDE)
         self._check_owner(workflow, target, output, place, shared=confined)
         download = self._from_argo(self._argo, workflow, output)
-        return download if tail is None else Download(logs.tail(download.chunks, tail), download.close)
+        return download if tail is None else Download(tails.tail(download.chunks, tail), download.close)
 
     def _check_owner(self, workflow: Workflow, target: Target, output: Output, place: Obj, *, shared: bool) -> None:
         """Keys are made from names, so a namesake workflow overwrites them, and any tenant can quote them.
@@ -106,11 +105,11 @@ class Archive:
         if tail is None:
             return self._s3.open(found)
         # Most tails are within the last few bytes a line. Only if that is too little is more fetched.
-        size = min((tail + 1) * _LINE_BYTES, logs.MAX_TAIL_BYTES)
+        size = min((tail + 1) * _LINE_BYTES, tails.MAX_TAIL_BYTES)
         data = b"".join(self._s3.open(found, size).chunks)
-        enough = len(data) < size or data.count(b"\n") > tail or size == logs.MAX_TAIL_BYTES
-        download = Download([data]) if enough else self._s3.open(found, logs.MAX_TAIL_BYTES)
-        return Download(logs.tail(download.chunks, tail), download.close)
+        enough = len(data) < size or data.count(b"\n") > tail or size == tails.MAX_TAIL_BYTES
+        download = Download([data]) if enough else self._s3.open(found, tails.MAX_TAIL_BYTES)
+        return Download(tails.tail(download.chunks, tail), download.close)
 
     def _from_argo(self, argo: Rest, workflow: Workflow, output: Output) -> Download:
         artifact = f"{quote(output.node_id, safe='')}/{quote(output.name, safe='')}"

@@ -16,6 +16,7 @@ from caulk.engine.query import Log
 from caulk.engine.reader import Reader
 from caulk.errors import CaulkError, NotFoundError
 from caulk.features.logs.archive import Archive
+from caulk.features.logs.logic import tails
 from caulk.features.logs.logic import targets as logs
 from caulk.features.logs.logic.targets import LogRequest, NoLogError, Target
 from caulk.store import evidence, ledger, runs
@@ -210,7 +211,7 @@ def _evidence(saved: Mapping[str, str], container: str, tail: int | None) -> Dow
     if container not in saved:
         raise NoLogError(f"caulk saved the last lines of container {' and '.join(saved)}" if saved else "")
     chunks = [saved[container].encode() + b"\n"] if saved[container] else []
-    return Download(chunks if tail is None else logs.tail(chunks, tail))
+    return Download(chunks if tail is None else tails.tail(chunks, tail))
 
 
 def _unless_cleaned(download: Download) -> Download:

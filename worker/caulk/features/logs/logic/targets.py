@@ -1,8 +1,8 @@
 """Which pods and containers hold the log of a node."""
 
 import re
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from caulk.domain import pods
@@ -10,9 +10,6 @@ from caulk.domain.derive.rows import Attempt
 from caulk.domain.tasks import Run, Task
 from caulk.domain.words import DNS_LABEL
 from caulk_events import argo
-
-#: A tail holds no more than this, whatever the length of its lines.
-MAX_TAIL_BYTES = 32 << 20
 
 _WITHOUT_POD = {
     "Suspend": "is a suspend step, which runs no pod",
@@ -98,25 +95,6 @@ def _why_no_pod(wanted: str, tasks: Collection[Task]) -> str:
     if node.get("phase") in argo.FINISHED_PHASES:
         return f"{wanted} ended without running a pod{detail}."
     return f"{wanted} has no pod yet{detail}."
-
-
-def tail(chunks: Iterable[bytes], lines: int) -> Iterator[bytes]:
-    """The last lines, holding no more of the stream than they need."""
-    kept: deque[tuple[bytes, int]] = deque()
-    count = size = 0
-    for chunk in chunks:
-        kept.append((chunk, breaks := chunk.count(b"\n")))
-        count, size = count + breaks, size + len(chunk)
-        while count - kept[0][1] > lines or size - len(kept[0][0]) > MAX_TAIL_BYTES:
-            dropped, breaks = kept.popleft()
-            count, size = count - breaks, size - len(dropped)
-    data = b"".join(chunk for chunk, _ in kept)
-    start = len(data) - data.endswith(b"\n")
-    for _ in range(lines):
-        if (start := data.rfind(b"\n", 0, start)) < 0:
-            break
-    if lines and data:
-        yield data[start + 1 :]
 
 
 @dataclass(frozen=True)
