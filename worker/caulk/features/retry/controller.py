@@ -1,4 +1,4 @@
-"""The retry rule's reads, and the call to Argo Server or KFP.
+"""Judge each ending of a workflow, and make the call to Argo Server or KFP.
 
 Neither call takes a precondition, and both delete pods by name. A second one could kill what the first has
 started, so each ending of a workflow gets one call at most, and only once the server has been seen to answer.
@@ -12,18 +12,15 @@ import structlog
 from sqlalchemy import Connection
 
 from caulk.clients.rest import RefusedError, Rest, UnavailableError
-from caulk.domain import cache_labels, names, recovery, repeatable, times
+from caulk.domain import cache_labels, names, times
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.encoding import digest
 from caulk.domain.keys import Key
-from caulk.domain.snapshot import Snapshot
-from caulk.domain.starts import judge
 from caulk.domain.verdicts import NEXT, OPEN, State, Verdict
 from caulk.domain.wishes import Target, Wish
-from caulk.engine import hosts, sightings
 from caulk.engine.controller import Change, Controller, Result
 from caulk.engine.wiring import Wiring
-from caulk.features.retry.logic import collection
+from caulk.features.retry.gather import Gatherer
 from caulk.features.retry.logic import rule as retry
 from caulk.features.retry.logic.reasons import Reason
 from caulk.features.retry.settings import RetrySettings
@@ -32,7 +29,6 @@ from caulk.store import ledger, runs
 from caulk.store.ledger import Action
 from caulk.store.repeatable import claimed
 from caulk_events import argo
-from caulk_events.keeplist import NodeStatus, Pod
 from caulk_events.models import Obj
 
 log = structlog.get_logger()
@@ -48,7 +44,7 @@ class Retrier(Controller[RetrySettings]):
 
     def __init__(self, wiring: Wiring, rule: str) -> None:
         super().__init__(wiring, rule)
-        s = self.settings
+        s, self._gatherer = self.settings, Gatherer(wiring, rule)
         self._kfp = Rest("KFP", s.kfp_url or "", s.kfp_token_file, s.kfp_ca_file)
 
     @property
@@ -95,7 +91,7 @@ class Retrier(Controller[RetrySettings]):
         acting, tally = self.actions.may_act(key.namespace), digest((key.namespace, run or key.uid))
         with self.database.read() as connection:
             counts = ledger.counts(connection, tally, target)
-        ended = self._ended(workflow, attempts, counts.others)
+        ended = self._gatherer.ended(workflow, attempts, counts.others)
         verdict, path = retry.decide(ended, self.settings.retry), ""
         if verdict.act:
             route = self._route(workflow, attempts)
@@ -123,7 +119,7 @@ class Retrier(Controller[RetrySettings]):
         verdict = Verdict(False, Reason.OVERTAKEN, "The Workflow changed, or could not be read, just before the call.")
         try:
             if ended.repeatable:  # a pod's consent and its host can change with no trace in the Workflow
-                ended = self._ended(ended.workflow, attempts, ended.retries)
+                ended = self._gatherer.ended(ended.workflow, attempts, ended.retries)
             if pause := self.actions.pause(row.namespace):
                 verdict = Verdict(False, Reason.PAUSED, f"{pause}.")
             elif self.cluster.read(argo.WORKFLOW, *Key.of(ended.workflow)) == ended.workflow:
@@ -132,69 +128,6 @@ class Retrier(Controller[RetrySettings]):
             if not verdict.act:
                 self.actions.conclude(row, State.LEFT, reason=str(verdict.reason), message=verdict.message)
         return verdict.act
-
-    def _ended(self, workflow: Obj, attempts: Sequence[Attempt], retries: int) -> retry.Ended:
-        by_node: dict[str, list[Attempt]] = {}
-        for attempt in attempts:
-            by_node.setdefault(attempt.node_id, []).append(attempt)
-        key, now, verdicts, remains = Key.of(workflow), self.clock.now(), {}, []
-        repeated = set()
-        name_format = workflow["metadata"].get("annotations", {}).get(argo.POD_NAME_FORMAT)
-        for node_id in retry.repeated_pods(workflow):
-            node, stored = workflow["status"]["nodes"][node_id], by_node.get(node_id, [])
-            name = stored[-1].name if stored else names.pod_name(key.name, node_id, node, name_format)
-            live, own = self.cluster.pod(key.namespace, name), retry.attempts_of(node, stored)
-            remains.append(collection.Remains(node, live or (own[-1].pod if own else None), live is not None))
-            if node["phase"] in argo.FAILED_PHASES:
-                if verdict := self._repeatable(workflow, node, own, live):
-                    repeated.add(node_id)
-                verdicts[node_id] = verdict or self._pod(workflow, node, own, live)
-        return retry.Ended(now, workflow, verdicts, retries, remains, repeated)
-
-    def _repeatable(self, workflow: Obj, node: NodeStatus, own: Sequence[Attempt], live: Pod | None) -> Verdict | None:
-        """None where the label makes no difference."""
-        if not own or own[-1].cache_hit or repeatable.of_pod(live or own[-1].pod, workflow) != repeatable.YES:
-            return None
-        if behind := retry.store_is_behind(own, live):
-            return behind
-        now, last = self.clock.now(), own[-1]
-        pod = live or last.as_it_failed()
-        found = Snapshot(now, pod, last.seen, workflow, pod_gone=live is None)
-        if judged := recovery.decide(found, self.settings.catalogue, node):
-            verdict = replace(judged.verdict, failure=None)
-        elif live and last.main_started and not recovery.kubelet_saw_it_end(live):
-            return Verdict(False, Reason.MAY_BE_RUNNING, "No end of its pod has been reported.", wait=True)
-        elif (ran := [each for each in own[:-1] if each.main_started]) and not judge.may_have_run(found):
-            before = Snapshot(now, ran[-1].as_it_failed(), ran[-1].seen, workflow, pod_gone=True)
-            if not ((judged := recovery.decide(before, self.settings.catalogue)) and judged.verdict.act):
-                return None
-            verdict = judge.deserves_another_try(found, self.settings.judging)
-        else:
-            return None
-        if not verdict.act:
-            return verdict
-        ended_at = times.to_seconds(workflow["status"].get("finishedAt")) or now
-        for each in own:
-            its, gone_since = (live, None) if live and each is last else (each.as_it_failed(), ended_at)
-            if judge.may_have_run(Snapshot(now, its, each.seen)):
-                if why := hosts.may_be_running(self.wiring, its, gone_since):
-                    return Verdict(False, Reason.MAY_BE_RUNNING, why, wait=True)
-        return retry.doubt_of_repeatable(node, pod, live) or verdict
-
-    def _pod(self, workflow: Obj, node: NodeStatus, own: Sequence[Attempt], live: Pod | None) -> Verdict:
-        """The verdict on a failed node's last pod, from its live state where it still exists."""
-        if own and own[-1].cache_hit == cache_labels.POISONED and (not live or live["metadata"]["uid"] == own[-1].uid):
-            with self.database.read() as connection:
-                mend = ledger.find(connection, cache_labels.RULE, cache_labels.MEND_HIT, own[-1].uid)
-            will_repair = bool(self.settings.kfp_cache_url) and self.settings.acts(cache_labels.RULE)
-            return retry.after_poisoned_hit(
-                own, mended=bool(mend and mend.state == State.DONE), will_repair=will_repair
-            )
-        if doubt := retry.doubt(workflow, node, own, live):
-            return doubt
-        pod = live or own[-1].as_it_failed()
-        found = replace(sightings.of_pod(self.wiring, pod), workflow=workflow)
-        return judge.deserves_another_try(found, self.settings.judging)
 
     def _route(self, workflow: Obj, attempts: Sequence[Attempt]) -> str | Verdict:
         """The path to call, once its server has answered a harmless request."""
