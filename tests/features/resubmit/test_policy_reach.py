@@ -4,9 +4,7 @@ import pytest
 
 from caulk.config.starts import built_in_policy
 from caulk.domain import pods
-from caulk.domain.starts import stuck
 from caulk.features.resubmit.checks import ResubmitChecks
-from caulk.features.resubmit.logic import reach
 from tests.support.driving.wired import Settings
 from tools.lab.builders import Pod, ended
 
@@ -96,10 +94,6 @@ def test_nor_does_an_entry_that_spells_out_a_real_failure(pod):
 
 def test_nor_does_the_built_in_policy():
     assert Settings(resubmit_policy=built_in_policy()).warnings() == []
-
-
-def test_the_reasons_of_stuck_pods_are_those_of_the_rule():
-    assert set(reach.STUCK) == {stuck.CREATE_ERROR, stuck._CLAIM_FAULT, *stuck._SANDBOX_FAULTS}
 
 
 @pytest.mark.parametrize(

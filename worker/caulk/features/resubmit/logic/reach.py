@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from caulk.domain import pods
 from caulk.domain.pods import Failure
 from caulk.domain.starts.policy import Entry, Match, combine
+from caulk.domain.starts.stuck import CREATE_ERROR, SANDBOX_FAULTS
 from caulk.domain.words import DNS_LABEL, suggestion
 from caulk_events import argo
 
 #: The reasons of `stuck.failure`, which no container or pod ends with.
-STUCK = ("CreateContainerError", "FailedCreatePodSandBox", "FailedCreatePodContainer", "FailedPrepareDynamicResources")
+STUCK = (CREATE_ERROR, *SANDBOX_FAULTS)
 _RAN = ("Error", "OOMKilled")
 _OF_A_CONTAINER = (*_RAN, "StartError", "ContainerCannotRun", "Unexplained")
 _WAITING = (
