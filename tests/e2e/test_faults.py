@@ -12,7 +12,7 @@ from caulk.store.statements import upsert
 from caulk_events.api import Api
 from tests.bench.faults import schedule
 from tests.bench.faults.kinds import KINDS
-from tests.bench.faults.rig import PATIENCE, WATCHER, Rig
+from tests.bench.faults.rig import PATIENCE, WATCHED, WATCHER, Rig
 from tests.bench.faults.traffic import Fate
 from tests.bench.faults.trial import Trial
 from tests.support.driving import tables
@@ -95,7 +95,7 @@ def test_a_pod_that_came_and_went_unseen_is_reported(rig):
     cluster.compact()
 
     rig.running[WATCHER] = rig.start(WATCHER)
-    eventually(lambda: sum(gap.until > went for gap in tables.rows(database, "gaps")) == 3, PATIENCE)
+    eventually(lambda: sum(gap.until > went for gap in tables.rows(database, "gaps")) == len(WATCHED), PATIENCE)
 
     assert tables.rows(database, "history", uid=pod.uid) == []
     (task,), (output,) = rig.caulk.json("tasks", workflow.uid), rig.caulk.json("outputs", workflow.uid)

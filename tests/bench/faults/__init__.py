@@ -1,7 +1,5 @@
 """Traffic under seeded faults of every process and server, against a calm run of the same events."""
 
-import shutil
-import tempfile
 import time
 from collections import Counter
 
@@ -40,6 +38,5 @@ def run(options):
             report.table([f"Fault, seed {options.fault_seed}", "Count"], [(k.name, kinds[k.name]) for k in KINDS])
             report.table(["In all rounds", "Count"], total.items())
             if failed or kinds.total() < options.fault_count:
-                folder = shutil.copytree(rig.caulk.folder, tempfile.mkdtemp(prefix="faults-"), dirs_exist_ok=True)
-                report.progress(f"faults: caulk's logs are in {folder}")
+                rig.keep_logs()
     return [f"round {number} must pass" for number in failed]

@@ -89,10 +89,7 @@ def kill_server(rig, _traffic, target, seconds):
 
 
 def kill_api_server(rig, _traffic, _target, _seconds):
-    with rig.cluster.gate:
-        rig.cluster.kill()
-        rig.cluster.start()
-        rig.cluster.install_crds()
+    rig.cluster.restart()
 
 
 def wipe_redis(rig, _traffic, _target, seconds):

@@ -1,5 +1,6 @@
 """What must hold once the faults are over. Each check yields its complaints."""
 
+import itertools
 from collections import Counter, defaultdict
 
 from sqlalchemy import select
@@ -66,12 +67,16 @@ class Oracle:
         for uid, (pod, fate) in traffic.pods.items():
             if fate == Fate.LEFT and uid not in ledger:
                 yield f"{pod.namespace}/{pod.name} was never judged"
+        yield from self._other_rules(traffic)
 
     def check(self, traffic, namespaces):
         """Of the pods of `traffic`, and the rows of the workflows in `namespaces`."""
         self.tally = Counter()
         yield from self.unsettled(traffic)
-        yield from self._deletions(traffic)
+        writes = self._writes(traffic)
+        yield from self._deletions(traffic, writes)
+        yield from self._stories(traffic, writes)
+        yield from self._unqueued(traffic)
         yield from self._derived(namespaces, counted=traffic.namespaces)
         for letter in rows(self._rig.database, "dead_letters"):
             yield f"{letter.key} is a dead letter: {letter.cause}"
@@ -83,13 +88,54 @@ class Oracle:
         found = rows(self._rig.database, "ledger", namespace=traffic.namespaces[0], action=starts.DELETE)
         return {row.target_uid: row for row in found}
 
-    def _deletions(self, traffic):
+    def _writes(self, traffic):
+        """caulk's, by namespace."""
+        cluster, user = self._rig.cluster, self._rig.kubeconfig.name
+        return {each: [write for write in cluster.writes(each) if write["user"] == user] for each in traffic.namespaces}
+
+    def _other_rules(self, traffic):
+        """The ledger has each act that the cluster shows, and none besides. A repeated act has a row of its own."""
+        due = {key: (story, state) for story in traffic.played for key, state in story.ledger.items()}
+        found = (row for each in traffic.namespaces for row in rows(self._rig.database, "ledger", namespace=each))
+        ledger = {(row.rule, row.action, row.target_uid): row for row in found if row.rule != "resubmit"}
+        for key, (story, state) in due.items():
+            if not (row := ledger.get(key)) or row.state != state:
+                verdict = f"{row.state}, {row.reason}: {row.message}" if row else "nothing"
+                yield f"{story.namespace}/{story.name}: {' '.join(key)} must be {state}; the ledger has {verdict}"
+        for key, row in ledger.items() if not traffic.broken else ():
+            if row.state in (State.DONE, State.LOST, State.FAILED) and key not in due:
+                yield f"{row.namespace}/{row.workflow}: {' '.join(key)} is {row.state}, and was not called for"
+
+    def _stories(self, traffic, writes):
+        patches = Counter(
+            (write["resource"], write["name"])
+            for write in writes[traffic.namespaces[-1]]
+            if write["verb"] == "patch" and write["code"] == 200
+        )
+        for story in traffic.played:
+            self.tally.update(story.tally)
+            for complaint in story.complaints(patches):
+                yield f"{story.namespace}/{story.name}: {complaint}"
+
+    def _unqueued(self, traffic):
+        """What asks for no queue is never held. Had its creation been refused, its story would have broken off."""
+        witness = self._rig.witness
+        for namespace, kind in itertools.product(traffic.namespaces, (argo.POD, argo.WORKFLOW)):
+            for name in witness.names(kind, namespace):
+                for obj in filter(None, (obj for _, obj in witness.versions(kind, namespace, name))):
+                    is_held = obj["spec"].get("schedulingGates") or obj["spec"].get("suspend")
+                    if is_held and "caulk/queue" not in obj["metadata"].get("labels", {}):
+                        yield f"{namespace}/{name} was held back, although it asks for no queue"
+                        break
+
+    def _deletions(self, traffic, writes):
         """The audit log knows who asked to delete which name, and the witness which UID went."""
         allowed = {(pod.namespace, pod.name) for pod, fate in traffic.pods.values() if fate in _MAY_GO}
         granted = Counter()
         for namespace in traffic.namespaces:
-            for write in self._rig.cluster.writes(namespace):
-                if write["verb"] == "delete" and write["user"] == self._rig.kubeconfig.name:
+            for write in writes[namespace]:
+                # The cache and queueing rules remove task results and Workloads of their own.
+                if write["verb"] == "delete" and (write["resource"] == "pods" or namespace != traffic.namespaces[-1]):
                     granted[namespace, write["name"]] += write["code"] == 200
                     self.tally["refused deletions"] += write["code"] != 200
         for (namespace, name), count in granted.items():

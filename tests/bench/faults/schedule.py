@@ -47,7 +47,8 @@ def inflict(rig, traffic, faults):
     def strike(fault):
         if fault.aim is not None:
             traffic.fail_a_start()
-            time.sleep(fault.aim)
+        traffic.announce_a_fault()
+        time.sleep(fault.aim or 0)
         fault.kind.strike(rig, traffic, fault.target, fault.seconds)
 
     waiting, under_way = list(faults), {}

@@ -5,11 +5,12 @@ import bisect
 import json
 import threading
 import time
+from collections import defaultdict
 from typing import NamedTuple
 
 import urllib3
 
-from caulk_events import argo
+from caulk_events import argo, kueue
 from caulk_events.models import Event
 from caulk_events.trim import Trimmer
 from tools.lab.waiting import eventually
@@ -18,6 +19,7 @@ _KINDS = {
     "/registry/pods": argo.POD,
     "/registry/argoproj.io/workflows": argo.WORKFLOW,
     "/registry/argoproj.io/workflowtaskresults": argo.TASK_RESULT,
+    "/registry/kueue.x-k8s.io/workloads": kueue.WORKLOAD,
 }
 _EVERY_KEY = base64.b64encode(b"\0").decode()
 
@@ -37,7 +39,8 @@ class Witness:
         self.sightings = []
         #: The last state of each deleted object, by UID.
         self.gone = {}
-        self._etcd, self._trim, self._objects, self._revision = etcd, Trimmer(), {}, 0
+        self._etcd, self._trim, self._revision = etcd, Trimmer(), 0
+        self._past = defaultdict(dict)
         self._clock, self._over = [(0, time.time())], threading.Event()
 
     def __enter__(self):
@@ -57,7 +60,18 @@ class Witness:
 
     def catch_up(self):
         revision = self._etcd.touch()
-        eventually(lambda: self._revision >= revision, 120, what="the witness to catch up")
+        eventually(lambda: self._revision >= revision, 600, what="the witness to catch up")
+
+    def names(self, kind, namespace):
+        """Of all that ever existed."""
+        return list(self._past[kind, namespace])
+
+    def versions(self, kind, namespace, name):
+        """Each revision that wrote this name, with the object, or with None for a deletion."""
+        return list(self._past[kind, namespace].get(name, ()))
+
+    def live(self, kind, namespace, name):
+        return next((obj for _, obj in reversed(self._past[kind, namespace].get(name, ()))), None)
 
     def _tick(self):
         """Whatever has a higher revision was written after this moment, however late it is read here."""
@@ -76,10 +90,11 @@ class Witness:
     def _note(self, stored, deleted):
         key, revision = base64.b64decode(stored["key"]).decode(), int(stored["mod_revision"])
         if kind := _KINDS.get(key.rsplit("/", 2)[0]):
-            how = "DELETED" if deleted else "MODIFIED" if key in self._objects else "ADDED"
-            if not deleted:
-                self._objects[key] = json.loads(base64.b64decode(stored["value"]))
-            obj = self._objects.pop(key) if deleted else self._objects[key]
+            namespace, name = key.split("/")[-2:]
+            before = self.live(kind, namespace, name)
+            how = "DELETED" if deleted else "MODIFIED" if before else "ADDED"
+            obj = before if deleted else json.loads(base64.b64decode(stored["value"]))
+            self._past[kind, namespace].setdefault(name, []).append((revision, None if deleted else obj))
             obj = obj | {"metadata": _versioned(kind, obj["metadata"], revision)}
             event = Event(kind=kind, type=how, at=time.time(), object=self._trim(kind, json.dumps(obj)))
             _, not_before = self._clock[bisect.bisect(self._clock, (revision, 0)) - 1]

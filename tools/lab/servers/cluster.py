@@ -250,7 +250,8 @@ class Cluster:
     def writes(self, namespace):
         """Every attempted write in a namespace, oldest first. Those of the tests are by `admin`."""
         *lines, _unfinished = self.server.audit_log.read_bytes().split(b"\n")
-        entries = (json.loads(line) for line in lines)
+        word = namespace.encode()
+        entries = (json.loads(line) for line in lines if word in line)
         return [
             {
                 "user": entry["user"].get("username"),

@@ -7,27 +7,44 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import urllib3
 
 from tools.lab.waiting import eventually
 
-_handed_out = set()
+_BLOCK = 100
+_claims = []
+
+
+def _own_ports():
+    """Of blocks that no other process of the lab takes, even while a server of this one is down."""
+    while True:
+        first = 15000 + _BLOCK * secrets.randbelow(170)
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0caulk-lab-ports-{first}")
+        except OSError:
+            claim.close()
+        else:
+            _claims.append(claim)
+            yield from range(first, first + _BLOCK)
+
+
+_ports, _choosing = _own_ports(), threading.Lock()
 
 
 def free_port():
     """A free port below the ephemeral range, so that no outgoing connection takes it during a restart."""
     while True:
-        port = 15000 + secrets.randbelow(17000)
-        if port in _handed_out:
-            continue
+        with _choosing:
+            port = next(_ports)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
-        _handed_out.add(port)
         return port
 
 

@@ -69,7 +69,8 @@ class KfpServer(Threaded):
         nodes = {key: node for key, node in status["nodes"].items() if not node["name"].startswith(f"{name}.onExit")}
         kept = {key: node for key, node in nodes.items() if node["phase"] in ("Succeeded", "Skipped")}
         kept = {key: node | {"phase": "Running"} for key, node in nodes.items() if node["type"] == "DAG"} | kept
-        for pod in self.cluster.list("Pod", namespace):
+        own = f"{resource_path('Pod', namespace)}?labelSelector={ARGO}workflow%3D{name}"
+        for pod in self.cluster.request("GET", own)["items"]:
             if pod["metadata"]["annotations"][ARGO + "node-id"] not in kept:
                 self.cluster.delete("Pod", namespace, pod["metadata"]["name"])
         meta["labels"] = {k: v for k, v in meta["labels"].items() if k not in (PERSISTED, ARGO + "completed")}
