@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import itertools
 import json
 import os
 import shlex
@@ -99,7 +100,7 @@ class Caulk:
         self.folder = Path(tempfile.mkdtemp(prefix="caulk-"))
         self.state_home = self.folder / "state"
         self.command = [str(executable)] if executable else [sys.executable, "-m", "caulk"]
-        self.processes = []
+        self.processes, self._numbers = [], itertools.count()
         self.env = {
             **{key: value for key, value in os.environ.items() if not key.startswith(("CAULK_", "KUBERNETES_"))},
             "PATH": binaries.search_path(),
@@ -128,7 +129,7 @@ class Caulk:
         return json.loads(done.stdout)
 
     def start(self, *args, env=None):
-        process = Process(self._command(args), self._env(env), self.folder / f"{len(self.processes)}.log")
+        process = Process(self._command(args), self._env(env), self.folder / f"{next(self._numbers)}.log")
         self.processes.append(process)
         return process
 

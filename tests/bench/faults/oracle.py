@@ -42,24 +42,30 @@ class Oracle:
         self._rig.witness.catch_up()
         fresh = self._rig.witness.sightings[self._fed :]
         self._fed += len(fresh)
-        for chunk in chunks(fresh, 200):
-            with self._calm.write(derived.LOCK) as connection:
-                derived.ingest(connection, [each.event for each in chunk], live=True)
-        self._sighted |= {each.event.at: each for each in fresh}
         self._newest |= {each.event.kind: each.revision for each in fresh}
+        for chunk in chunks(self._as_published(fresh), 200):
+            with self._calm.write(derived.LOCK) as connection:
+                derived.ingest(connection, chunk, live=True)
+        self._sighted |= {each.event.at: each for each in fresh}
         held = [row for row in rows(self._rig.database, "history", type="REPORTED") if row.id not in self._reported]
         self._reported |= {row.id for row in held}
         with self._calm.write(derived.LOCK) as connection:
             derived.ingest(connection, [Event(kind=r.kind, type=r.type, at=r.at, object=load(r.body)) for r in held])
         return bool(fresh or held)
 
-    def unsettled(self, traffic):
-        """What caulk has yet to do."""
+    def _as_published(self, sightings):
+        return [each.event for each in sightings]
+
+    def _unstored(self):
         with self._rig.database.read() as connection:
             cursors = progress.cursors(connection)
         for kind, revision in self._newest.items():
             if int(cursors[f"{kind}/*/*"]) < revision:
                 yield f"the last event of a {kind} is not stored"
+
+    def unsettled(self, traffic):
+        """What caulk has yet to do."""
+        yield from self._unstored()
         for state in plan.OPEN:
             for row in rows(self._rig.database, "ledger", state=state):
                 yield f"the ledger row of {row.namespace}/{row.target} is still {state}: {row.reason}"
@@ -175,7 +181,7 @@ class Oracle:
             name = "{namespace}/{name}".format_map(theirs["workflows"][uid,])
             seen = {record["digest"] for record in ours["history"].values()}
             lost = [self._sighted[r["at"]] for r in theirs["history"].values() if r["digest"] not in seen]
-            for event, revision, not_before in lost:
+            for event, revision, not_before, _ in lost:
                 if not _overlaps(gaps, event.kind, not_before, event.at):
                     yield f"{name}: {event.kind} {event.type} {revision} at {event.at:.2f} was lost outside any gap"
             born = self._sighted[min(r["at"] for r in theirs["history"].values() if r["type"] != "REPORTED")].not_before

@@ -185,9 +185,11 @@ class Relabelled(Story):
         self._is_late = not stamp.startswith("at-creation")
         self.ledger["metadata", "patch", pod.uid] = State.DONE
         self.tally.append("pods corrected late" if self._is_late else "pods corrected at creation")
-        for each in self._pods.values():
+        workflow = compiled.workflow
+        for node, each in zip(compiled.tasks, self._pods.values(), strict=True):
             self._traffic.report(each.main_ended())
-        self._traffic.end(compiled.workflow, "Succeeded")
+            workflow = workflow.node(node, "Succeeded")
+        self._traffic.end(workflow, "Succeeded")
 
     def complaints(self, patches):
         for task, pod in self._pods.items():

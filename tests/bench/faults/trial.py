@@ -20,9 +20,9 @@ class Outcome(NamedTuple):
 
 
 class Trial:
-    def __init__(self, rig, mix=FOR_FAULTS):
+    def __init__(self, rig, mix=FOR_FAULTS, oracle=Oracle):
         self._mix = mix
-        self._rig, self.oracle, self.traffic, self._read = rig, Oracle(rig), None, Counter()
+        self._rig, self.oracle, self.traffic, self._read = rig, oracle(rig), None, Counter()
 
     def round(self, faults, seed):
         """The last round's workflows are deleted as this one begins, and are judged again with it."""

@@ -30,6 +30,7 @@ class Sighting(NamedTuple):
     event: Event
     revision: int
     not_before: float
+    untrimmed: dict
 
 
 class Witness:
@@ -98,7 +99,7 @@ class Witness:
             obj = obj | {"metadata": _versioned(kind, obj["metadata"], revision)}
             event = Event(kind=kind, type=how, at=time.time(), object=self._trim(kind, json.dumps(obj)))
             _, not_before = self._clock[bisect.bisect(self._clock, (revision, 0)) - 1]
-            self.sightings.append(Sighting(event, revision, not_before))
+            self.sightings.append(Sighting(event, revision, not_before, obj))
             if deleted:
                 self.gone[obj["metadata"]["uid"]] = obj
         self._revision = revision
