@@ -10,11 +10,12 @@ from sqlalchemy import text
 from caulk.engine.reader import Reader
 from caulk.engine.summaries import Summaries
 from caulk.features.outputs import across, finding, listings, summary
+from caulk.features.outputs.controller import Indexer
 from caulk.store import schema, todo
 from tests.support.driving import tables
 from tests.support.driving.offline import recorded
 from tests.support.driving.wired import Later, wired
-from tools.lab.builders import ARGO, Workflow, outputs
+from tools.lab.builders import ARGO, Pod, Result, Workflow, outputs
 
 
 def trained(day, namespace="a", template="train", key=None, **fields):
@@ -206,6 +207,28 @@ def test_what_an_earlier_release_erased_or_wrote_is_found_out(each_store, monkey
     store.run("purge", "-n", "a", "--yes")
     left = store.rows(*map(str, schema.SUMMARY)).values()
     assert {row.workflow_uid for rows in left for row in rows} == {written.uid}
+
+
+def test_a_new_worker_soon_finds_what_an_earlier_release_stores_beside_it(each_store, monkeypatch):
+    store, run, age = each_store, Workflow().node().version(1), [0]
+    wiring = wired(store.database, clock=Later())
+    monkeypatch.setattr(wiring.clock, "monotonic", lambda: age[0])
+    worker = Indexer(wiring, "")
+
+    def at(seconds, *changes):
+        store.ingest([each.event() for each in changes])
+        with store.database.write() as connection:
+            connection.execute(schema.todo.delete())
+        age[0] = seconds
+        worker.recheck_early()
+        is_noted = bool(store.rows("todo")["todo"])
+        Summaries(wiring).refresh()
+        return is_noted, [row.value for row in store.rows("run_outputs")["run_outputs"] if row.name == "a"]
+
+    assert at(15, run, Pod(run).main_running()) == (True, [])
+    assert at(20, Result(run, a="1")) == (False, [])
+    assert at(30) == (True, ["1"])
+    assert at(60) == (False, ["1"])
 
 
 def test_a_folders_maker_is_not_passed_off_as_the_files(store):

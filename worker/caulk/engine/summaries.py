@@ -96,6 +96,7 @@ class Summaries:
         """A run that keeps changing takes a tenth of the time at most."""
         began = self._clock.monotonic()
         with self._database.read() as connection:
+            last_event = summaries.last_event(connection, uid)
             found = [each for row in runs.workflows(connection, [uid]) for each in self._changes(connection, row)]
         pieces = list(chunks(found, _ROWS_AT_ONCE)) or [[]]
         for piece in pieces:
@@ -104,6 +105,7 @@ class Summaries:
                     return
                 apply(connection, piece)
                 if piece is pieces[-1]:
+                    summaries.note_last_event(connection, uid, last_event)
                     rest = max(summaries.LATER_SECONDS, 10 * (self._clock.monotonic() - began))
                     todo.finish(connection, todo.SUMMARY, uid, token, rest)
 

@@ -16,7 +16,7 @@ from caulk.clock import SYSTEM, Clock
 from caulk.errors import InputError, StatementError, StoreUnavailableError
 
 #: The newest migration. A store that is further ahead is used as it is, since migrations only add.
-REVISION = "0005"
+REVISION = "0006"
 BUSY_SECONDS = 20
 _ON_COMMIT = "on_commit"
 #: A frozen process must not keep its locks.

@@ -210,7 +210,7 @@ summaries = Table(
     "summaries",
     metadata,
     *_key("workflow_uid"),
-    *_optional(BigInteger, "version"),
+    *_optional(BigInteger, "version", "last_event"),
     *_optional(Double, "time"),
     *_optional(_TEXT, "template", "run_name", "search"),
     *_required(_TEXT, "labels"),

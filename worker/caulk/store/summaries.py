@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from caulk.domain.derive.rows import Workflow
 from caulk.domain.encoding import digest
@@ -82,12 +82,28 @@ def outdate_live(connection: Connection, before: dict[str, Workflow], runs: Coll
     todo.add(connection, todo.SUMMARY, later, now + LATER_SECONDS)
 
 
+def last_event(connection: Connection, uid: str) -> int | None:
+    """The ID of the run's newest event. Read it before the rows from which the summary is made."""
+    h = schema.history.c
+    found: int | None = connection.scalar(select(func.max(h.id)).where(h.workflow_uid == uid))
+    return found
+
+
+def note_last_event(connection: Connection, uid: str, identifier: int | None) -> None:
+    connection.execute(schema.summaries.update().filter_by(workflow_uid=uid).values(last_event=identifier))
+
+
 def overlooked(connection: Connection, newest: int | None) -> list[str]:
-    """The UIDs of runs that have changed since their summary and are not noted, of the `newest` or of all."""
-    w, s, t = schema.workflows.c, schema.summaries.c, schema.todo.c
+    """The UIDs of runs that have changed since their summary and are not noted, of the `newest` or of all.
+
+    Of the `newest`, only a change of the Workflow counts. A reader waits for those, and most others alter no summary.
+    """
+    w, s, t, h = schema.workflows.c, schema.summaries.c, schema.todo.c, schema.history.c
     among = select(w.uid, w.version)
     run = (among.order_by(w.created_at.desc()).limit(newest) if newest else among).subquery().c
     current = select(s.workflow_uid).where(s.workflow_uid == run.uid, s.version.is_not_distinct_from(run.version))
+    if not newest:
+        current = current.where(~select(h.id).where(h.workflow_uid == s.workflow_uid, h.id > s.last_event).exists())
     noted = select(t.job).where(t.workflow_uid == run.uid, t.job == todo.SUMMARY)
     return list(connection.scalars(select(run.uid).where(~current.exists(), ~noted.exists())))
 
