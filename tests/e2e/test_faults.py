@@ -12,7 +12,7 @@ from caulk.store.statements import upsert
 from caulk_events.api import Api
 from tests.bench.faults import schedule
 from tests.bench.faults.kinds import KINDS
-from tests.bench.faults.rig import PATIENCE, WATCHED, WATCHER, Rig
+from tests.bench.faults.rig import PATIENCE, RULES, WATCHED, WATCHER, Rig
 from tests.bench.faults.traffic import Fate
 from tests.bench.faults.trial import Trial
 from tests.support.driving import tables
@@ -61,6 +61,9 @@ def test_faults_change_nothing_outside_a_gap_and_the_oracle_would_notice(rig):
     assert (first + second)["refused reports"] > 0
     assert min(second["gaps"], second["workflows that lost events"]) > 0
 
+    acted = {row.rule for row in tables.rows(rig.database, "ledger", state="done")}
+    assert acted == set(RULES)
+
     def complaints():
         return "\n".join(trial.oracle.check(trial.traffic, trial.traffic.namespaces))
 
@@ -69,7 +72,13 @@ def test_faults_change_nothing_outside_a_gap_and_the_oracle_would_notice(rig):
     with tampered(rig.database, "gaps", since=None):
         assert "was lost outside any gap" in complaints()
     with tampered(rig.database, "ledger", state="failed"):
-        assert "was deleted; the ledger has failed" in complaints()
+        said = complaints()
+        assert "was deleted; the ledger has failed" in said
+        assert [rule for rule in RULES if not re.search(rf": {rule} .* must be done", said)] == ["resubmit"]
+    with tampered(rig.database, "ledger", state="done"):
+        assert "was not called for" in complaints()
+    rig.kfp.retries *= 2
+    assert "KFP was asked 2 times" in complaints()
     victims = {fate: pod for pod, fate in trial.traffic.pods.values()}
     for pod in (victims[Fate.LEFT], victims[Fate.RESCUED]):
         path = resource_path("Pod", pod.namespace, pod.name)
