@@ -1,5 +1,6 @@
 """caulk's processes, each on its own, on servers that are there to be broken."""
 
+import os
 import shutil
 import tempfile
 import threading
@@ -38,6 +39,8 @@ class GatedCluster(Cluster):
         super().__init__()
         self._gate, self._under_way, self._is_shut = threading.Condition(), 0, False
         self.server.extra_args = ["--storage-media-type=application/json"]
+        for daemon in (self.etcd, self.server):  # Go then spends less on idle threads and on garbage
+            daemon.popen_options["env"] = os.environ | {"GOMAXPROCS": "1", "GOGC": "300"}
 
     def request(self, *args, **options):
         with self._gate:
