@@ -41,8 +41,9 @@ class User(NamedTuple):
 
 
 def is_brief(error: BaseException) -> bool:
+    """A 410 ends a list whose version etcd has compacted meanwhile. The next list has a newer one."""
     if isinstance(error, ApiError):
-        return error.status in (401, 429) or error.status >= 500
+        return error.status in (401, 410, 429) or error.status >= 500
     return isinstance(error, ApiUnreachableError)
 
 
