@@ -35,6 +35,8 @@ class Timing:
     #: How long the server is asked to keep a watch open. Silence for a little longer is a dead connection.
     watch_seconds: int = 30
     relist_seconds: float = 6 * 3600
+    #: How long ordinary events gather before they are appended. An urgent pod goes at once.
+    linger_seconds: float = 0.05
 
 
 class _Meta(msgspec.Struct, rename="camel"):

@@ -124,6 +124,10 @@ class Stream:
     def _bytes(self) -> int:
         return self._redis.memory_usage(EVENTS, samples=20) or 0
 
+    def wait(self, seconds: float) -> bool:
+        """Until the stream has an entry. False if the time ran out."""
+        return bool(self.backlog() or self._redis.xread({EVENTS: Position().id}, 1, int(seconds * 1000)))
+
     def backlog(self) -> int:
         return self._redis.xlen(EVENTS)
 

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 LEAD_SECONDS = 5
-#: How long ordinary events gather before they are appended. An urgent pod goes at once.
-LINGER_SECONDS = 0.05
 BATCH_BYTES = 256 << 10
 #: Sources wait, and so stop reading from the API server, while this much is waiting to be appended.
 BUFFER_BYTES = 8 << 20
@@ -75,13 +73,13 @@ class _Buffer:
         if item.urgent or self.size > BATCH_BYTES:
             self.hurry.set()
 
-    def take(self, timeout: float) -> list[_Item]:
+    def take(self, timeout: float, linger: float) -> list[_Item]:
         batch: list[_Item] = []
         size = 0
         with suppress(queue.Empty):
             batch.append(self.items.get(timeout=timeout))
             size = batch[0].size
-            self.hurry.wait(LINGER_SECONDS)
+            self.hurry.wait(linger)
             self.hurry.clear()
             while size < BATCH_BYTES:
                 batch.append(self.items.get_nowait())
@@ -162,7 +160,7 @@ class Watcher:
             threads[-1].start()
         self._sources = sources
         try:
-            renew_at = 0.0
+            renew_at, settled = 0.0, False
             while not stop.is_set():
                 if self._clock.monotonic() >= renew_at:
                     self._renew(appended)
@@ -171,7 +169,7 @@ class Watcher:
                     if settled := all(source.settled.is_set() for source in sources):
                         self._hooks.beat()
                     renew_at = self._clock.monotonic() + (1 if settled else 0.1)
-                if batch := buffer.take(timeout=0.25):
+                if batch := buffer.take(0.5 if settled else 0.1, self._timing.linger_seconds):
                     self._publish(batch, appended, stop)
         finally:
             buffer.over.set()

@@ -13,6 +13,7 @@ from structlog.testing import capture_logs
 
 from caulk.app import APP
 from caulk.clients.redis import connect
+from caulk.clock import SYSTEM
 from caulk.domain.keys import Key, Lane
 from caulk.engine import runner
 from caulk.engine.controller import Controller
@@ -193,7 +194,8 @@ def test_a_periodic_job_counts_each_failure_and_logs_each_cause(store, tmp_path,
     before = count("caulk_job_failures_total", task="job", cause=cause)
 
     with capture_logs() as logs:
-        periodic.attempt(job, "job", periodic.attempt(job, "job"))
+        jobs = periodic.Jobs(SYSTEM)
+        jobs.attempt("job", job, jobs.attempt("job", job))
 
     assert [line["log_level"] for line in logs] == [level]
     assert count("caulk_job_failures_total", task="job", cause=cause) == before + 2

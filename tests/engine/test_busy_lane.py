@@ -11,7 +11,7 @@ import logging, os, sys, threading
 from kombu.asynchronous import Hub
 from caulk.app import APP
 from caulk.domain.keys import Lane
-from caulk.engine.tasks import Tasks
+from caulk.engine.tasks import Service, Tasks
 
 logging.basicConfig()
 Hub.fire_timers = lambda *_, **__: 3600
@@ -24,7 +24,7 @@ def handle(key):
     if not keys:
         os._exit(42)
 
-tasks.work(Lane.RESCUE, handle, 1, lambda: tasks.wake(Lane.RESCUE, list(keys)))
+tasks.work({Lane.RESCUE: Service.of(handle, 1)}, lambda: tasks.wake(Lane.RESCUE, list(keys)), threading.Event())
 """
 
 

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -67,8 +66,8 @@ def run(program, heat, tasks, quiet_task, busy):
                 step(track)
         time.sleep(QUIET_SECONDS)
         notes, names, since = [f"set up in {time.monotonic() - began:.0f} s"], _names(own, tracks, rescuer), time.time()
-        workers = [pid for pid, name in names.items() if name in list(Lane) and heat.frozen_seconds]
-        if heat.frozen_seconds and len(workers) < len(Lane):
+        workers = [pid for pid, name in names.items() if set(name.split()) & set(Lane) and heat.frozen_seconds]
+        if heat.frozen_seconds and not {word for pid in workers for word in names[pid].split()} >= set(Lane):
             raise RuntimeError(f"not every lane has a process to freeze: {names}")
 
         asked = requests.Tally(own)
@@ -102,10 +101,9 @@ def _names(cluster, tracks, rescuer):
     names = {os.getpid(): "kubelets", cluster.server.process.pid: "API server", cluster.etcd.process.pid: "etcd"}
     names |= {track.controller.process.pid: "Argo" for track in tracks}
     if rescuer:
-        names |= {rescuer.redis.process.pid: "Redis", rescuer.service.pid: "run"}
+        names |= {rescuer.redis.process.pid: "Redis", rescuer.service.pid: "intake and reconcile"}
         names |= dict.fromkeys([rescuer.webhook.pid, *rescuer.webhook.children()], "webhook")
-        for pid, command in rescuer.service.children().items():
-            names[pid] = found[1] if (found := re.search(r"caulk\.runtime (\w+)", command)) else "run"
+        names[rescuer.service.child("caulk.runtime watch rescue")] = "watch and rescue"
     return names
 
 

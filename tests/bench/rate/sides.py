@@ -32,11 +32,11 @@ class Side:
             raise RuntimeError(f"{self.title} has exited:\n{self._process.log()[-3000:]}")
         names = {pid: line.partition("caulk.runtime ")[2] or "Redis" for pid, line in self._process.children().items()}
         seconds = Counter()
-        for pid, name in {self._process.pid: "parent", **names}.items():
+        for pid, name in {self._process.pid: "intake reconcile", **names}.items():
             # Its own ticks, and those of its children that have ended, such as Redis's rewrite of its file.
             with suppress(OSError):
                 ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
-                seconds[name.split()[0]] += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+                seconds[name.replace(" ", " and ")] += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
         return seconds
 
     def _ask(self, query):

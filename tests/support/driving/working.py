@@ -2,11 +2,12 @@
 
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
 from caulk.domain.keys import Lane
-from caulk.engine.tasks import Tasks
+from caulk.engine.tasks import Service, Tasks
 from tests.support.driving.wired import wired
 from tools.lab.waiting import eventually
 
@@ -35,7 +36,7 @@ def _work(lane, redis_url, folder):
     def note(key):
         redis.rpush(f"handled:{lane}", f"{key} {redis.llen(f'caulk:celery:{lane}')}")
 
-    Tasks(wiring).work(Lane(lane), note, SLOTS, lambda: redis.set(f"ready:{lane}", 1))
+    Tasks(wiring).work({Lane(lane): Service.of(note, SLOTS)}, lambda: redis.set(f"ready:{lane}", 1), threading.Event())
 
 
 if __name__ == "__main__":

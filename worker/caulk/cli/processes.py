@@ -33,7 +33,7 @@ def _start(process: str) -> "Wiring":
 @options.webhook
 @options.serving
 def run() -> None:
-    """Run every process on this machine.
+    """Run all of caulk on this machine.
 
     It only observes until --act names a rule. Without --redis-url it starts its own redis-server.
 
@@ -61,9 +61,9 @@ def watch() -> None:
       caulk watch --redis-url redis://redis:6379/0 --database-url postgresql://db/caulk
     """
     wiring = _start("watch")
-    from caulk.runtime import watch
+    from caulk.runtime import signals, watch
 
-    sys.exit(watch.main(wiring))
+    sys.exit(watch.main(wiring, signals.stop_event()))
 
 
 @click.command()
@@ -72,7 +72,7 @@ def watch() -> None:
     "chosen",
     multiple=True,
     type=options.choice("intake", "reconcile", "rescue"),
-    help="Serve only this lane. Repeatable. Default: all, each in its own process.",
+    help="Serve only this lane. Repeatable. Default: all, with rescue in a process of its own.",
 )
 @options.service
 def work(chosen: tuple[str, ...]) -> None:
@@ -88,12 +88,7 @@ def work(chosen: tuple[str, ...]) -> None:
     from caulk.domain.keys import Lane
 
     lanes = [lane for lane in Lane if lane in chosen or not chosen]
-    if len(lanes) == 1:
-        wiring = _start(lanes[0])
-        from caulk.runtime import work
-
-        sys.exit(work.main(wiring, lanes[0]))
-    wiring = _start("work")
+    wiring = _start(lanes[0] if len(lanes) == 1 else "work")
     from caulk.runtime import run
 
     sys.exit(run.lanes(wiring, lanes))
@@ -122,9 +117,10 @@ def webhook(endpoint: str | None, ca_file: IO[bytes] | None) -> None:
     """
     if endpoint is None:
         wiring = _start("webhook")
+        from caulk.runtime import signals
         from caulk.runtime import webhook as server
 
-        sys.exit(server.main(wiring))
+        sys.exit(server.main(wiring, signals.stop_event()))
     import yaml
 
     from caulk.admission import registration
@@ -159,5 +155,6 @@ def serve() -> None:
     """
     wiring = _start("serve")
     from caulk.runtime import serve as server
+    from caulk.runtime import signals
 
-    sys.exit(server.main(wiring))
+    sys.exit(server.main(wiring, signals.stop_event()))

@@ -4,12 +4,14 @@ They hold for Celery 5.7 and kombu 5.7, which pyproject.toml pins. Before raisin
 needed, and run the test that it names.
 """
 
+import threading
 from typing import Any
 
 import structlog
+from celery import Celery
 from celery.concurrency.thread import TaskPool
+from celery.worker import state
 from celery.worker.consumer import Consumer
-from celery.worker.state import maybe_shutdown
 from kombu.asynchronous import Hub
 from kombu.transport import redis as kombu
 from redis import Redis
@@ -66,9 +68,31 @@ class WakingPool(TaskPool):
 
     def on_apply(self, *args: Any, **kwargs: Any) -> Any:
         result = super().on_apply(*args, **kwargs)
-        if loop := self._loop:
-            result.f.add_done_callback(lambda _: loop.call_soon(lambda: None))
+        result.f.add_done_callback(lambda _: self.wake())
         return result
+
+    def wake(self) -> None:
+        if self._loop:
+            self._loop.call_soon(lambda: None)
+
+
+def embedded_worker(app: Celery, stop: threading.Event) -> Any:
+    """Celery's own takes over the signals, which needs the main thread and leaves no say in what stops first.
+
+    Test: tests/e2e/test_run.py.
+    """
+
+    class EmbeddedWorker(app.Worker):  # type: ignore[name-defined, misc]
+        def install_platform_tweaks(self, worker: Any) -> None:
+            threading.Thread(target=self._await_stop, name="stop", daemon=True).start()
+
+        def _await_stop(self) -> None:
+            stop.wait()
+            state.should_stop = 0  # type: ignore[assignment]
+            if self.pool:
+                self.pool.wake()
+
+    return EmbeddedWorker
 
 
 def prompt_consumer(redis: Redis, clock: Clock) -> type[Consumer]:
@@ -85,7 +109,7 @@ def prompt_consumer(redis: Redis, clock: Clock) -> type[Consumer]:
             if not takes_writes(redis):
                 log.warning("waiting for Redis")
                 while not takes_writes(redis):
-                    maybe_shutdown()
+                    state.maybe_shutdown()
                     clock.sleep(_RECONNECT_SECONDS)
                 log.info("Redis is back")
             self._not_before = clock.monotonic() + _RESTART_SECONDS

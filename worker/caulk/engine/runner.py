@@ -46,7 +46,7 @@ class Runner:
             return False
         again: float | None = OUTAGE_SECONDS
         failures = lease.failures
-        with structlog.contextvars.bound_contextvars(key=key, pass_id=lease.token[:8]):
+        with structlog.contextvars.bound_contextvars(lane=lane.value, key=key, pass_id=lease.token[:8]):
             try:
                 result = attempt(lambda: handler(key))
                 again, failures = self._sort(lease, result if isinstance(result, Mapping) else {"": result})

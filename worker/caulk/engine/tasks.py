@@ -5,7 +5,8 @@ import socket
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
@@ -14,25 +15,39 @@ from celery.exceptions import SecurityWarning
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from caulk.clients.redis import allows_channels, takes_writes
+from caulk.clients.redis import allows_channels
 from caulk.domain.keys import Lane
 from caulk.engine import celery_internals as internals
-from caulk.engine.intake import KEY as STREAM
 from caulk.engine.outages import tolerated
 from caulk.engine.runner import Handler, Runner
+from caulk.engine.slots import Slots
 from caulk.engine.wiring import Wiring
 
 log = structlog.get_logger()
 
-#: The key of a message that only asks whether the lane answers.
+#: The key of a message that asks for nothing.
 _PING = ""
 _AT_ONCE_PER_SECOND = 15
 #: A key that is sent at once waits behind this many at most.
 _LARGEST_BATCH = 8
 #: A busy lane beats no more often than this, which saves most tasks a round trip.
 _BEAT_SECONDS = 0.1
-#: What this process does with a key, for the lane that it serves. `Tasks.work` sets it.
+#: What this process does with a key, for each lane that it serves. `Tasks.work` sets it.
 _served: dict[Lane, Callable[[str], None]] = {}
+
+
+@dataclass
+class Service:
+    """How a worker serves a lane."""
+
+    handler: Handler
+    slots: Slots
+    #: Set as each message comes and is done with.
+    stirred: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def of(cls, handler: Handler, slots: int, *, alone: bool = True) -> "Service":
+        return cls(handler, Slots(slots, 0 if alone else _LARGEST_BATCH))
 
 
 @shared_task(name="caulk.intake")
@@ -115,39 +130,43 @@ class Tasks:
             queue.end_offer(lane)
 
     def ping(self, lane: Lane) -> None:
+        """Connect now, rather than when a key is urgent."""
         self.send(lane, [_PING])
+
+    def attend(self, lane: Lane, service: Service, seconds: float) -> None:
+        """Beat for a lane that waits for work, and stir it if a key falls due within `seconds`."""
+        if self._wiring.queue.attend(lane, internals.list_of(lane), seconds, is_waiting=service.slots.has_free):
+            service.stirred.set()
 
     def is_idle(self, lane: Lane) -> bool:
         return not self._wiring.redis.llen(internals.list_of(lane))
 
-    def work(self, lane: Lane, handler: Handler, slots: int, on_ready: Callable[[], None]) -> int:
-        """Serve a lane until SIGTERM or Ctrl-C. Threads need no fork, and every slot is warm."""
-        wiring, queue = self._wiring, self._wiring.queue
-        runner, beat_at = Runner(queue, wiring.database), 0.0
+    def _serving(self, lane: Lane, service: Service) -> Callable[[str], None]:
+        queue, clock, slots = self._wiring.queue, self._wiring.clock, service.slots
+        runner, beat_at = Runner(queue, self._wiring.database), 0.0
 
         def serve(key: str) -> None:
             nonlocal beat_at
+            service.stirred.set()
             with tolerated("lease"):
-                if (now := wiring.clock.monotonic()) >= beat_at:
-                    queue.beat(lane)
-                    beat_at = now + _BEAT_SECONDS
-                if key != _PING and runner.run(lane, key, handler):
-                    self.send(lane, [key])
-                self.fire_timers(lane, slots, backlog_only=True)
+                with slots.take() as has_one:
+                    if not has_one:
+                        return
+                    if (now := clock.monotonic()) >= beat_at:
+                        queue.beat(lane)
+                        beat_at = now + _BEAT_SECONDS
+                    if key != _PING and runner.run(lane, key, service.handler):
+                        self.send(lane, [key])
+                service.stirred.set()
+                if not slots.has_waiting:
+                    self.fire_timers(lane, slots.count, backlog_only=True)
 
-        def drain_when_full() -> None:
-            """A Redis that is over its limit refuses every message, and only intake can make room."""
-            while True:
-                with tolerated("drain"):
-                    while not takes_writes(wiring.redis) and wiring.stream.backlog():
-                        queue.add(lane, [STREAM])
-                        if not runner.run(lane, STREAM, handler):
-                            break
-                wiring.clock.sleep(1)
+        return serve
 
-        _served[lane] = serve
-        if lane == Lane.INTAKE:
-            threading.Thread(target=drain_when_full, name="drain", daemon=True).start()
+    def work(self, services: Mapping[Lane, Service], on_ready: Callable[[], None], stop: threading.Event) -> int:
+        """Serve lanes until `stop`. Threads need no fork, and every slot is warm."""
+        wiring = self._wiring
+        _served.update({lane: self._serving(lane, service) for lane, service in services.items()})
         # A receiver of this signal keeps Celery from setting up logs of its own.
         signals.setup_logging.connect(lambda **_: None, weak=False)
         # Its advice to root is several lines of plain text, about an option that caulk does not have.
@@ -157,12 +176,12 @@ class Tasks:
         if not (visible := allows_channels(wiring.redis, internals.PREFIX)):
             log.info("cannot use Redis's channels, so `celery inspect` and Flower do not see this worker")
         self._app.conf.worker_enable_remote_control = visible
-        worker = self._app.Worker(
-            hostname=f"{lane}-{os.getpid()}@{socket.gethostname()}",
-            queues=[lane.value],
+        worker = internals.embedded_worker(self._app, stop)(
+            hostname=f"{'-'.join(services)}-{os.getpid()}@{socket.gethostname()}",
+            queues=[lane.value for lane in services],
             pool_cls=internals.WakingPool,
             consumer_cls=internals.prompt_consumer(wiring.redis, wiring.clock),
-            concurrency=slots,
+            concurrency=sum(service.slots.threads for service in services.values()),
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=not visible,

@@ -55,6 +55,11 @@ class Wiring:
         return cast(T, self._made[key])
 
     @cached_property
+    def acting(self) -> list[str]:
+        """The rules that may act."""
+        return list(filter(self.settings.acts, self.app.rules))
+
+    @cached_property
     def database(self) -> Database:
         database = Database(self.settings.database_url or f"sqlite:///{private_folder()}/caulk.db", self.clock)
         database.migrate()

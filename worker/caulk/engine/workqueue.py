@@ -12,10 +12,11 @@ Unlike client-go's, a worker can die alone. So `get` leaves a placeholder in `di
 Releases share the queue during an upgrade, so the names and scores in Redis do not change.
 """
 
+import itertools
 import math
 import threading
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ from caulk.domain.keys import Lane
 LEASE_SECONDS = 4
 ALIVE_SECONDS = 3
 _SEEN_SECONDS = 3600
+_BEATS_LAST = (ALIVE_SECONDS * 1000, _SEEN_SECONDS * 1000)
 #: Among so many due keys, namespaces take turns.
 _LOOKAHEAD = 2000
 #: How long a worker that dies between `offer` and `end_offer` keeps the others from making one.
@@ -103,7 +105,18 @@ for _, key in ipairs(redis.call('ZRANGE', dirty, 0, 99)) do
   if due_at(key) <= now or is_processing(key) then return true end
 end
 """
-_TURN = "return redis.call('SET', KEYS[1], 1, 'NX', 'PX', ARGV[1])"
+_ATTEND = """
+if ARGV[3] ~= '0' and redis.call('LLEN', KEYS[6]) == 0 then
+  redis.call('SET', KEYS[4], 1, 'PX', ARGV[1])
+  redis.call('SET', KEYS[5], 1, 'PX', ARGV[2])
+end
+return redis.call('ZCOUNT', dirty, '-inf', now + ARGV[4]) > 0
+"""
+_TAKE_TURNS = """
+local taken = {}
+for i, key in ipairs(KEYS) do taken[i] = redis.call('SET', key, 1, 'NX', 'PX', ARGV[i]) and 1 or 0 end
+return taken
+"""
 _BEAT = "redis.call('SET', KEYS[1], 1, 'PX', ARGV[1]) redis.call('SET', KEYS[2], 1, 'PX', ARGV[2])"
 
 
@@ -121,9 +134,9 @@ class Lease:
 class WorkQueue:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
-        bodies = (_ADD, _ADD_FIRST, _GET, _RENEW, _DONE, _OFFER, _IS_BUSY)
+        bodies = (_ADD, _ADD_FIRST, _GET, _RENEW, _DONE, _OFFER, _IS_BUSY, _ATTEND)
         self._scripts = {body: redis.register_script(_EVEN_IF_FULL + _OF_A_LANE + body) for body in bodies}
-        self._turn, self._beat = (redis.register_script(_EVEN_IF_FULL + body) for body in (_TURN, _BEAT))
+        self._turns, self._beat = (redis.register_script(_EVEN_IF_FULL + body) for body in (_TAKE_TURNS, _BEAT))
         self._processing: set[Lease] = set()
         self._lock = threading.Lock()
 
@@ -188,12 +201,21 @@ class WorkQueue:
         return bool(self._run(_IS_BUSY, lane, more_keys=[f"caulk:alive:{lane}"]))
 
     def take_turn(self, job: str, seconds: float) -> bool:
-        """True for one caller in each period, and at once after Redis has lost its data."""
-        return bool(self._turn([f"caulk:turn:{job}"], [_ms(seconds)]))
+        return bool(self.take_turns({job: seconds}))
+
+    def take_turns(self, periods: Mapping[str, float]) -> list[str]:
+        """Each job goes to one caller in each of its periods, and at once after Redis has lost its data."""
+        taken = self._turns([f"caulk:turn:{job}" for job in periods], list(map(_ms, periods.values())))
+        return list(itertools.compress(periods, taken))
 
     def beat(self, process: str) -> None:
         """A worker beats under the name of its lane."""
-        self._beat([f"caulk:alive:{process}", f"caulk:seen:{process}"], [_ms(ALIVE_SECONDS), _ms(_SEEN_SECONDS)])
+        self._beat(_heartbeats(process), _BEATS_LAST)
+
+    def attend(self, lane: Lane, messages: str, seconds: float, *, is_waiting: bool) -> bool:
+        """Whether a key is due within `seconds`. It beats for a worker that waits, unless `messages` lie untaken."""
+        arguments = (*_BEATS_LAST, int(is_waiting), _ms(seconds))
+        return bool(self._run(_ATTEND, lane, *arguments, more_keys=(*_heartbeats(lane), messages)))
 
     def silence(self, process: str) -> float:
         """The seconds since its last beat."""
@@ -202,6 +224,10 @@ class WorkQueue:
 
     def alive(self, *processes: str) -> bool:
         return self._redis.exists(*(f"caulk:alive:{process}" for process in processes)) == len(processes)
+
+
+def _heartbeats(process: str) -> tuple[str, str]:
+    return f"caulk:alive:{process}", f"caulk:seen:{process}"
 
 
 def _texts(keys: Iterable[bytes]) -> list[str]:

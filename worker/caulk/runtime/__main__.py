@@ -2,21 +2,23 @@
 
 import os
 import signal
-import socket
 import sys
 import threading
+from collections.abc import Sequence
+from functools import partial
 
 import structlog
 
 from caulk import telemetry
 from caulk.app import APP
 from caulk.clock import Clock
-from caulk.domain.components import SERVE, WATCH, WEBHOOK
+from caulk.domain.components import WATCH, WEBHOOK
 from caulk.domain.keys import Lane
 from caulk.engine.service.supervisor import STOP_SECONDS
 from caulk.engine.wiring import Wiring
 from caulk.errors import CaulkError
-from caulk.runtime import collector
+from caulk.runtime import collector, signals
+from caulk.runtime.roles import Roles
 
 
 def _follow_parent(clock: Clock) -> None:
@@ -26,31 +28,33 @@ def _follow_parent(clock: Clock) -> None:
     os._exit(1)
 
 
-def _run(name: str, wiring: Wiring) -> int:
+def _run(names: Sequence[str], wiring: Wiring) -> int:
     """Each process imports only its own code."""
-    if name == SERVE:
-        from caulk.runtime import serve as web
-
-        return web.main(wiring, socket.socket(fileno=int(sys.argv[2])))
-    if name == WEBHOOK:
+    stop = signals.stop_event()
+    if WEBHOOK in names:
         from caulk.runtime import webhook
 
-        return webhook.main(wiring)
+        return webhook.main(wiring, stop)
     from caulk.runtime import watch, work
 
-    return watch.main(wiring) if name == WATCH else work.main(wiring, Lane(name))
+    with Roles(stop) as roles:
+        roles.start("work", partial(work.main, wiring, [lane for lane in Lane if lane in names]))
+        if WATCH in names:
+            roles.start(WATCH, partial(watch.main, wiring))
+        stop.wait()
+    return roles.exit_code
 
 
-def main(name: str) -> int:
+def main(names: Sequence[str]) -> int:
     wiring = APP.wire(APP.settings.model_validate_json(sys.stdin.buffer.readline()))
-    telemetry.configure_logs(wiring.settings.log_level, name)
+    telemetry.configure_logs(wiring.settings.log_level, "+".join(names))
     collector.relax()
     threading.Thread(target=_follow_parent, args=(wiring.clock,), daemon=True).start()
     try:
-        return _run(name, wiring)
+        return _run(names, wiring)
     except CaulkError as error:
         structlog.get_logger("caulk").error(str(error))
         return error.exit_code
 
 
-sys.exit(main(sys.argv[1]))
+sys.exit(main(sys.argv[1:]))

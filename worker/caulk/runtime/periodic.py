@@ -1,28 +1,61 @@
-"""Jobs that repeat for as long as their process lives."""
+"""Jobs that repeat, each in a thread of its own."""
 
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from caulk.clock import Clock
 from caulk.engine import outages
+from caulk.engine.workqueue import WorkQueue
+
+#: How long a job that does its own waiting rests after a failure.
+_REST_SECONDS = 0.25
 
 
-def repeat(clock: Clock, job: Callable[[], None], seconds: float, name: str = "") -> None:
-    name = name or job.__name__
+class Jobs:
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._is_over = clock, False
+        self._periods: dict[str, float] = {}
+        #: Set from a job's turn until it has run.
+        self._turns: dict[str, threading.Event] = {}
 
-    def loop() -> None:
-        said = ""
-        while True:
-            said = attempt(job, name, said)
-            clock.sleep(seconds)
+    def repeat(self, name: str, job: Callable[[], None], seconds: float = 0) -> None:
+        """With no `seconds`, the job does its own waiting."""
 
-    threading.Thread(target=loop, name=name, daemon=True).start()
+        def loop() -> None:
+            said = ""
+            while not self._is_over:
+                said = self.attempt(name, job, said)
+                self._clock.sleep(seconds or bool(said) * _REST_SECONDS)
+
+        threading.Thread(target=loop, name=name, daemon=True).start()
+
+    def repeat_in_turn(self, name: str, job: Callable[[], None], seconds: float) -> None:
+        """One worker runs it each time. It sleeps until `take_turns` has won it."""
+        self._periods[name], self._turns[name] = seconds, threading.Event()
+        self.repeat(name, partial(_in_turn, job, self._turns[name]))
+
+    def take_turns(self, queue: WorkQueue) -> None:
+        if resting := {name: seconds for name, seconds in self._periods.items() if not self._turns[name].is_set()}:
+            for name in queue.take_turns(resting):
+                self._turns[name].set()
+
+    def attempt(self, name: str, job: Callable[[], None], said: str = "") -> str:
+        """Returns why it failed. Some jobs run ten times a second, so a cause that was just `said` is only counted."""
+        try:
+            job()
+        except Exception as error:
+            return "" if self._is_over else outages.report(name, error, said)
+        return ""
+
+    def close(self) -> None:
+        """None starts again, and one that is cut short has not failed."""
+        self._is_over = True
 
 
-def attempt(job: Callable[[], None], name: str, said: str = "") -> str:
-    """Returns why it failed. Some jobs run ten times a second, so a cause that was just `said` is only counted."""
+def _in_turn(job: Callable[[], None], turn: threading.Event) -> None:
+    turn.wait()
     try:
         job()
-    except Exception as error:
-        return outages.report(name, error, said)
-    return ""
+    finally:
+        turn.clear()

@@ -1,9 +1,10 @@
-"""Several processes under one parent: all of them for `caulk run`, the lanes for `caulk work`."""
+"""`caulk run` and `caulk work`. What is urgent has a process of its own, so that a flood of events never slows it."""
 
 import socket
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from functools import partial
 
 import structlog
 from redis import RedisError
@@ -11,16 +12,19 @@ from redis import RedisError
 from caulk.config.settings import Settings
 from caulk.domain.components import SERVE, WATCH, WEBHOOK
 from caulk.domain.keys import Lane
+from caulk.engine import intake
 from caulk.engine.service import preflight, private_redis
 from caulk.engine.service.supervisor import Child, stop_all
 from caulk.engine.wiring import Wiring
 from caulk.errors import CaulkError
-from caulk.runtime import signals
+from caulk.runtime import serve, signals, work
+from caulk.runtime.roles import Roles
 from caulk.runtime.sockets import listen
 
 log = structlog.get_logger()
 
 _DRAIN_SECONDS = 3
+_BULK = (Lane.INTAKE, Lane.RECONCILE)
 
 
 def everything(wiring: Wiring) -> int:
@@ -34,27 +38,28 @@ def everything(wiring: Wiring) -> int:
     preflight.check_watching(wiring)
     preflight.check_working(wiring)
     database, host = wiring.database, wiring.api.host
-    with ExitStack() as stack:
-        children, console = [], stack.enter_context(_console_socket(wiring.settings))
+    with Roles(stop) as roles:
+        children, console = [], roles.enter_context(_console_socket(wiring.settings))
         if not wiring.settings.redis_url:
-            redis, url = stack.enter_context(private_redis.running(wiring.clock))
+            redis, url = roles.enter_context(private_redis.running(wiring.clock))
             children.append(redis)
             wiring = wiring.having(redis_url=url)
         preflight.check_redis(wiring)
-        workers = [Child.of_caulk(lane, wiring) for lane in Lane]
-        publishers = [Child.of_caulk(name, wiring) for name in fronts]
-        publishers.append(Child.of_caulk(SERVE, wiring, [console.fileno()]))
-        stack.callback(stop_all, workers)
-        stack.callback(_drain, wiring)
-        stack.callback(stop_all, publishers)
         log.info("starting", cluster=host, store=str(database.url.set(query={})))
-        _tend(wiring, [*children, *workers, *publishers], [*Lane, *fronts], stop)
+        publishers = [Child.of_caulk(wiring, WATCH, Lane.RESCUE)]
+        publishers += [Child.of_caulk(wiring, WEBHOOK)] if WEBHOOK in fronts else []
+        roles.start("work", partial(work.main, wiring, _BULK))
+        roles.callback(_drain, wiring)
+        # Its queries have a time limit, so it has connections of its own.
+        roles.start(SERVE, partial(serve.on_demand, wiring.having(), console))
+        roles.callback(stop_all, publishers)
+        _tend(wiring, [*children, *publishers], [*Lane, *fronts], stop)
     log.info("stopped")
-    return 0
+    return roles.exit_code
 
 
 def _console_socket(settings: Settings) -> socket.socket:
-    """The parent holds it, so that the address outlives a restart. If the default port is taken, any will do."""
+    """If the default port is taken, any will do."""
     try:
         return listen(settings.serve_address, "--serve-address")
     except CaulkError:
@@ -64,15 +69,15 @@ def _console_socket(settings: Settings) -> socket.socket:
 
 
 def lanes(wiring: Wiring, chosen: Sequence[Lane]) -> int:
-    """Each lane has its own process, so that a flood of events never slows a rescue."""
-    stop = signals.stop_event()
-    if preflight.wait(wiring, stop, cluster=True):
-        workers = [Child.of_caulk(lane, wiring) for lane in chosen]
-        try:
-            _tend(wiring, workers, chosen, stop)
-        finally:
-            stop_all(workers)
-    return 0
+    stop, own = signals.stop_event(), [lane for lane in chosen if lane in _BULK]
+    if not (own and Lane.RESCUE in chosen):
+        return work.main(wiring, chosen, stop)
+    with Roles(stop) as roles:
+        if preflight.wait(wiring, stop, cluster=True):
+            roles.start("work", partial(work.main, wiring, own))
+            roles.callback(stop_all, children := [Child.of_caulk(wiring, Lane.RESCUE)])
+            _tend(wiring, children, chosen, stop)
+    return roles.exit_code
 
 
 def _tend(wiring: Wiring, children: Sequence[Child], names: Sequence[str], stop: threading.Event) -> None:
@@ -82,10 +87,9 @@ def _tend(wiring: Wiring, children: Sequence[Child], names: Sequence[str], stop:
             child.tend()
         with suppress(RedisError):
             if not ready and (ready := wiring.queue.alive(*names)):
-                acting = [rule for rule in wiring.app.rules if wiring.settings.acts(rule)]
-                mode = f"acting on {', '.join(acting)}" if acting else "only observing; --act lets it act"
+                mode = f"acting on {', '.join(wiring.acting)}" if wiring.acting else "only observing; --act lets it act"
                 log.info(f"caulk is ready, and {mode}")
-        stop.wait(0.1)
+        stop.wait(0.5 if ready else 0.1)
 
 
 def _drain(wiring: Wiring) -> None:
@@ -93,4 +97,5 @@ def _drain(wiring: Wiring) -> None:
     deadline = wiring.clock.monotonic() + _DRAIN_SECONDS
     with suppress(RedisError):
         while wiring.stream.backlog() and wiring.clock.monotonic() < deadline:
+            wiring.wake(Lane.INTAKE, [intake.KEY])
             wiring.clock.sleep(0.05)

@@ -1,28 +1,43 @@
-"""The web process."""
+"""The web server."""
 
+import select
 import socket
 import threading
 from contextlib import suppress
 
 import structlog
-import uvicorn
 from redis import RedisError
 
 from caulk.domain.components import SERVE
 from caulk.engine.wiring import Wiring
-from caulk.runtime import signals
 from caulk.runtime.sockets import listen, url_of
-from caulk.web import app
 
 log = structlog.get_logger()
 
 _GRACE_SECONDS = 2
+_BEAT_SECONDS = 0.5
 
 
-def main(wiring: Wiring, inherited: socket.socket | None = None) -> int:
-    stop, settings = signals.stop_event(), wiring.settings
-    listening = inherited or listen(settings.serve_address, "--serve-address")
-    wiring.database.limit_queries(settings.serve_query_seconds)
+def main(wiring: Wiring, stop: threading.Event) -> int:
+    return _serve(wiring, listen(wiring.settings.serve_address, "--serve-address"), stop, announce=True)
+
+
+def on_demand(wiring: Wiring, listening: socket.socket, stop: threading.Event) -> int:
+    """Until someone connects, it is not even loaded."""
+    _announce(wiring, listening)
+    while not stop.is_set():
+        _beat(wiring)
+        if select.select([listening], [], [], _BEAT_SECONDS)[0]:
+            return _serve(wiring, listening, stop, announce=False)
+    return 0
+
+
+def _serve(wiring: Wiring, listening: socket.socket, stop: threading.Event, *, announce: bool) -> int:
+    import uvicorn
+
+    from caulk.web import app
+
+    wiring.database.limit_queries(wiring.settings.serve_query_seconds)
     config = uvicorn.Config(
         app.build(wiring),
         access_log=False,
@@ -35,11 +50,21 @@ def main(wiring: Wiring, inherited: socket.socket | None = None) -> int:
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
     thread.start()
-    log.info(f"the console is at {url_of(listening)}{settings.serve_prefix}/")
-    while thread.is_alive() and not stop.wait(0.5):
-        if settings.redis_url and server.started:
-            with suppress(RedisError):
-                wiring.queue.beat(SERVE)
+    if announce:
+        _announce(wiring, listening)
+    while thread.is_alive() and not stop.wait(_BEAT_SECONDS):
+        if server.started:
+            _beat(wiring)
     server.should_exit = True
     thread.join(2 * _GRACE_SECONDS)
     return 0 if stop.is_set() else 1
+
+
+def _announce(wiring: Wiring, listening: socket.socket) -> None:
+    log.info(f"the console is at {url_of(listening)}{wiring.settings.serve_prefix}/")
+
+
+def _beat(wiring: Wiring) -> None:
+    if wiring.settings.redis_url:
+        with suppress(RedisError):
+            wiring.queue.beat(SERVE)

@@ -1,5 +1,6 @@
-"""The watcher process."""
+"""The watcher, with what it must know of the features."""
 
+import threading
 from collections.abc import Hashable, Iterable, Sequence
 
 from caulk import metrics
@@ -10,8 +11,8 @@ from caulk.engine.manager import Manager
 from caulk.engine.service import preflight
 from caulk.engine.tasks import Tasks
 from caulk.engine.wiring import Wiring
-from caulk.runtime import signals
-from caulk.runtime.periodic import repeat
+from caulk.runtime import paces
+from caulk.runtime.periodic import Jobs
 from caulk.store import progress
 from caulk_events import argo
 from caulk_events.models import LISTING, Event
@@ -19,21 +20,19 @@ from caulk_events.source import Timing
 from caulk_events.watcher import Hooks, Watcher
 
 
-def main(wiring: Wiring) -> int:
-    stop, watcher = signals.stop_event(), None
+def main(wiring: Wiring, stop: threading.Event) -> int:
+    watcher = None
 
     def show_progress() -> None:
         metrics.WATCH_PROGRESS.set(wiring.clock.now() - (watcher.wedged_seconds() if watcher else 0))
-
-    def tell_of_trouble() -> None:
         if watcher and (watcher.is_failing() or watcher.wedged_seconds() > wiring.settings.liveness_seconds):
             wiring.queue.beat(WATCH_TROUBLE)
 
     # Also while it waits for a dependency, or the last stamp of a predecessor would be taken for a wedged watch.
-    repeat(wiring.clock, show_progress, 1)
+    Jobs(wiring.clock).repeat("show_progress", show_progress, 1)
     if not preflight.wait(wiring, stop, cluster=False, watching=True):
         return 0
-    settings, tasks = wiring.settings, Tasks(wiring)
+    settings, tasks = wiring.settings, wiring.once(Tasks)
     manager = wiring.once(Manager)
 
     seen = {scope.kind: metrics.EVENTS_SEEN.labels(metrics.kind_label(scope.kind)) for scope in wiring.scopes}
@@ -53,15 +52,14 @@ def main(wiring: Wiring) -> int:
         with wiring.database.read() as connection:
             return progress.cursors(connection)
 
-    tasks.ping(Lane.RESCUE)  # connects now, rather than during the first rescue
+    tasks.ping(Lane.RESCUE)
     hooks = Hooks(
         inspect=inspect,
         wake=wake,
         committed_cursors=committed_cursors,
         beat=lambda: wiring.queue.beat(WATCH),
     )
-    timing = Timing(settings.watch_seconds, settings.relist_seconds)
+    timing = Timing(settings.watch_seconds, settings.relist_seconds, paces.of(wiring).watcher)
     watcher = Watcher(wiring.api, wiring.stream, wiring.scopes, wiring.trim, timing, hooks, wiring.clock)
-    repeat(wiring.clock, tell_of_trouble, 1)
     watcher.run(stop)
     return 0

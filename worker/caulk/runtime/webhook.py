@@ -17,7 +17,7 @@ from caulk.domain.keys import Lane
 from caulk.engine.tasks import Tasks
 from caulk.engine.wiring import Wiring
 from caulk.errors import InputError, StoreUnavailableError
-from caulk.runtime import collector, signals
+from caulk.runtime import collector
 from caulk.runtime.sockets import listen
 
 log = structlog.get_logger()
@@ -40,8 +40,8 @@ def check(settings: Settings) -> None:
     _listen(settings).close()
 
 
-def main(wiring: Wiring) -> int:
-    stop, settings = signals.stop_event(), wiring.settings
+def main(wiring: Wiring, stop: threading.Event) -> int:
+    settings = wiring.settings
     served, tasks = certificate(settings), Tasks(wiring)
     config = uvicorn.Config(
         app.build(_webhooks(wiring), wiring.clock),
@@ -57,7 +57,7 @@ def main(wiring: Wiring) -> int:
     config.ssl = served.context
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([_listen(settings)],), daemon=True)
-    tasks.ping(Lane.RESCUE)  # connects now, rather than during the first hold
+    tasks.ping(Lane.RESCUE)
     collector.settle()
     thread.start()
     log.info("the webhook is listening", address=settings.webhook_address)

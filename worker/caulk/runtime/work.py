@@ -1,83 +1,116 @@
-"""A worker process: one lane's Celery worker, and the loop that fires its timers."""
+"""A Celery worker for some of the lanes, and the loops that wake it."""
 
-import os
-import signal
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from functools import partial
 
 import structlog
 
 from caulk import samples
+from caulk.clients.redis import takes_writes
 from caulk.domain.keys import Lane
 from caulk.engine import intake
 from caulk.engine.controller import Job
 from caulk.engine.leftovers import LEFTOVER_SECONDS, Leftovers
 from caulk.engine.manager import Manager
-from caulk.engine.runner import Handler
+from caulk.engine.runner import Handler, Runner
 from caulk.engine.service import preflight
-from caulk.engine.tasks import Tasks
+from caulk.engine.tasks import Service, Tasks
 from caulk.engine.wiring import Wiring
-from caulk.runtime import collector, signals
-from caulk.runtime.periodic import repeat
+from caulk.runtime import collector, paces
+from caulk.runtime.periodic import Jobs
 
 log = structlog.get_logger()
 
 #: In a burst, rescues compete for the API server with every kubelet that sends its reports again.
 SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 40}
-TICK_SECONDS = {Lane.INTAKE: 0.25, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
+#: How often a lane's timers are fired, for as long as it has work.
+TICK_SECONDS = {Lane.INTAKE: 1, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
 SPREAD_SECONDS = 15
+_ROUND_SECONDS = 1
+#: Under the timeout of a read from Redis.
+_BLOCK_SECONDS = 2
 
 
-def main(wiring: Wiring, lane: Lane) -> int:
-    stop = signals.stop_event()
-    if not preflight.wait(wiring, stop, cluster=lane != Lane.INTAKE):
+def main(wiring: Wiring, lanes: Sequence[Lane], stop: threading.Event) -> int:
+    if not preflight.wait(wiring, stop, cluster=list(lanes) != [Lane.INTAKE]):
         return 0
-    tasks, queue, settings = Tasks(wiring), wiring.queue, wiring.settings
-    manager = wiring.once(Manager)
+    return _Worker(wiring, lanes).run(stop)
 
-    def fire_timers() -> None:
-        if lane == Lane.INTAKE and wiring.stream.backlog():
-            queue.add(lane, [intake.KEY])
-        tasks.fire_timers(lane, SLOTS[lane])
 
-    def stay_alive() -> None:
-        queue.renew()
-        if tasks.is_idle(lane):
-            tasks.ping(lane)
-        samples.share(wiring.redis)
+class _Worker:
+    def __init__(self, wiring: Wiring, lanes: Sequence[Lane]) -> None:
+        self._wiring, self._clock, self._queue, self._settings = wiring, wiring.clock, wiring.queue, wiring.settings
+        self._tasks, self._manager, self._jobs = wiring.once(Tasks), wiring.once(Manager), Jobs(wiring.clock)
+        self._services = {lane: Service.of(self._handler(lane), SLOTS[lane], alone=len(lanes) == 1) for lane in lanes}
 
-    def say_what_acts() -> None:
-        samples.note(samples.ACTING, " ".join(filter(settings.acts, wiring.app.rules)), wiring.clock.now())
+    def _handler(self, lane: Lane) -> Handler:
+        return intake.Intake(self._wiring) if lane == Lane.INTAKE else partial(self._manager.reconcile, lane)
 
-    def wake_gently(its_lane: Lane, keys: Iterable[str]) -> None:
-        """All of a sweep's keys at once would crowd a rescue out of the API server."""
-        if its_lane == Lane.RESCUE:
-            tasks.wake(its_lane, keys)
-        else:
-            queue.add_spread(its_lane, keys, min(settings.sweep_seconds / 2, SPREAD_SECONDS))
+    def run(self, stop: threading.Event) -> int:
+        if Lane.INTAKE in self._services:
+            self._jobs.repeat("drain", self._follow_stream)
+        with closing(self._jobs):
+            return self._tasks.work(self._services, self._on_ready, stop)
 
-    def start(job: Job, its_lane: Lane = lane) -> None:
-        def in_turn() -> None:
-            if not job.in_turn or queue.take_turn(job.name, job.seconds):
-                wake_gently(its_lane, map(str, job.run() or ()))
-
-        # A turn is taken at once after Redis has lost its data.
-        repeat(wiring.clock, in_turn, 1 if job.in_turn else job.seconds, job.name)
-
-    def on_ready() -> None:
-        if stop.is_set():  # the signal came before Celery had taken over the handlers
-            os.kill(os.getpid(), signal.SIGTERM)
-        collector.settle()
-        repeat(wiring.clock, stay_alive, 1)
-        repeat(wiring.clock, fire_timers, TICK_SECONDS[lane])
-        if lane == Lane.RECONCILE:
-            repeat(wiring.clock, say_what_acts, 60)
-            start(Job("sweep", lambda: manager.resync(wake_gently), settings.sweep_seconds))
-            start(Job("leftovers", Leftovers(wiring).remove, LEFTOVER_SECONDS, in_turn=False))
-            for controller in manager.controllers:
+    def _on_ready(self) -> None:
+        if Lane.RECONCILE in self._services:
+            self._jobs.repeat("say_what_acts", self._say_what_acts, 60)
+            self._start(Job("sweep", lambda: self._manager.resync(self._wake_gently), self._settings.sweep_seconds))
+            self._start(Job("leftovers", Leftovers(self._wiring).remove, LEFTOVER_SECONDS, in_turn=False))
+            for controller in self._manager.controllers:
                 for job in controller.jobs():
-                    start(job, controller.lane)
-        log.info("working", lane=lane.value)
+                    self._start(job, controller.lane)
+        for lane in self._services:
+            self._jobs.repeat("fire_timers", partial(self._tick, lane))
+            log.info("working", lane=lane.value)
+        self._jobs.repeat("stay_alive", self._make_round, _ROUND_SECONDS)
+        collector.settle()
 
-    handler: Handler = intake.Intake(wiring) if lane == Lane.INTAKE else partial(manager.reconcile, lane)
-    return tasks.work(lane, handler, SLOTS[lane], on_ready)
+    def _make_round(self) -> None:
+        """All that an idle worker does."""
+        self._queue.renew()
+        for lane, service in self._services.items():
+            self._tasks.attend(lane, service, _ROUND_SECONDS)
+        self._jobs.take_turns(self._queue)
+        samples.share(self._wiring.redis)
+
+    def _tick(self, lane: Lane) -> None:
+        """For a round after each sign of work."""
+        service = self._services[lane]
+        service.stirred.wait()
+        service.stirred.clear()
+        for _ in range(round(_ROUND_SECONDS / TICK_SECONDS[lane])):
+            if not service.slots.has_waiting:
+                self._tasks.fire_timers(lane, SLOTS[lane])
+            self._clock.sleep(TICK_SECONDS[lane])
+
+    def _follow_stream(self) -> None:
+        """A Redis that is over its limit refuses every message, and only intake can make room."""
+        if not self._wiring.stream.wait(_BLOCK_SECONDS):
+            return
+        if takes_writes(self._wiring.redis):
+            self._tasks.wake(Lane.INTAKE, [intake.KEY])
+        else:
+            self._queue.add(Lane.INTAKE, [intake.KEY])
+            runner = Runner(self._queue, self._wiring.database)
+            if runner.run(Lane.INTAKE, intake.KEY, self._services[Lane.INTAKE].handler):
+                return
+        self._clock.sleep(paces.of(self._wiring).intake)
+
+    def _say_what_acts(self) -> None:
+        samples.note(samples.ACTING, " ".join(self._wiring.acting), self._clock.now())
+
+    def _wake_gently(self, lane: Lane, keys: Iterable[str]) -> None:
+        """All of a sweep's keys at once would crowd a rescue out of the API server."""
+        if lane == Lane.RESCUE:
+            self._tasks.wake(lane, keys)
+        else:
+            self._queue.add_spread(lane, keys, min(self._settings.sweep_seconds / 2, SPREAD_SECONDS))
+
+    def _start(self, job: Job, lane: Lane = Lane.RECONCILE) -> None:
+        def run() -> None:
+            self._wake_gently(lane, map(str, job.run() or ()))
+
+        (self._jobs.repeat_in_turn if job.in_turn else self._jobs.repeat)(job.name, run, job.seconds)

@@ -19,20 +19,17 @@ _LONGEST_BACKOFF = 15
 
 
 class Child:
-    def __init__(
-        self, name: str, command: Sequence[str], clock: Clock, greeting: bytes = b"", inherits: Sequence[int] = ()
-    ) -> None:
-        self._clock, self._inherits = clock, inherits
-        self.name, self._command, self._greeting = name, command, greeting
+    def __init__(self, name: str, command: Sequence[str], clock: Clock, greeting: bytes = b"") -> None:
+        self.name, self._command, self._clock, self._greeting = name, command, clock, greeting
         self._process: subprocess.Popen[bytes] | None = None
         self._started = self._start_at = self._kill_at = self._backoff = 0.0
 
     @classmethod
-    def of_caulk(cls, name: str, wiring: Wiring, inherits: Sequence[int] = ()) -> "Child":
+    def of_caulk(cls, wiring: Wiring, *names: str) -> "Child":
         """The settings go by pipe, where no other user can read a password."""
-        command = [sys.executable, "-P", "-m", "caulk.runtime", name, *map(str, inherits)]
+        command = [sys.executable, "-P", "-m", "caulk.runtime", *names]
         greeting = wiring.settings.model_dump_json(exclude_unset=True).encode() + b"\n"
-        return cls(name, command, wiring.clock, greeting, inherits)
+        return cls("+".join(names), command, wiring.clock, greeting)
 
     @property
     def exited(self) -> bool:
@@ -55,9 +52,7 @@ class Child:
         # Ctrl-C reaches the whole process group. Children inherit the block, and wait for their turn to stop.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
         try:
-            self._process = subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=self._inherits
-            )
+            self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if self._process.stdin:
