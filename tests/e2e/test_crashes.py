@@ -23,7 +23,7 @@ def caulk(cluster):
         yield command
 
 
-@pytest.mark.parametrize("victim", ["watch", "intake", "rescue", "reconcile", "redis", "redis and its data"])
+@pytest.mark.parametrize("victim", ["watch rescue", "redis", "redis and its data"])
 def test_a_kill_loses_no_output_and_deletes_no_pod_twice(cluster, namespace, caulk, victim):
     (service,), state = caulk.processes, caulk.state_home / "caulk"
     database, redis = Database(f"sqlite:///{state}/caulk.db"), connect((state / "redis.url").read_text())

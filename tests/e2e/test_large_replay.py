@@ -49,7 +49,7 @@ def test_a_large_replay_keeps_memory_flat_while_pods_are_rescued(cluster, namesp
     with opened(url) as store:
         fill(store)
         service = caulk.start("run", "-n", namespace, "--act", "resubmit").wait_for_log(READY, 120)
-        worker, peaks = service.child("reconcile"), []
+        worker, peaks = service.pid, []
         for last in (FEW, EVENTS):
             job = caulk.json("replay", "--to-id", last, "--apply", "--reason", "scale", "--rate", 10**6, "--detach")
             began, waits = time.monotonic(), []

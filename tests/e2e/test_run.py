@@ -57,7 +57,7 @@ def test_it_starts_again_after_sigkill_catches_up_and_stops_on_sigterm(cluster, 
     # Not reaped yet, since the harness would then end the orphans itself.
     os.kill(first.pid, signal.SIGKILL)
     events = recordings.load("argo-3.4-outputs")
-    eventually(lambda: not any("caulk.processes" in line for line in first.children().values()), 60)
+    eventually(lambda: not any("caulk.runtime" in line for line in first.children().values()), 60)
     uids = play(cluster, events, namespace)
 
     second = caulk.start("run", "-n", namespace).wait_for_log(READY, 120)

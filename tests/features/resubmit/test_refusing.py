@@ -66,6 +66,26 @@ def test_the_refusal_ends_at_its_bound_and_does_not_begin_again(start):
     assert send(lanes, pod.refused()).refusal is None
 
 
+@pytest.mark.parametrize(
+    ("judged_after", "waited", "same_namespace", "outcome"),
+    [(31, 61, True, "refused"), (5, 61, True, "expired"), (31, 301, True, "expired"), (31, 61, False, "expired")],
+    ids=["a burst", "a prompt verdict", "five bounds", "another namespace's burst"],
+)
+def test_a_refusal_outlasts_its_bound_only_while_a_burst_is_got_through(
+    start, cluster, judged_after, waited, same_namespace, outcome
+):
+    lanes = start()
+    workflow = Workflow("other", lanes.namespace if same_namespace else cluster.new_namespace()).node().create(cluster)
+    waiting, judged = placed(lanes), Pod(workflow).create(cluster)
+    for pod, seconds in ((waiting, waited), (judged, judged_after)):
+        assert send(lanes, pod.lost_in_init()).refusal
+        for field in ("began", "ends"):
+            lanes.wiring.redis.hincrby(f"caulk:refusal:{pod.uid}", field, -1000 * seconds)
+    settle(lanes, judged)
+
+    assert (lanes.live(judged), send(lanes, waiting.lost_in_init()).outcome) == (None, outcome)
+
+
 def test_a_late_worker_waits_for_the_report_to_come_again(start):
     pod = placed(lanes := start())
     dropped(lanes, pod.refused(), ago=3 * SLOWER)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
-from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
+from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt, stop_after_delay
 
 from caulk.clients.downloads import Download, of_response
 from caulk.clock import SYSTEM, Clock
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 TIMEOUT = 4
 #: A kubelet answers 200 with these words for a log when the host has cleaned the container away.
 LOG_CLEANED = "unable to retrieve container logs for "
+#: For all tries of a call. To give up on a slow server and ask again only makes it slower.
+_PATIENCE = 12
+_TRIES = stop_after_attempt(3) | stop_after_delay(_PATIENCE)
 _MERGE, _JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
 _EVENT_LENGTH = 1000
 _LONGEST_WAIT = 2
@@ -56,7 +59,7 @@ class Kubernetes:
     def __init__(self, api: "Api", clock: Clock = SYSTEM) -> None:
         self._api, self._clock = api, clock
 
-    @retry(retry=retry_if_exception(is_brief), stop=stop_after_attempt(3), wait=_pause, reraise=True)
+    @retry(retry=retry_if_exception(is_brief), stop=_TRIES, wait=_pause, reraise=True)
     def _call(
         self,
         method: str,
@@ -69,7 +72,7 @@ class Kubernetes:
     ) -> bytes | None:
         """None if the answer was one of the tolerated refusals."""
         try:
-            return self._send(method, path, query, body, content_type=content_type, timeout=TIMEOUT)
+            return self._send(method, path, query, body, content_type=content_type, timeout=_PATIENCE)
         except ApiError as error:
             if error.status in tolerate:
                 return None

@@ -200,6 +200,10 @@ class WorkQueue:
         """Whether the lane answers, and a key is due or processing."""
         return bool(self._run(_IS_BUSY, lane, more_keys=[f"caulk:alive:{lane}"]))
 
+    def backlog(self, lane: Lane) -> int:
+        """The keys that are dirty, processing or have a timer."""
+        return self._redis.zcard(f"caulk:due:{lane}")
+
     def take_turn(self, job: str, seconds: float) -> bool:
         return bool(self.take_turns({job: seconds}))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from caulk.config.settings import Settings
+from caulk.domain.keys import Lane
 from caulk.engine import outages
 from caulk.engine.controller import Controller, Job
 from caulk.engine.summaries import Summaries
@@ -13,6 +14,8 @@ from caulk.store import pruning, summaries
 #: A backlog takes half of one thread.
 _STEP_SECONDS = 1
 _FIRST_RECHECK_SECONDS, _RECHECK_SECONDS = 15, 600
+#: While more pods than this wait for a rescue, a summary waits this long. A reader who needs it makes it.
+_BURST, _GIVE_WAY_SECONDS = 16, 120
 
 
 class Indexer(Controller[Settings]):
@@ -28,7 +31,9 @@ class Indexer(Controller[Settings]):
         ]
 
     def _refresh(self) -> None:
-        self.wiring.once(Summaries).refresh(_STEP_SECONDS, on_fault=partial(outages.report, "summaries"))
+        overdue = _GIVE_WAY_SECONDS if self.wiring.queue.backlog(Lane.RESCUE) > _BURST else 0
+        summarize = self.wiring.once(Summaries).refresh
+        summarize(_STEP_SECONDS, overdue=overdue, on_fault=partial(outages.report, "summaries"))
 
     def recheck_early(self) -> None:
         """A new worker may have an earlier release beside it, which notes no change. It looks ever less often."""

@@ -13,7 +13,7 @@ from caulk.domain.encoding import digest, dump
 from caulk.domain.keys import Key, Lane
 from caulk.domain.snapshot import Seen, Snapshot
 from caulk.engine.wiring import Wiring
-from caulk.features.resubmit.holds import Holds, Report, Turn
+from caulk.features.resubmit.holds import MOST_BOUNDS, Holds, Report, Turn
 from caulk.features.resubmit.logic import rule
 from caulk.features.resubmit.settings import ResubmitSettings
 from caulk_events import argo
@@ -31,8 +31,8 @@ _MISSES, _REST_SECONDS = 2, 5
 _ATTENDED_SECONDS = 0.5
 _REFUSAL = (
     "caulk is keeping this failed start from Argo while it decides whether to have the pod made again. Nothing needs "
-    "doing: the kubelet sends the report again, and within {seconds} s the pod is deleted or the report accepted. "
-    "`caulk pause` lets all reports through."
+    "doing: the kubelet sends the report again, and within {seconds} s the pod is deleted or the report accepted, "
+    "or within {longest} s if caulk is getting through a burst. `caulk pause` lets all reports through."
 )
 
 
@@ -93,7 +93,7 @@ class Hold(Reviewer[ResubmitSettings]):
             return Answer()
         if not self._is_attended(seconds):
             return Answer("unattended")
-        turn, published = holds.take_turn(key.uid, pods.host(pod) or "", seconds)
+        turn, published = holds.take_turn(key, pods.host(pod) or "", seconds)
         if turn == Turn.CROWDED:
             return self._wait(pod, report, review)
         if turn == Turn.JUDGED:
@@ -107,7 +107,7 @@ class Hold(Reviewer[ResubmitSettings]):
         )
         if turn == Turn.FIRST and holds.wait(key.uid, at_once):
             return Answer("held")
-        return Answer("refused", refusal=_REFUSAL.format(seconds=seconds))
+        return Answer("refused", refusal=_REFUSAL.format(seconds=seconds, longest=seconds * MOST_BOUNDS))
 
     def _is_attended(self, seconds: float) -> bool:
         """A yes stands for a moment, as asking costs more than all else that a resent report needs."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from redis import RedisError
 
+from caulk.domain.keys import Key
 from caulk.engine.wiring import Wiring
 from caulk.errors import ChangedError
 from caulk_events.keeplist import Pod, PodStatus
@@ -22,6 +23,9 @@ MOST_PER_HOST = 16
 #: How long a refusal is remembered after its end, so that it does not begin again.
 _REMEMBERED_SECONDS = 600
 
+#: How many times its bound a refusal may last while the workers are getting through a burst in its namespace.
+MOST_BOUNDS = 5
+
 #: The pods of all hosts that are being refused.
 _ALL = "caulk:refusing"
 
@@ -31,19 +35,39 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 """
 _TAKE_TURN = """
-local pod, host, all, uid, lasts = KEYS[1], KEYS[2], KEYS[3], ARGV[1], ARGV[2]
-local ends, published = unpack(redis.call('HMGET', pod, 'ends', 'published'))
-if ends then return {ends == '0' and 'judged' or now >= tonumber(ends) and 'expired' or 'resent', published or ''} end
+local pod, host, all, behind, uid, lasts = KEYS[1], KEYS[2], KEYS[3], KEYS[4], ARGV[1], tonumber(ARGV[2])
+local function refuse_until(ends)
+  redis.call('HSET', pod, 'ends', ends)
+  redis.call('PEXPIRE', pod, ends - now + ARGV[4])
+  for _, set in ipairs({host, all}) do
+    redis.call('ZADD', set, ends, uid)
+    redis.call('PEXPIRE', set, lasts)
+  end
+end
+local ends, published, began = unpack(redis.call('HMGET', pod, 'ends', 'published', 'began'))
+if ends == '0' then return {'judged', published or ''} end
+if ends then
+  local later = math.min(tonumber(redis.call('GET', behind) or 0), (began or 0) + lasts * ARGV[5])
+  if later > math.max(now, ends) then refuse_until(later) end
+  return {now >= math.max(later, ends) and 'expired' or 'resent', published or ''}
+end
 redis.call('ZREMRANGEBYSCORE', host, '-inf', now)
 if redis.call('ZCARD', host) >= tonumber(ARGV[3]) then return {'crowded', ''} end
-redis.call('HSET', pod, 'ends', now + lasts, 'host', host)
-redis.call('PEXPIRE', pod, lasts + ARGV[4])
 redis.call('ZREMRANGEBYSCORE', all, '-inf', now)
-for _, set in ipairs({host, all}) do
-  redis.call('ZADD', set, now + lasts, uid)
-  redis.call('PEXPIRE', set, lasts)
-end
+redis.call('HSET', pod, 'host', host, 'behind', behind, 'began', now, 'lasts', lasts)
+refuse_until(now + lasts)
 return {'first', ''}
+"""
+# A verdict that took half the bound shows workers that are behind, but not stuck. It earns the rest another half.
+_JUDGED = """
+local pod, all, uid = KEYS[1], KEYS[2], ARGV[1]
+local host, behind, began, lasts = unpack(redis.call('HMGET', pod, 'host', 'behind', 'began', 'lasts'))
+if not host then return end
+redis.call('HSET', pod, 'ends', '0')
+redis.call('ZREM', host, uid)
+redis.call('ZREM', all, uid)
+local half = math.floor(lasts / 2)
+if now - began >= half then redis.call('SET', behind, now + half, 'PX', half) end
 """
 _COUNT = "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
 _NOTE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
@@ -96,10 +120,11 @@ class Holds:
         self._redis, self._clock = wiring.redis, wiring.clock
         self._take_turn = self._redis.register_script(_NOW + _TAKE_TURN)
 
-    def take_turn(self, uid: str, host: str, seconds: float) -> tuple[Turn, str]:
+    def take_turn(self, key: Key, host: str, seconds: float) -> tuple[Turn, str]:
         """Begin to refuse a pod's reports, or go on. Also returns the `content` of the last."""
-        keys = (f"caulk:refusal:{uid}", f"caulk:refusals:{host}", _ALL)
-        turn, content = self._take_turn(keys, (uid, int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000))
+        keys = (f"caulk:refusal:{key.uid}", f"caulk:refusals:{host}", _ALL, f"caulk:behind:{key.namespace}")
+        limits = (int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000, MOST_BOUNDS)
+        turn, content = self._take_turn(keys, (key.uid, *limits))
         return Turn(turn.decode()), content.decode()
 
     def refused(self) -> int:
@@ -141,22 +166,19 @@ class Holds:
         together.time()
         together.get(key := f"caulk:report:{uid}")
         together.pttl(key)
-        together.hmget(f"caulk:refusal:{uid}", ["ends", "host", "since"])
-        (seconds, microseconds), data, milliseconds, (ends, host, since) = together.execute()
+        together.hmget(f"caulk:refusal:{uid}", ["ends", "since"])
+        (seconds, microseconds), data, milliseconds, (ends, since) = together.execute()
         now, report = seconds + microseconds / 1e6, None
         if data:
             status, before, sent = msgspec.json.decode(data)
             age = now - float(since or sent)
             report = Report(status, before, asked + milliseconds / 1000, self._clock.monotonic() - age)
         refused_for = max(float(ends or 0) / 1000 - now, 0)
-        return Held(report, refused_for, cache(lambda: self._release(uid, host) if report or refused_for else None))
+        return Held(report, refused_for, cache(lambda: self._release(uid) if report or refused_for else None))
 
-    def _release(self, uid: str, host: bytes | None) -> None:
+    def _release(self, uid: str) -> None:
         together = self._redis.pipeline()
-        if host:
-            together.eval(_NOTE, 1, f"caulk:refusal:{uid}", "ends", "0")
-            together.zrem(host, uid)
-            together.zrem(_ALL, uid)
+        together.eval(_NOW + _JUDGED, 2, f"caulk:refusal:{uid}", _ALL, uid)
         together.rpush(f"caulk:judged:{uid}", 1)
         together.expire(f"caulk:judged:{uid}", _KEPT_SECONDS)
         with suppress(RedisError):
