@@ -70,6 +70,8 @@ def _webhook(webhook, rule):
         "ofPods": not group,
         "rules": [{"apiGroups": [group], "apiVersions": [version], **matches}],
         "matchLabels": dict(webhook.labels),
+        "joins": webhook.joins,
+        "labelled": webhook.joins and registration.labelled(webhook),
         "matchConditions": [{"name": name, "expression": text} for name, text in webhook.conditions.items()],
     }
     return {key: value for key, value in found.items() if value or key in ("suffix", "when", "registeredWhen")}

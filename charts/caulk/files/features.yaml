@@ -289,6 +289,9 @@ webhooks:
     operations: [CREATE]
     resources: [pods]
   matchLabels: {pipelines.kubeflow.org/v2_component: 'true'}
+  joins: true
+  labelled: '''pipelines.kubeflow.org/v2_component'' in object.metadata.labels && object.metadata.labels[''pipelines.kubeflow.org/v2_component'']
+    == ''true'''
 - name: cache
   rule: cache
   when:
@@ -306,6 +309,9 @@ webhooks:
     operations: [CREATE]
     resources: [pods]
   matchLabels: {pipelines.kubeflow.org/cache_enabled: 'true'}
+  joins: true
+  labelled: '''pipelines.kubeflow.org/cache_enabled'' in object.metadata.labels && object.metadata.labels[''pipelines.kubeflow.org/cache_enabled'']
+    == ''true'''
 - name: place
   rule: resubmit
   when:
@@ -322,6 +328,7 @@ webhooks:
     apiVersions: [v1]
     operations: [CREATE]
     resources: [pods]
+  joins: true
 - name: queue-workflow
   rule: queueing
   when: {acts: queueing}

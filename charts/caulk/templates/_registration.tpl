@@ -64,3 +64,28 @@ secret and ca, and for one that has `optIn`, byNamespace.
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
+
+{{/* A list of webhooks, in which those that can share a call have become one. */}}
+{{- define "caulk.joined" -}}
+{{- $names := list -}}
+{{- $labelled := list -}}
+{{- range . -}}
+  {{- if .joins -}}
+    {{- $names = append $names .name -}}
+    {{- $labelled = append $labelled (.labelled | default "") -}}
+  {{- end -}}
+{{- end -}}
+{{- $found := list -}}
+{{- range . -}}
+  {{- if or (not .joins) (eq (len $names) 1) -}}
+    {{- $found = append $found . -}}
+  {{- else if eq .name (first $names) -}}
+    {{- $joint := set (omit . "matchLabels") "name" (join "." $names) -}}
+    {{- if not (has "" $labelled) -}}
+      {{- $_ := set $joint "matchConditions" (list (dict "name" "is-labelled" "expression" (join " || " $labelled))) -}}
+    {{- end -}}
+    {{- $found = append $found $joint -}}
+  {{- end -}}
+{{- end -}}
+{{ toJson $found }}
+{{- end }}

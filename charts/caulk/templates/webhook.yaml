@@ -60,7 +60,7 @@ metadata:
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $service }}
   {{- end }}
 webhooks:
-  {{- range $webhooks }}
+  {{- range include "caulk.joined" $webhooks | fromJsonArray }}
   {{- if deepEqual (pick . "kind" "suffix") $configuration }}
   {{- $args := dict "root" $ "webhook" . "secret" $secret "ca" $ca }}
   {{- include "caulk.registration" $args | nindent 2 }}

@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import yaml
-
+from caulk.admission import registration
+from caulk.app import APP
 from caulk.store.database import Database
 from tests.bench import latency
 from tests.support.driving.scraping import Monitor
@@ -41,11 +41,10 @@ class Rig:
         url = f"sqlite:///{certificate.parent}/caulk.db"
         settings = {"redis_url": redis.url, "database_url": url, "webhook_secret": "a-secret-for-the-benchmark"}
         self._caulk = stack.enter_context(Caulk(self.cluster.kubeconfig, _variables(settings)))
+        rules = {"act": "all,queueing", "cache_serve": "true", "avoid_bad_hosts": "true"}
         self._env = _variables(
             {
-                "act": "all,queueing",
-                "cache_serve": "true",
-                "avoid_bad_hosts": "true",
+                **rules,
                 "webhook_address": f"127.0.0.1:{self._ports['caulk']}",
                 "webhook_cert_file": certificate,
                 "webhook_key_file": key,
@@ -55,8 +54,8 @@ class Rig:
         script = [sys.executable, Path(__file__).with_name("nothing.py"), self._ports["nothing"], certificate, key]
         nothing = Process(list(map(str, script)), os.environ, certificate.parent / "nothing.log")
         stack.callback(nothing.kill)
-        printed = self._caulk.run("webhook", "--print-registration", "https://SERVER", env=self._env)
-        self._registrations = list(yaml.safe_load_all(printed.stdout))
+        self._settings = APP.settings(**settings, **rules)
+        self._endpoint = registration.Endpoint("https://SERVER", certificate.read_bytes())
         self._pids = {
             "caulk": webhook.wait_for_log("the webhook is listening", latency.PATIENCE).pid,
             "nothing": nothing.wait_for_log("running on", latency.PATIENCE).pid,
@@ -69,10 +68,11 @@ class Rig:
 
     def register(self, server, routes, namespace, probe):
         """In place of the last. It is in force once the API server has called it for `probe()`."""
-        for kind in {each["kind"] for each in self._registrations}:
+        configurations = registration.objects(APP, self._settings, self._endpoint, together=routes)
+        for kind in {each["kind"] for each in configurations}:
             self.cluster.delete(kind, None, _NAME)
-        wanted = [f"{route}.webhook.caulk" for route in routes]
-        chosen = [(c["kind"], hook) for c in self._registrations for hook in c["webhooks"] if hook["name"] in wanted]
+        every = ((each["kind"], hook) for each in configurations for hook in each["webhooks"])
+        chosen = [(kind, hook) for kind, hook in every if hook["name"].partition(".")[0] in routes]
         hooks = []
         for _, hook in chosen:
             url = hook["clientConfig"]["url"].replace("SERVER", f"127.0.0.1:{self._ports[server]}")

@@ -207,6 +207,20 @@ def test_registrations_are_compared_with_the_settings(cluster, check, make, regi
     assert "batch-kueue sees a pod before" in check(**EVERYTHING).text("webhooks/queue-pod")
 
 
+@pytest.mark.parametrize("together", [None, ()], ids=["in one call", "in one each"])
+def test_webhooks_that_can_share_a_call_are_checked_each(check, make, tmp_path, together):
+    settings = {"act": "all", "avoid_bad_hosts": True, "webhook_secret": "a-secret-of-some-length"}
+    endpoint = registration.Endpoint(
+        f"https://127.0.0.1:{free_port()}", certificates.self_signed(tmp_path)[0].read_bytes()
+    )
+    for each in registration.objects(APP, Settings(**settings), endpoint, together):
+        make(each)
+
+    report = check(**settings)
+
+    assert [report.status(f"webhooks/{name}") for name in ("metadata", "place", "left-over")] == [["ok"], ["ok"], []]
+
+
 def test_a_webhook_needs_a_ready_pod_and_a_certificate(cluster, check, make, registered, namespace):
     (hold,) = registered(f"{namespace}/webhook", webhook_secret=SECRET)
     make(hold)

@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 from caulk.config.settings import Settings
 from caulk.domain import selectors
-from caulk.domain.components import WEBHOOK_SUFFIX
+from caulk.domain.components import WEBHOOK_JOINT, WEBHOOK_SUFFIX
 from caulk.engine.feature import App, Webhook
 from caulk.errors import InputError
 from caulk_events import argo
@@ -49,18 +50,34 @@ def configuration_of(webhook: Webhook, rule: str) -> tuple[str, str]:
     return f"{kind}WebhookConfiguration", f"caulk-{rule}" if webhook.opt_in else "caulk"
 
 
-def objects(app: App, settings: Settings, endpoint: Endpoint) -> list[Obj]:
+def objects(app: App, settings: Settings, endpoint: Endpoint, together: Collection[str] | None = None) -> list[Obj]:
+    """`together` names the webhooks that share a call, if not all that can."""
     found: dict[tuple[str, str], list[Obj]] = {}
-    for feature, webhook in app.webhooks:
-        if webhook.when.holds(settings):
-            path = f"/{webhook.name}/{token(webhook, feature.rule_name, secret(settings))}"
-            body = _body(webhook, settings, endpoint.client_config(path))
-            own = found.setdefault(configuration_of(webhook, feature.rule_name), [])
-            own += _failing_closed(body, webhook, settings) if webhook.opt_in else [body]
+    wanted = [(feature.rule_name, webhook) for feature, webhook in app.webhooks if webhook.when.holds(settings)]
+    joined = [each for _, each in wanted if each.joins and (together is None or each.name in together)]
+    for rule, declared in (pair for pair in wanted if pair[1] not in joined[1:]):
+        webhook = _joint(joined) if declared in joined and len(joined) > 1 else declared
+        path = f"/{webhook.name}/{token(webhook, rule, secret(settings))}"
+        body = _body(webhook, settings, endpoint.client_config(path))
+        own = found.setdefault(configuration_of(webhook, rule), [])
+        own += _failing_closed(body, webhook, settings) if webhook.opt_in else [body]
     return [
         {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": own}
         for (kind, name), own in found.items()
     ]
+
+
+def _joint(webhooks: Sequence[Webhook]) -> Webhook:
+    """It is sent what any of them would be."""
+    conditions = {"is-labelled": " || ".join(map(labelled, webhooks))} if all(each.labels for each in webhooks) else {}
+    name = WEBHOOK_JOINT.join(each.name for each in webhooks)
+    return replace(webhooks[0], name=name, labels={}, conditions=conditions)
+
+
+def labelled(webhook: Webhook) -> str:
+    """Its labels, in CEL."""
+    own = "object.metadata.labels"
+    return " && ".join(f"'{key}' in {own} && {own}['{key}'] == '{value}'" for key, value in webhook.labels.items())
 
 
 def _failing_closed(body: Obj, webhook: Webhook, settings: Settings) -> Iterator[Obj]:

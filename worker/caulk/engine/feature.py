@@ -45,6 +45,12 @@ class Webhook:
     #: Whether it must see a pod before Kueue and Istio do.
     goes_first: bool = False
 
+    @property
+    def joins(self) -> bool:
+        """All that patch a new pod and fail open share one call of the API server's."""
+        is_plain = not (self.validating or self.opt_in or self.conditions)
+        return is_plain and (self.operation, self.resource) == ("CREATE", "pods")
+
 
 @dataclass(frozen=True)
 class Tab:

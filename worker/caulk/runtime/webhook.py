@@ -50,6 +50,7 @@ def main(wiring: Wiring, stop: threading.Event) -> int:
         lifespan="off",
         ws="none",
         server_header=False,
+        proxy_headers=False,
         timeout_keep_alive=120,
         timeout_graceful_shutdown=registration.TIMEOUT_SECONDS,
     )
@@ -76,7 +77,7 @@ def _webhooks(wiring: Wiring) -> dict[str, app.Served]:
     for feature, webhook in wiring.app.webhooks:
         reviewer = feature.load(webhook.reviewer)(wiring, feature.rule_name)
         token = registration.token(webhook, feature.rule_name, registration.secret(wiring.settings))
-        found[webhook.name] = app.Served(reviewer, webhook.seconds, token, bool(webhook.opt_in))
+        found[webhook.name] = app.Served(reviewer, webhook.seconds, token, bool(webhook.opt_in), webhook.labels)
         # A first review would otherwise spend its time on imports and connections.
         for client in reviewer.uses if webhook.when.holds(wiring.settings) else ():
             with suppress(StoreUnavailableError):

@@ -28,14 +28,20 @@ class _Hook(NamedTuple):
     kind: str
     configuration: str
     body: Obj
+    #: The one of its `members` that is being checked.
+    member: str = ""
 
     @property
     def name(self) -> str:
         return str(self.body["name"]).removesuffix(components.WEBHOOK_SUFFIX)
 
     @property
+    def members(self) -> list[str]:
+        return self.name.split(components.WEBHOOK_JOINT)
+
+    @property
     def check(self) -> str:
-        return f"webhooks/{self.name}"
+        return f"webhooks/{self.member}"
 
     @property
     def path(self) -> str:
@@ -57,22 +63,24 @@ def _hooks(configurations: Sequence[Obj]) -> list[_Hook]:
 
 def registered(survey: Survey, app: App, settings: Settings, now: float) -> Iterator[Finding]:
     complete = settings.model_copy(update={"webhook_secret": settings.webhook_secret or "unknown"})
-    wanted = _hooks(registration.objects(app, complete, registration.Endpoint("any/any", b"")))
     declared = {each.name: (feature.rule_name, each) for feature, each in app.webhooks}
     names = dict.fromkeys(registration.configuration_of(each, rule) for rule, each in declared.values())
     everyones = _hooks(survey.visible_registrations(names))
     own = [hook for hook in everyones if hook.body["name"].endswith(components.WEBHOOK_SUFFIX)]
+    # Webhooks that could share a call work as well with one each.
+    together = {member for hook in own if len(hook.members) > 1 for member in hook.members}
+    wanted, used = _hooks(registration.objects(app, complete, registration.Endpoint("any/any", b""), together)), []
     if not own and not wanted:
         yield ok("webhooks", "None is needed, and none is registered.")
-    for hook in wanted:
-        rule, declaration = declared[hook.name.removesuffix("-by-namespace")]
+    for hook in (each._replace(member=member) for each in wanted for member in each.members):
+        rule, declaration = declared[hook.member.removesuffix("-by-namespace")]
         namesakes = [each for each in own if (each.kind, each.name) == (hook.kind, hook.name)]
         if not namesakes:
             yield _missing(hook, settings, rule, declaration.loss)
             continue
         # Another installation may have registered the same names.
-        live = min(namesakes, key=lambda each: len(_differences(each, hook, settings)))
-        own.remove(live)
+        used.append(min(namesakes, key=lambda each: len(_differences(each, hook, settings))))
+        live = used[-1]._replace(member=hook.member)
         order = _order(live, everyones) if declaration.goes_first else ()
         problems = [
             *_mismatch(live, hook, settings),
@@ -81,6 +89,7 @@ def registered(survey: Survey, app: App, settings: Settings, now: float) -> Iter
             *_backend(survey, live),
         ]
         yield from problems or [ok(hook.check, f"It is registered in {live.configuration}, as the settings call for.")]
+    own = [hook for hook in own if hook not in used]
     for kind, name in sorted({(hook.kind, hook.configuration) for hook in own}):
         yield _left_over([hook for hook in own if (hook.kind, hook.configuration) == (kind, name)])
 
@@ -94,7 +103,7 @@ def _missing(hook: _Hook, settings: Settings, rule: str, loss: str) -> Finding:
 
 
 def _left_over(hooks: Sequence[_Hook]) -> Finding:
-    kind, name, _ = hooks[0]
+    kind, name, *_ = hooks[0]
     message = f"The {kind} {name} has {some(hook.name for hook in hooks)}, which these settings do not call for."
     if any(hook.fails_closed for hook in hooks):
         message += " It fails closed: what it matches is refused whenever nothing answers."
