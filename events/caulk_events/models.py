@@ -40,6 +40,10 @@ class EventType(StrEnum):
     UNREADABLE = "UNREADABLE"
 
 
+#: The object no longer exists.
+GONE = (EventType.DELETED, EventType.VANISHED)
+
+
 class Event(BaseModel, frozen=True):
     """One sighting of one trimmed object. Readers keep events of kinds that they do not know."""
 

@@ -3,10 +3,12 @@
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import msgspec
-from redis import Redis
+
+if TYPE_CHECKING:
+    from redis import Redis
 
 EVENTS = "caulk:events"
 CURSORS = "caulk:cursors"
@@ -82,7 +84,7 @@ class Batch:
 
 
 class Stream:
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: "Redis") -> None:
         self._redis = redis
         self._append = redis.register_script(_APPEND)
         self._lead = redis.register_script(_LEAD)

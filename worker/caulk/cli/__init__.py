@@ -7,6 +7,7 @@ import click
 from caulk.app import APP
 from caulk.cli import processes
 from caulk.errors import CaulkError
+from caulk.runtime import collector
 from caulk.terminal.commands import of_query
 from caulk.terminal.options import shared
 
@@ -52,4 +53,5 @@ for _feature in APP.features:
 
 
 def main() -> None:
+    collector.relax()
     caulk(prog_name="caulk")

@@ -17,9 +17,8 @@ def _start(process: str) -> "Wiring":
     import structlog
 
     from caulk import telemetry
-    from caulk.runtime import collector, monitor
+    from caulk.runtime import monitor
 
-    collector.relax()
     wiring = invocation.wiring()
     telemetry.configure_logs(wiring.settings.log_level, process)
     for warning in wiring.settings.warnings():

@@ -14,7 +14,7 @@ from caulk.engine.wiring import Wiring
 from caulk.errors import StoreUnavailableError
 from caulk.store import derived, runs, summaries, todo
 from caulk.store.database import is_outage
-from caulk.store.statements import Difference, apply, chunks, compare, fetch
+from caulk.store.statements import Difference, apply, chunks, compare, fetch_in
 
 _RUNS_AT_ONCE, _ROWS_AT_ONCE = 20, 2000
 #: Work that has been due for this long has no worker.
@@ -114,5 +114,5 @@ class Summaries:
         for part in self._parts:
             rows: list[Any] = list(part.rows(connection, workflow, run))
             for table, kind in part.tables.items():
-                stored = fetch(connection, kind, table, table.c.workflow_uid == workflow.uid)
+                stored = fetch_in(connection, kind, table.c.workflow_uid, [workflow.uid])
                 yield from compare(table, stored, (row for row in rows if type(row) is kind))

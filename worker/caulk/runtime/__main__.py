@@ -46,9 +46,9 @@ def _run(names: Sequence[str], wiring: Wiring) -> int:
 
 
 def main(names: Sequence[str]) -> int:
+    collector.relax()
     wiring = APP.wire(APP.settings.model_validate_json(sys.stdin.buffer.readline()))
     telemetry.configure_logs(wiring.settings.log_level, "+".join(names))
-    collector.relax()
     threading.Thread(target=_follow_parent, args=(wiring.clock,), daemon=True).start()
     try:
         return _run(names, wiring)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, inspect, make_url, select, text
-from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
 
 from caulk.clock import SYSTEM, Clock
 from caulk.errors import InputError, StatementError, StoreUnavailableError
@@ -200,22 +199,25 @@ def _sqlite_engine(url: URL) -> Engine:
     engine = create_engine(url.set(database=str(path)), connect_args=arguments, hide_parameters=True, max_overflow=40)
 
     @event.listens_for(engine, "connect")
-    # Switching a new file to WAL ignores the busy timeout.
-    @retry(
-        retry=retry_if_exception_type(sqlite3.OperationalError),
-        stop=stop_after_delay(2),
-        wait=wait_random(0, 0.1),
-        reraise=True,
-    )
     def configure(connection: sqlite3.Connection, _record: object) -> None:
-        connection.execute("PRAGMA page_size=8192")  # only of a new file; two trimmed pods do not fit in the default
-        connection.execute("PRAGMA journal_mode=WAL")
+        if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+            _switch_to_wal(connection)
         connection.execute(f"PRAGMA journal_size_limit={64 << 20}")
         connection.execute("PRAGMA secure_delete=ON")
         # A savepoint would otherwise copy each page that it changes to a file.
         connection.execute("PRAGMA temp_store=MEMORY")
 
     return engine
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """That ignores the busy timeout."""
+    from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
+
+    connection.execute("PRAGMA page_size=8192")  # only of a new file; two trimmed pods do not fit in the default
+    is_busy = retry_if_exception_type(sqlite3.OperationalError)
+    patiently = Retrying(retry=is_busy, stop=stop_after_delay(2), wait=wait_random(0, 0.1), reraise=True)
+    patiently(connection.execute, "PRAGMA journal_mode=WAL")
 
 
 def _postgresql_engine(url: URL, timeouts: Mapping[str, int]) -> Engine:

@@ -39,7 +39,8 @@ class Kept(NamedTuple):
 
 def of_run(connection: Connection, workflow: Workflow) -> Kept:
     """The logs are for those alone who may read logs. One counts only while its container is the one that failed."""
-    rows = fetch(connection, Row, _table, _table.c.workflow_uid == workflow.uid, workflow.namespace == _NAMESPACE)
+    claimed = fetch_in(connection, Row, _table.c.workflow_uid, [workflow.uid])
+    rows = [row for row in claimed if row.namespace == workflow.namespace]
     logs = {row.pod_uid: load(row.body) for row in rows if row.kind == LOG}
     kept = Kept({}, {row.pod_uid: load(row.body)["events"] for row in rows if row.kind == EVENTS})
     for attempt in fetch_in(connection, Attempt, schema.attempts.c.uid, logs):

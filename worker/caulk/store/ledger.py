@@ -1,6 +1,7 @@
 """Reads the ledger: a row for each thing that caulk did, would have done or left, by rule, action and target."""
 
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -98,15 +99,18 @@ def counts(connection: Connection, budget: str, besides: str) -> Counts:
     return Counts(refusals=found.get(True, 0), others=found.get(False, 0))
 
 
+_VERDICTS = select(_table.c.target_uid, _table.c.state).where(
+    _table.c.target_uid.in_(bindparam("uids", expanding=True)),
+    _table.c.rule == bindparam("rule"),
+    _table.c.budget != "",
+    ~WITHDRAWN,
+)
+
+
 def states(connection: Connection, rule: str, target_uids: Collection[str]) -> dict[str, str]:
     """The state of the rule's verdict on each target that has one."""
-    found: dict[str, str] = {}
-    for chunk in chunks(target_uids):
-        query = select(_table.c.target_uid, _table.c.state).where(
-            _table.c.target_uid.in_(chunk), _table.c.rule == rule, _table.c.budget != "", ~WITHDRAWN
-        )
-        found.update(connection.execute(query).all())
-    return found
+    results = (connection.execute(_VERDICTS, {"uids": chunk, "rule": rule}) for chunk in chunks(target_uids))
+    return {uid: state for result in results for uid, state in result}
 
 
 def states_in(connection: Connection, rule: str, namespace: str, workflow_uid: str) -> dict[tuple[str, str], str]:
@@ -140,11 +144,13 @@ def not_undone(
     return list(connection.scalars(select(_table.c.id).where(*standing, chosen).order_by(_table.c.id.desc())))
 
 
+_OF_WORKFLOWS = _table.c.workflow_uid.in_(bindparam("uids", expanding=True))
+_ACTED_ON = select(*_COLUMNS).where(_OF_WORKFLOWS, _table.c.state.in_(ACTED), _table.c.action == bindparam("action"))
+
+
 def acted_on(connection: Connection, action: str, workflow_uids: Collection[str]) -> list[Action]:
-    acted = _table.c.state.in_(ACTED) & (_table.c.action == action)
-    return [
-        row for chunk in chunks(workflow_uids) for row in _read(connection, _table.c.workflow_uid.in_(chunk), acted)
-    ]
+    results = (connection.execute(_ACTED_ON, {"uids": chunk, "action": action}) for chunk in chunks(workflow_uids))
+    return sorted((Action(**values) for result in results for values in result.mappings()), key=attrgetter("id"))
 
 
 def still_open(connection: Connection, rule: str) -> list[Action]:

@@ -14,6 +14,8 @@ from caulk_events.stream import Position
 
 _INTAKE = "intake"
 _cursors = schema.cursors
+_VALUES = select(_cursors.c.name, _cursors.c.value)
+_POSITION = select(_cursors.c.value).where(_cursors.c.name == _INTAKE)
 
 
 def cursors(connection: Connection) -> dict[str, str]:
@@ -22,11 +24,11 @@ def cursors(connection: Connection) -> dict[str, str]:
 
 
 def _values(connection: Connection) -> dict[str, str]:
-    return dict(connection.execute(select(_cursors.c.name, _cursors.c.value)).all())
+    return dict(connection.execute(_VALUES).all())
 
 
 def position(connection: Connection) -> Position:
-    value = connection.scalar(select(_cursors.c.value).where(_cursors.c.name == _INTAKE))
+    value = connection.scalar(_POSITION)
     return Position(*value.split()) if value else Position()
 
 

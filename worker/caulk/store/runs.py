@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, case, func, or_, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, func, or_, select, text, union_all
 
 from caulk.domain import pods
 from caulk.domain.derive import walls
@@ -167,12 +167,15 @@ def of_kfp(connection: Connection, namespaces: Sequence[str]) -> list[str]:
     return list(connection.scalars(query.order_by(c.created_at.desc())))
 
 
+_SPEC = select(schema.specs.c.body).where(schema.specs.c.workflow_uid == bindparam("uid"))
+
+
 def whole(connection: Connection, workflow: Workflow) -> Obj | None:
     """The newest stored state of a Workflow, or None if only its pods were seen."""
     if workflow.header is None:
         return None
-    spec = connection.scalar(select(schema.specs.c.body).where(schema.specs.c.workflow_uid == workflow.uid))
-    nodes = fetch(connection, Node, schema.nodes, schema.nodes.c.workflow_uid == workflow.uid)
+    spec = connection.scalar(_SPEC, {"uid": workflow.uid})
+    nodes = fetch_in(connection, Node, schema.nodes.c.workflow_uid, [workflow.uid])
     return Parts(workflow.header, spec or "", {node.node_id: node.body for node in nodes}).whole()
 
 
@@ -186,11 +189,11 @@ def outputs(connection: Connection, workflow: Workflow, run: Run) -> RunOutputs:
 
 
 def executions(connection: Connection, workflow_uid: str) -> list[Execution]:
-    return fetch(connection, Execution, schema.executions, schema.executions.c.workflow_uid == workflow_uid)
+    return fetch_in(connection, Execution, schema.executions.c.workflow_uid, [workflow_uid])
 
 
 def attempts(connection: Connection, workflow_uid: str) -> list[Attempt]:
-    found = fetch(connection, Attempt, _attempts, _attempts.c.workflow_uid == workflow_uid)
+    found = fetch_in(connection, Attempt, _attempts.c.workflow_uid, [workflow_uid])
     return sorted(found, key=lambda attempt: attempt.age_order)
 
 
@@ -211,8 +214,7 @@ def attempts_not_prepared(connection: Connection, workflow_uid: str) -> list[Att
 
 
 def latest_outputs(connection: Connection, workflow_uid: str) -> list[Output]:
-    table = schema.outputs
-    return fetch(connection, Output, table, table.c.workflow_uid == workflow_uid, table.c.latest)
+    return [row for row in fetch_in(connection, Output, schema.outputs.c.workflow_uid, [workflow_uid]) if row.latest]
 
 
 def missing_from(connection: Connection, kind: str, namespace: str | None, listed: Collection[str]) -> list[str]:

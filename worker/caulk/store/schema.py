@@ -20,6 +20,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     cast,
+    event,
     func,
     literal_column,
 )
@@ -64,7 +65,13 @@ def _optional(kind: Any, *names: str) -> list[Column[Any]]:
 
 
 def _partial(name: str, condition: str, *columns: str) -> Index:
-    return Index(name, *columns, sqlite_where=sql(condition), postgresql_where=sql(condition))
+    """Naming a dialect's option imports that dialect, so it waits until the index is made."""
+
+    def confine(index: Index, connection: Connection, **_: object) -> None:
+        index.dialect_options[connection.dialect.name]["where"] = sql(condition)
+
+    event.listen(index := Index(name, *columns), "before_create", confine)
+    return index
 
 
 def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:

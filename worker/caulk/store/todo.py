@@ -6,12 +6,12 @@ Whoever does it claims the row first. A later claim voids an earlier one, and a 
 import math
 import uuid
 from collections.abc import Collection, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Insert, case, func, select
+from sqlalchemy import Connection, Insert, Select, bindparam, case, func, select
 
 from caulk.domain.derive.rows import Workflow
 from caulk.store.database import now_of
@@ -63,14 +63,19 @@ def _sooner(due: Any) -> Any:
     return case((_c.due < due, _c.due), else_=due)
 
 
-def _waiting(job: str, before: float, namespaces: Sequence[str]) -> list[Any]:
+def _waiting(job: str, before: Any, namespaces: Sequence[str]) -> list[Any]:
     return [_c.job == job, _c.due <= before, *in_namespaces(_c.namespace, namespaces)]
 
 
 def latest(connection: Connection, job: str, before: float, namespaces: Sequence[str], limit: int) -> list[str]:
     """The runs that fell due last, so that a long backlog holds up nothing new."""
-    query = select(_c.workflow_uid).where(*_waiting(job, before, namespaces))
-    return list(connection.scalars(query.order_by(_c.due.desc()).limit(limit)))
+    return list(connection.scalars(_latest(job, tuple(namespaces), limit), {"before": before}))
+
+
+@lru_cache(8)
+def _latest(job: str, namespaces: tuple[str, ...], limit: int) -> Select[str]:
+    query = select(_c.workflow_uid).where(*_waiting(job, bindparam("before"), namespaces))
+    return query.order_by(_c.due.desc()).limit(limit)
 
 
 def in_turn(connection: Connection, job: str, before: float) -> list[str]:
@@ -103,30 +108,35 @@ def find(connection: Connection, job: str, uid: str) -> Todo | None:
     return next(iter(fetch(connection, Todo, table, _c.workflow_uid == uid, _c.job == job)), None)
 
 
+_CLAIM = (
+    table.update()
+    .where(_c.workflow_uid.in_(bindparam("uids", expanding=True)), _c.job == bindparam("of"))
+    .values(claim=bindparam("token"), again=False, due=bindparam("until"))
+)
+_CLAIMED = (_c.workflow_uid == bindparam("uid"), _c.job == bindparam("of"), _c.claim == bindparam("token"))
+_HELD = select(_c.job).where(*_CLAIMED).with_for_update()
+_DONE = table.delete().where(*_CLAIMED, ~_c.again)
+_OWED_AGAIN = table.update().where(*_CLAIMED).values(claim=None, cause=None, due=_sooner(bindparam("rested")))
+
+
 def claim(connection: Connection, job: str, uids: Collection[str]) -> str:
     token, until = uuid.uuid4().hex, now_of(connection) + CLAIM_SECONDS
-    own = table.update().where(_c.workflow_uid.in_(uids), _c.job == job)
-    connection.execute(own.values(claim=token, again=False, due=until))
+    connection.execute(_CLAIM, {"uids": list(uids), "of": job, "token": token, "until": until})
     return token
-
-
-def _claimed(job: str, uid: str, token: str) -> list[Any]:
-    return [_c.workflow_uid == uid, _c.job == job, _c.claim == token]
 
 
 def is_held(connection: Connection, job: str, uid: str, token: str) -> bool:
     """On PostgreSQL the row stays locked, so no other claim comes before this transaction ends."""
-    return connection.scalar(select(_c.job).where(*_claimed(job, uid, token)).with_for_update()) is not None
+    return connection.scalar(_HELD, {"uid": uid, "of": job, "token": token}) is not None
 
 
 def finish(connection: Connection, job: str, uid: str, token: str, rest: float) -> None:
     """If it was asked for meanwhile, it is due again after `rest` seconds."""
-    own = _claimed(job, uid, token)
-    if not connection.execute(table.delete().where(*own, ~_c.again)).rowcount:
-        due = _sooner(now_of(connection) + rest)
-        connection.execute(table.update().where(*own).values(claim=None, cause=None, due=due))
+    own = {"uid": uid, "of": job, "token": token}
+    if not connection.execute(_DONE, own).rowcount:
+        connection.execute(_OWED_AGAIN, own | {"rested": now_of(connection) + rest})
 
 
 def postpone(connection: Connection, job: str, uid: str, token: str, seconds: float, cause: str) -> None:
-    own = table.update().where(*_claimed(job, uid, token))
-    connection.execute(own.values(claim=None, cause=cause, due=now_of(connection) + seconds))
+    later = table.update().where(*_CLAIMED).values(claim=None, cause=cause, due=now_of(connection) + seconds)
+    connection.execute(later, {"uid": uid, "of": job, "token": token})

@@ -9,11 +9,10 @@ import msgspec
 import urllib3
 
 from caulk.clients import downloads
+from caulk.domain.times import LAST_SECOND
 from caulk.engine.query import ABOUT, MAX_PAGE, SOURCE, Listing, Log, Query, Shape
 from caulk.errors import CaulkError, InputError
 from caulk_events.models import Obj
-
-_LAST_SECOND = 253402300799
 
 
 class Remote:
@@ -39,7 +38,7 @@ class Remote:
             if (place := f"{{{param.name}}}") in path:
                 path = path.replace(place, _segment(param.name, str(given.pop(param.name))))
             elif param.kind is datetime:  # the server would take a Unix time far ahead for milliseconds
-                given[param.name] = datetime.fromtimestamp(min(given[param.name], _LAST_SECOND), UTC).isoformat()
+                given[param.name] = datetime.fromtimestamp(min(given[param.name], LAST_SECOND), UTC).isoformat()
         url = f"{self._url}/api/v1{path}?{urlencode(given | {'namespace': self._namespaces}, True, errors='replace')}"
         timeout = urllib3.Timeout(connect=5, read=None if query.shape == Shape.LOG else 60)
         try:

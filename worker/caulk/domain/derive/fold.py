@@ -15,12 +15,11 @@ from caulk.domain.encoding import digest, dump, load
 from caulk.domain.snapshot import Seen
 from caulk_events import argo, kueue
 from caulk_events.keeplist import Outputs, Pod, Stage, TaskResult
-from caulk_events.models import AnyObject, Event, EventType, Obj
+from caulk_events.models import GONE, AnyObject, Event, EventType, Obj
 from caulk_events.trim import OMITTED, derived_uid, is_task_pod
 
 #: Below every real version, for a row made from an event that shows no stored state.
 _NO_VERSION = -1
-_GONE = (EventType.DELETED, EventType.VANISHED)
 _LISTED = (EventType.LISTED, EventType.RESYNCED)
 
 
@@ -118,7 +117,7 @@ class Fold:
         parts, missing = Parts.of(obj), workflows.why_no_nodes(obj)
         if version != _NO_VERSION and how != EventType.RESTORED and self._is_only_an_entry(old, obj, missing):
             self._record(event, how, uid, dump(obj), parts.digest())
-            self.workflows[uid] = replace(self._listed(old, obj), deleted=old.deleted or how in _GONE)
+            self.workflows[uid] = replace(self._listed(old, obj), deleted=old.deleted or how in GONE)
             return
         has_them = bool(missing and old.header and not old.nodes_missing and _same_nodes(old, obj))
         newer = newer and not (has_them and version == old.version)
@@ -142,7 +141,7 @@ class Fold:
             row = replace(row, nodes_missing=None, digest=None)
         if newer and _ended_later(old, obj):
             row = self._listed(row, load(old.header))
-        self.workflows[uid] = replace(row, deleted=old.deleted or how in _GONE)
+        self.workflows[uid] = replace(row, deleted=old.deleted or how in GONE)
 
     def _is_only_an_entry(self, old: Workflow, workflow: Obj, missing: str | None) -> bool:
         """Whether it comes from a list, and has less than is stored. A retry removes no root that has others in it."""
@@ -323,7 +322,7 @@ def _remembering(row: Attempt, pod: Pod, how: EventType) -> Attempt:
         main_started=row.main_started or now.main_started,
         gap=row.gap or now.gap,
         erased=row.erased or now.erased,
-        deleted=row.deleted or how in _GONE,
+        deleted=row.deleted or how in GONE,
     )
 
 

@@ -12,7 +12,6 @@ from caulk_events.models import Obj
 
 TASK_RESULT, ANNOTATION, NODE_STATUS, POD_STATUS = "task-result", "annotation", "node-status", "pod-status"
 PARAMETER, ARTIFACT, RESULT, EXIT_CODE = "parameter", "artifact", "result", "exit-code"
-KINDS = (PARAMETER, ARTIFACT, RESULT, EXIT_CODE)
 
 _LOG_KEY_LENGTH = 500
 _CLOCK_SKEW = 5

@@ -14,9 +14,7 @@ from caulk.domain.diagnosis.signs import Sign
 from caulk.domain.encoding import load
 from caulk_events import argo, kueue
 from caulk_events.keeplist import NodeStatus, Pod
-from caulk_events.models import EventType, Obj
-
-_GONE = (EventType.DELETED, EventType.VANISHED)
+from caulk_events.models import GONE, EventType, Obj
 
 
 class Former(NamedTuple):
@@ -41,7 +39,7 @@ class Past:
             self._add(record)
 
     def _add(self, record: Record) -> None:
-        if record.kind == kueue.WORKLOAD and record.type in _GONE:
+        if record.kind == kueue.WORKLOAD and record.type in GONE:
             self.workloads.pop(record.uid, None)
         if record.type == EventType.VANISHED or record.kind not in (argo.WORKFLOW, argo.POD, kueue.WORKLOAD):
             return
@@ -60,7 +58,7 @@ class Past:
         elif record.kind == argo.WORKFLOW:
             spec = body["spec"].get("spec", {}) if "spec" in body else self._workflow["spec"]
             self._change(body["header"], spec, body["nodes"], body["removed"])
-        elif record.type not in _GONE:
+        elif record.type not in GONE:
             self.workloads[record.uid] = body
 
     def _change(self, obj: Obj, spec: Obj, nodes: dict[str, NodeStatus], removed: list[str]) -> None:

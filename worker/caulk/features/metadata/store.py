@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any, cast
 
-from sqlalchemy import Connection, or_, select, text
+from sqlalchemy import Connection, bindparam, or_, select, text
 
 from caulk.domain.derive.parts import Parts
 from caulk.domain.encoding import load
@@ -16,14 +16,18 @@ from caulk.store.schema import attempts, ledger, specs, workflows
 from caulk.store.statements import chunks
 from caulk_events.keeplist import Pod
 
+# KFP's JSON is a string within ours, so its quotes are escaped.
+_WITH_POD_METADATA = select(workflows.c.header, specs.c.body).where(
+    specs.c.workflow_uid == workflows.c.uid,
+    or_(*(body.contains('podMetadata\\"', autoescape=True) for body in (workflows.c.header, specs.c.body))),
+    workflows.c.uid.in_(bindparam("uids", expanding=True)),
+)
+
 
 def stored_pipelines(connection: Connection, uids: Collection[str]) -> Iterator[tuple[Key, Pipeline]]:
     """Those of these workflows in which KFP mixes up the metadata."""
-    # KFP's JSON is a string within ours, so its quotes are escaped.
-    asks = (body.contains('podMetadata\\"', autoescape=True) for body in (workflows.c.header, specs.c.body))
-    query = select(workflows.c.header, specs.c.body).where(specs.c.workflow_uid == workflows.c.uid, or_(*asks))
     for chunk in chunks(uids, 50):
-        for header, spec in connection.execute(query.where(workflows.c.uid.in_(chunk))).all():
+        for header, spec in connection.execute(_WITH_POD_METADATA, {"uids": chunk}).all():
             workflow = Parts(header, spec, {}).whole()
             if (found := Pipeline(workflow)).is_affected:
                 yield Key.of(workflow), found

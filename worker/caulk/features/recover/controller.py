@@ -21,11 +21,10 @@ from caulk.features.recover.logic.rule import COMPLETE_RESULT, MARK
 from caulk.store import derived, ledger, runs
 from caulk.store import repeatable as stored
 from caulk_events import argo
-from caulk_events.models import EventType, Obj
+from caulk_events.models import GONE, Obj
 
 #: How long after its end a resync still looks at a workflow.
 _RECENT_SECONDS = 3600
-_GONE = (EventType.DELETED, EventType.VANISHED)
 #: For Argo to see a failure, and for a pause or a silent host to end.
 _SOON_SECONDS, _LATER_SECONDS = 3, 15
 _ABANDONED = "The dead pod left its task result incomplete, and Argo would have waited for it."
@@ -42,7 +41,7 @@ class Recoveries(Controller[StartSettings]):
         ended = [
             (event.pod, Key.workflow_of(event.pod))
             for event in change.events
-            if event.kind == argo.POD and (event.type in _GONE or pods.phase(event.pod) == "Failed")
+            if event.kind == argo.POD and (event.type in GONE or pods.phase(event.pod) == "Failed")
             if pods.phase(event.pod) != "Succeeded"
         ]
         owners = stored.labelled(change.connection, (key.uid for _, key in ended))

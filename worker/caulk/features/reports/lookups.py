@@ -12,7 +12,7 @@ from caulk.features.reports.logic.holding import moments
 from caulk.store import schema
 from caulk.store.schema import unindexed
 from caulk_events.keeplist import Execution
-from caulk_events.models import EventType
+from caulk_events.models import GONE
 
 _pods = schema.attempts.c
 
@@ -24,7 +24,7 @@ def noticed(connection: Connection, attempt: Attempt) -> float | None:
     c = schema.history.c
     own = select(c.type, c.at).where(c.workflow_uid == attempt.workflow_uid, c.uid == attempt.uid)
     seen = connection.execute(own).all()
-    gone = min((at for how, at in seen if how in (EventType.DELETED, EventType.VANISHED)), default=None)
+    gone = min((at for how, at in seen if how in GONE), default=None)
     return gone if any(gone and at < gone for _, at in seen) else None
 
 
