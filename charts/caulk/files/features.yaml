@@ -274,6 +274,10 @@ webhooks:
       has(object.status.containerStatuses) && object.status.containerStatuses.exists(c,
         c.name != 'wait' && has(c.state) && has(c.state.terminated) && has(c.state.terminated.reason) &&
           c.state.terminated.reason in ['StartError', 'ContainerCannotRun', 'ContainerStatusUnknown'])
+  - name: is-not-vanishing
+    expression: |-
+      !has(oldObject.metadata.deletionGracePeriodSeconds) || oldObject.metadata.deletionGracePeriodSeconds != 0 ||
+      has(oldObject.metadata.finalizers)
 - name: metadata
   rule: metadata
   when: {acts: metadata}
@@ -373,3 +377,7 @@ webhooks:
   - {name: has-failed, expression: object.status.phase == 'Failed'}
   - {name: argo-still-looks, expression: '!(''workflows.argoproj.io/completed'' in object.metadata.labels) || object.metadata.labels[''workflows.argoproj.io/completed'']
       != ''true'''}
+  - name: is-not-vanishing
+    expression: |-
+      !has(oldObject.metadata.deletionGracePeriodSeconds) || oldObject.metadata.deletionGracePeriodSeconds != 0 ||
+      has(oldObject.metadata.finalizers)

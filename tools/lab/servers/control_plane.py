@@ -51,13 +51,13 @@ class Etcd(Daemon):
         # A watch from version N needs revision N + 1, so it takes two more for the newest version to expire.
         with self._compacting:
             self.touch()
-            self._call("compaction", {"revision": self.touch(), "physical": True})
+            self.call("compaction", {"revision": self.touch(), "physical": True})
 
     def touch(self):
         """Write a key that means nothing, and return the revision of that write."""
-        return int(self._call("put", {"key": base64.b64encode(b"/filler").decode()})["header"]["revision"])
+        return int(self.call("put", {"key": base64.b64encode(b"/filler").decode()})["header"]["revision"])
 
-    def _call(self, method, body):
+    def call(self, method, body):
         response = urllib3.request("POST", f"{self.url}/v3/kv/{method}", json=body, timeout=30)
         if response.status != 200:
             raise RuntimeError(f"etcd answered {response.status} to {method}: {response.data.decode()}")

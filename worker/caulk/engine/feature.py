@@ -21,6 +21,16 @@ if TYPE_CHECKING:
     from caulk.engine.wiring import Wiring
 
 
+#: A condition for each webhook on `pods/status`. A write that finds a pod between the two steps of its deletion makes
+#: the API server delete the pod after admission, by name alone. A slow webhook would turn that on the replacement.
+NOT_VANISHING = {
+    "is-not-vanishing": (
+        "!has(oldObject.metadata.deletionGracePeriodSeconds) || oldObject.metadata.deletionGracePeriodSeconds != 0 ||\n"
+        "has(oldObject.metadata.finalizers)"
+    )
+}
+
+
 @dataclass(frozen=True)
 class Webhook:
     #: The start of its path, and of its name in the registration.

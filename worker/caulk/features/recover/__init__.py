@@ -3,7 +3,7 @@
 from caulk.config.rights import CLUSTER, RESULTS, WORKFLOWS, Need, to_tell_where
 from caulk.config.rules import Rule, When
 from caulk.domain.components import WEBHOOK, WORK
-from caulk.engine.feature import Feature, Webhook
+from caulk.engine.feature import NOT_VANISHING, Feature, Webhook
 
 _ACTS = When(acts="recover")
 _COMPLETED = "'workflows.argoproj.io/completed'"
@@ -29,7 +29,11 @@ FEATURE = Feature(
             order=9,
             operation="UPDATE",
             resource="pods/status",
-            conditions={"has-failed": "object.status.phase == 'Failed'", "argo-still-looks": _IN_ARGOS_SIGHT},
+            conditions={
+                "has-failed": "object.status.phase == 'Failed'",
+                "argo-still-looks": _IN_ARGOS_SIGHT,
+                **NOT_VANISHING,
+            },
         ),
     ),
     rights=(

@@ -3,7 +3,7 @@
 from caulk.config.rights import RESULTS, Need, to_post_events, to_tell_where
 from caulk.config.rules import Rule, When
 from caulk.domain.components import WEBHOOK, WORK
-from caulk.engine.feature import Feature, Webhook
+from caulk.engine.feature import NOT_VANISHING, Feature, Webhook
 
 _ENABLED, _ACTS = When(enabled="resubmit"), When(acts="resubmit")
 _SEEKS_STUCK = _ENABLED.having("resubmit_stuck_seconds")
@@ -49,7 +49,7 @@ FEATURE = Feature(
             validating=True,
             operation="UPDATE",
             resource="pods/status",
-            conditions=_FAILED_START,
+            conditions=_FAILED_START | NOT_VANISHING,
             loss="a rescue can lose its race with Argo",
         ),
         Webhook("place", "place:Place", 1, When(settings=("avoid_bad_hosts",)), order=3),
