@@ -1,12 +1,12 @@
 """Webhooks that patch a new pod and fail open share one call."""
 
+import asyncio
 import base64
 import json
 import threading
 
 import jsonpatch
 import pytest
-from starlette.testclient import TestClient
 
 from caulk.admission import app, registration
 from caulk.admission.review import Answer
@@ -36,10 +36,18 @@ def notes(name):
 
 def post(webhooks, path, **labels):
     pod = {"metadata": {"labels": labels}}
-    answer = TestClient(app.build(webhooks)).post(path, json={"request": {"uid": "1", "object": pod}})
-    if answer.status_code != 200:
-        return answer.status_code
-    response = answer.json()["response"]
+    body, sent = json.dumps({"request": {"uid": "1", "object": pod}}).encode(), []
+
+    async def receive():
+        return {"type": "http.request", "body": body}
+
+    async def send(message):
+        sent.append(message)
+
+    asyncio.run(app.build(webhooks)({"type": "http", "method": "POST", "path": path, "headers": []}, receive, send))
+    if sent[0]["status"] != 200:
+        return sent[0]["status"]
+    response = json.loads(sent[1]["body"])["response"]
     patched = jsonpatch.apply_patch(pod, json.loads(base64.b64decode(response["patch"])))
     return patched["metadata"]["annotations"], response["warnings"]
 
