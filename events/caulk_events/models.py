@@ -44,7 +44,7 @@ class EventType(StrEnum):
 GONE = (EventType.DELETED, EventType.VANISHED)
 
 
-class Event(BaseModel, frozen=True):
+class Event(BaseModel, frozen=True, defer_build=True):
     """One sighting of one trimmed object. Readers keep events of kinds that they do not know."""
 
     v: Literal[1] = 1

@@ -160,7 +160,7 @@ class Watcher:
             threads[-1].start()
         self._sources = sources
         try:
-            renew_at, settled = 0.0, False
+            renew_at = 0.0
             while not stop.is_set():
                 if self._clock.monotonic() >= renew_at:
                     self._renew(appended)
@@ -169,7 +169,7 @@ class Watcher:
                     if settled := all(source.settled.is_set() for source in sources):
                         self._hooks.beat()
                     renew_at = self._clock.monotonic() + (1 if settled else 0.1)
-                if batch := buffer.take(0.5 if settled else 0.1, self._timing.linger_seconds):
+                if batch := buffer.take(max(renew_at - self._clock.monotonic(), 0.01), self._timing.linger_seconds):
                     self._publish(batch, appended, stop)
         finally:
             buffer.over.set()

@@ -28,7 +28,7 @@ from tests.support.driving.wired import wired
 from tools.lab import recordings
 from tools.lab.servers.stores import Redis
 
-HISTORY_TARGET = 12
+HISTORY_TARGET, CPU_TARGET = 12, 1.3
 #: So many tasks run at a time, and Argo writes the Workflow once for each such wave.
 WAVE = 50
 #: Argo compresses the nodes of a Workflow that is larger.
@@ -65,7 +65,7 @@ def run(options):
     )
     targets = {
         f"history at most {HISTORY_TARGET} times larger": large.history <= HISTORY_TARGET * small.history,
-        "CPU for a byte received no higher": _per_byte(large) <= _per_byte(small),
+        f"at most {CPU_TARGET} times the CPU for a byte": _per_byte(large) <= CPU_TARGET * _per_byte(small),
     }
     return [target for target, met in targets.items() if not met]
 

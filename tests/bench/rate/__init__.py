@@ -14,7 +14,9 @@ from tools.lab import recordings
 from tools.lab.servers.cluster import Cluster
 from tools.lab.waiting import eventually
 
-TARGET = 3
+#: Against kopf: events per CPU-second in a backlog, its CPU over caulk's at a steady rate, caulk's over its at start.
+BACKLOG_TARGET, STEADY_TARGET, START_TARGET = 4, 2, 2
+IDLE_TARGET = 0.01
 _IDLE_SECONDS = 10
 _STEADY_ROUNDS = 3
 _WATCHES = re.compile(r'^apiserver_longrunning_requests.*"argoproj.io".*"WATCH".* (\d+)$', re.MULTILINE)
@@ -53,7 +55,13 @@ def run(options):
     )
     shares = (f"{name} {seconds / len(backlog) * 1e6:.0f}" for name, seconds in drained[caulk].most_common())
     print(f"\nµs of CPU for an event of the backlog: {', '.join(shares)}. CPU wait: {wait}.", flush=True)
-    return [f"{TARGET} times kopf's events per CPU-second"] if rates[caulk] < TARGET * rates[kopf] else []
+    targets = {
+        f"{BACKLOG_TARGET} times kopf's events per CPU-second": rates[caulk] >= BACKLOG_TARGET * rates[kopf],
+        f"kopf takes {STEADY_TARGET} times the CPU at a steady rate": busy[kopf] >= STEADY_TARGET * busy[caulk],
+        f"{IDLE_TARGET:.0%} of a core when idle": idle[caulk] <= IDLE_TARGET,
+        f"at most {START_TARGET} times kopf's CPU to start": started[caulk] <= START_TARGET * started[kopf],
+    }
+    return [target for target, met in targets.items() if not met]
 
 
 def _ratio(ours, theirs):

@@ -4,12 +4,15 @@ import os
 import signal
 import sqlite3
 import sys
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
 from caulk.clients.redis import connect
 from caulk.domain.keys import Lane
+from caulk.store import todo
+from caulk.store.summaries import SOON_SECONDS
 from caulk_events.stream import Stream
 from tools.lab.service import READY, Caulk, Process
 
@@ -60,9 +63,10 @@ class CaulkSide(Side):
         return self._ask("SELECT count(*) FROM history")
 
     def is_done(self):
-        """No event waits, and no pod or workflow is being judged or has a timer."""
+        """No event waits, and no pod or workflow is being judged or has a timer, and no summary is about to be made."""
         keys = (f"caulk:due:{lane}" for lane in (Lane.RESCUE, Lane.RECONCILE))
-        return not Stream(self._redis).backlog() and not self._redis.exists(*keys)
+        soon = f"todo WHERE job = '{todo.SUMMARY}' AND (due < {time.time() + SOON_SECONDS} OR claim IS NOT NULL)"
+        return not (Stream(self._redis).backlog() or self._redis.exists(*keys) or self.rows(soon))
 
     def rows(self, table):
         return self._ask(f"SELECT count(*) FROM {table}")

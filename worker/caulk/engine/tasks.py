@@ -32,6 +32,8 @@ _AT_ONCE_PER_SECOND = 15
 _LARGEST_BATCH = 8
 #: A busy lane beats no more often than this, which saves most tasks a round trip.
 _BEAT_SECONDS = 0.1
+#: How long Celery blocks for a message before it asks again, and how often it tells Flower that it lives.
+_IDLE_SECONDS = 10
 #: What this process does with a key, for each lane that it serves. `Tasks.work` sets it.
 _served: dict[Lane, Callable[[str], None]] = {}
 
@@ -81,6 +83,7 @@ def celery_app(redis_url: str) -> Celery:
             "ack_emulation": False,
             "global_keyprefix": internals.PREFIX,
             "max_retries": 0,
+            "polling_interval": _IDLE_SECONDS,
         },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
@@ -185,6 +188,7 @@ class Tasks:
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=not visible,
+            heartbeat_interval=_IDLE_SECONDS,
             redirect_stdouts=False,
             quiet=True,
         )

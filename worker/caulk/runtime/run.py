@@ -89,7 +89,7 @@ def _tend(wiring: Wiring, children: Sequence[Child], names: Sequence[str], stop:
             if not ready and (ready := wiring.queue.alive(*names)):
                 mode = f"acting on {', '.join(wiring.acting)}" if wiring.acting else "only observing; --act lets it act"
                 log.info(f"caulk is ready, and {mode}")
-        stop.wait(0.5 if ready else 0.1)
+        stop.wait(1 if ready else 0.1)
 
 
 def _drain(wiring: Wiring) -> None:

@@ -15,7 +15,7 @@ from caulk.runtime.sockets import listen, url_of
 log = structlog.get_logger()
 
 _GRACE_SECONDS = 2
-_BEAT_SECONDS = 0.5
+_BEAT_SECONDS = 1.5
 
 
 def main(wiring: Wiring, stop: threading.Event) -> int:
@@ -25,11 +25,14 @@ def main(wiring: Wiring, stop: threading.Event) -> int:
 def on_demand(wiring: Wiring, listening: socket.socket, stop: threading.Event) -> int:
     """Until someone connects, it is not even loaded."""
     _announce(wiring, listening)
-    while not stop.is_set():
-        _beat(wiring)
-        if select.select([listening], [], [], _BEAT_SECONDS)[0]:
-            return _serve(wiring, listening, stop, announce=False)
-    return 0
+    _beat(wiring)
+    # It reads as closed once `stop` is set.
+    stopped, stopper = socket.socketpair()
+    threading.Thread(target=lambda: stop.wait() and stopper.close(), daemon=True).start()
+    with stopped:
+        while not (ready := select.select([listening, stopped], [], [], _BEAT_SECONDS)[0]):
+            _beat(wiring)
+    return 0 if stopped in ready else _serve(wiring, listening, stop, announce=False)
 
 
 def _serve(wiring: Wiring, listening: socket.socket, stop: threading.Event, *, announce: bool) -> int:
@@ -52,7 +55,7 @@ def _serve(wiring: Wiring, listening: socket.socket, stop: threading.Event, *, a
     thread.start()
     if announce:
         _announce(wiring, listening)
-    while thread.is_alive() and not stop.wait(_BEAT_SECONDS):
+    while thread.is_alive() and not stop.wait(_BEAT_SECONDS if server.started else 0.1):
         if server.started:
             _beat(wiring)
     server.should_exit = True

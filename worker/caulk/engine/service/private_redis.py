@@ -61,6 +61,7 @@ def running(clock: Clock) -> Iterator[tuple[Child, str]]:
             "dir": data,
             "logfile": data / "redis.log",
             "loglevel": "warning",
+            "hz": "4",  # most of what an idle Redis costs
             "appendonly": "yes",
             "save": "",
             "maxmemory": MAX_MEMORY,
