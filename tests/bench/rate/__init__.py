@@ -35,16 +35,21 @@ def run(options):
         sides = kopf, caulk = KopfSide(stack, cluster), CaulkSide(stack, cluster)
         heats = _Heats(cluster, traffic, sides)
         started = heats.warm_up(traffic.rounds(1))
+        heats.summaries(caulk)
         report.progress("rate: idle, then steady")
         idle, (busy, pace) = heats.idle(), heats.steady(traffic.rounds(_STEADY_ROUNDS))
+        heats.summaries(caulk)
         report.progress(f"rate: a backlog of {len(backlog):,} events")
         drained = heats.backlog(backlog)
+        later = {kopf: 0, caulk: heats.summaries(caulk)}
         wait = report.cpu_wait()
         _check(kopf, caulk, heats.written, heats.written // traffic.per_round)
     rates = {side: len(backlog) / drained[side].total() for side in sides}
+    whole = {side: len(backlog) / (drained[side].total() + later[side]) for side in sides}
     megabytes = sum(change.size for change in backlog) / 1e6
     rows = [
         (f"Backlog of {len(backlog):,} events, {megabytes:.0f} MB: events per CPU-second", rates, "{:,.0f}"),
+        ("The same, with the summaries that follow it", whole, "{:,.0f}"),
         (f"A steady {pace:.0f} events a second: share of a core", busy, "{:.1%}"),
         ("Idle: share of a core", idle, "{:.1%}"),
         ("Start-up and warm-up, left out above: CPU-seconds", started, "{:.1f}"),
@@ -82,6 +87,12 @@ class _Heats:
         for side in self._sides:
             self._await(side)
         return {side: side.spent().total() for side in self._sides}
+
+    def summaries(self, caulk):
+        """The CPU seconds until caulk has made those that it still owes."""
+        before = caulk.spent().total()
+        eventually(lambda: time.sleep(0.2) or caulk.has_summaries(), PATIENCE, what="the summaries")
+        return caulk.spent().total() - before
 
     def idle(self):
         return self._shares(lambda: time.sleep(_IDLE_SECONDS))

@@ -63,10 +63,14 @@ class CaulkSide(Side):
         return self._ask("SELECT count(*) FROM history")
 
     def is_done(self):
-        """No event waits, and no pod or workflow is being judged or has a timer, and no summary is about to be made."""
+        """No event waits, and no pod or workflow is being judged or has a timer."""
         keys = (f"caulk:due:{lane}" for lane in (Lane.RESCUE, Lane.RECONCILE))
-        soon = f"todo WHERE job = '{todo.SUMMARY}' AND (due < {time.time() + SOON_SECONDS} OR claim IS NOT NULL)"
-        return not (Stream(self._redis).backlog() or self._redis.exists(*keys) or self.rows(soon))
+        return not Stream(self._redis).backlog() and not self._redis.exists(*keys)
+
+    def has_summaries(self):
+        """None is being made, or is about to be. They follow a run's changes by some seconds."""
+        soon = f"due < {time.time() + SOON_SECONDS} OR claim IS NOT NULL"
+        return not self.rows(f"todo WHERE job = '{todo.SUMMARY}' AND ({soon})")
 
     def rows(self, table):
         return self._ask(f"SELECT count(*) FROM {table}")
