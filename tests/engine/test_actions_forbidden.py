@@ -1,4 +1,4 @@
-"""An API server that has just started forbids everything, so one 403 is no last word on a write."""
+"""An API server that has just started forbids everything, so one 403 is no last word."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,8 @@ from caulk_events.faults import ApiError
 from tools.lab.builders import Pod
 
 POD = Pod().version(1).obj
-WRITES = {
+CALLS = {
+    "get": lambda client: client.get("Pod", "a", "b"),
     "delete": lambda client: client.delete_pod(POD),
     "patch": lambda client: client.patch_unchanged(POD, {}),
     "create": lambda client: client.create(POD),
@@ -20,20 +21,20 @@ WRITES = {
 def server(forbids):
     sent = []
 
-    def request(method, *_, **__):
+    def request(method, path, *_, **__):
         sent.append(method)
-        if forbids(method, len(sent)):
+        if forbids(path, len(sent)):
             raise ApiError(403, "forbidden")
         return b"{}"
 
     return Kubernetes(SimpleNamespace(request=request)), sent
 
 
-@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
-def test_a_403_is_final_only_if_it_comes_again_once_the_roles_are_loaded(write):
-    assert write(server(lambda _, count: count == 1)[0])
-    assert is_brief(attempt(lambda: write(server(lambda *_: True)[0])))
-    assert attempt(lambda: write(server(lambda method, _: method != "GET")[0])).status == 403
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_403_is_final_only_if_it_comes_again_once_the_roles_are_loaded(call):
+    assert call(server(lambda _, count: count == 1)[0])
+    assert is_brief(attempt(lambda: call(server(lambda *_: True)[0])))
+    assert attempt(lambda: call(server(lambda path, _: path != "/api")[0])).status == 403
 
 
 def test_a_deletion_is_not_sent_again_once_its_evidence_is_too_old():

@@ -81,14 +81,14 @@ class Kubernetes:
     def _send(
         self, method: str, path: str, query: "Query | None", body: Any, until: float = math.inf, **options: Any
     ) -> bytes:
-        """An API server that has just started forbids everything until it has loaded its roles. So a write's 403 is
-        final only if it comes again once they are loaded. The write is not sent again after `until`.
+        """An API server that has just started forbids everything until it has loaded its roles. So a 403 is
+        final only if it comes again once they are loaded. The request is not sent again after `until`.
         """
         send = partial(self._api.request, method, path, query, body, **options)
         try:
             return send()
         except ApiError as error:
-            if error.status != 403 or method == "GET":
+            if error.status != 403:
                 raise
             if not self._has_roles() or self._clock.monotonic() >= until:
                 raise ApiError(503, f"it may be starting, and forbade this: {error}") from error
