@@ -67,9 +67,10 @@ def test_each_sees_the_patches_before_it_and_only_pods_with_its_labels():
 def test_one_that_fails_or_hangs_costs_no_other_its_patch():
     go_on = threading.Event()
     fails, hangs = app.Served(lambda _: 1 / 0, 60, SECRET), app.Served(lambda _: go_on.wait(60), 0.05, SECRET)
-    webhooks = {"a": notes("a"), "fails": fails, "hangs": hangs, "c": notes("c")}
+    errs = app.Served(lambda _: Answer("patched", [{"op": "remove", "path": "/no/such"}]), 60, SECRET)
+    webhooks = {"a": notes("a"), "fails": fails, "hangs": hangs, "errs": errs, "c": notes("c")}
 
-    assert post(webhooks, f"/a.fails.hangs.c/{SECRET}") == ({"a": "", "c": "a"}, ["a", "c"])
+    assert post(webhooks, f"/a.fails.hangs.errs.c/{SECRET}") == ({"a": "", "c": "a"}, ["a", "c"])
     go_on.set()
 
 

@@ -96,6 +96,7 @@ def test_watch_and_work_wait_for_redis_and_stop_while_it_is_away(cluster, namesp
         ("CAULK_REDIS_URL", "redis://:{password} x@127.0.0.1:{port}", 1, "cannot use Redis"),
         ("CAULK_REDIS_URL", "redis://:{password}@127.0.0.1:{port}?novel=1", 2, "malformed"),
         ("CAULK_DATABASE_URL", "postgresql://me:{password}@127.0.0.1:{port}/db", 1, "cannot use the database"),
+        ("CAULK_KFP_CACHE_URL", "mysql://me:{password}@127.0.0.1:port/db", 2, "URL"),
         ("CAULK_DATABASE_URL", "mysql://me:{password}@127.0.0.1:{port}/db", 2, "must be sqlite"),
     ],
 )

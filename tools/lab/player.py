@@ -81,7 +81,7 @@ class _Player:
         uid = recorded["metadata"]["uid"]
         previous, wanted = self.translate(self.played[uid]), self.translate(recorded)
         self.played[uid] = recorded
-        for _ in range(20):
+        for _ in range(400):
             if not (live := self.live(recorded)):
                 return
             try:
@@ -91,7 +91,9 @@ class _Player:
                     self.write(live, previous, wanted)
                     return
             except ApiError as error:
-                if error.code not in (404, 409):
+                if error.is_held:  # as a kubelet does, send it again
+                    time.sleep(0.2)
+                elif error.code not in (404, 409):
                     raise
         raise RuntimeError(f"every write to {wanted['kind']} {wanted['metadata']['name']} met a conflict")
 

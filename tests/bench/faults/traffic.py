@@ -205,6 +205,9 @@ class Traffic:
             time.sleep(dice.expovariate(2))
             stored = self._cluster.get(argo.POD, pod.namespace, pod.name)
             runs = stored and stored["status"]["phase"] == "Pending" and self.report(pod.main_running(), kubelet)
+            # A report that meets a deletion under way is answered as if it had been stored.
+            stored = runs and self._cluster.get(argo.POD, pod.namespace, pod.name)
+            runs = stored and "deletionTimestamp" not in stored["metadata"]
         tell()
         if not runs:
             self._replace(workflow, pod, self._calm.is_set)

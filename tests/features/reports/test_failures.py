@@ -211,6 +211,7 @@ def test_the_migration_has_stored_runs_summarized_again(each_store):
     with each_store.database.write() as connection:
         for table in (schema.failures, schema.gpu_time):
             table.drop(connection)
+        connection.execute(text("ALTER TABLE summaries DROP COLUMN last_event"))
         connection.execute(text("UPDATE alembic_version SET version_num = '0004'"))
     each_store.database.migrate()
 

@@ -221,5 +221,8 @@ def test_only_so_many_pods_of_one_host_are_refused_at_a_time(start):
 
     assert [refused(pod) for pod in (first, *others)] == [True] * MOST_PER_HOST + [False]
     assert refused(others[-1].spec(nodeName="another"))
+    strangers = [Pod(Workflow(namespace="quiet"), f"task-{n}").erased() for n in range(2)]
+    assert [refused(pod) for pod in strangers] == [True, False]
+    lanes.holds._release(strangers[0].uid)
     settle(lanes, first)
     assert refused(others[-1].meta(uid="next"))

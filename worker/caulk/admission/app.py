@@ -74,9 +74,11 @@ def build(webhooks: Mapping[str, Served], clock: Clock = SYSTEM) -> Starlette:
         """As the API server would: each sees the patches of those before it, and one's fault leaves the others'."""
         answers = [Answer()]
         for name in names:
-            if answers[-1].patch:
-                patched = jsonpatch.apply_patch(msgspec.json.decode(asked.object), deepcopy(answers[-1].patch), True)
-                asked = replace(asked, object=msgspec.Raw(msgspec.json.encode(patched)))
+            try:
+                asked = _patched(asked, answers[-1])
+            except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException) as error:
+                log.warning("a rule's patch does not apply", cause=type(error).__name__)
+                answers.pop()
             labels = _LABELLED.decode(asked.object).metadata.labels or {}
             is_its = webhooks[name].labels.items() <= labels.items()
             answers.append(await ask(name, asked, clock.monotonic(), until) if is_its else Answer())
@@ -118,6 +120,13 @@ def build(webhooks: Mapping[str, Served], clock: Clock = SYSTEM) -> Starlette:
     app = Starlette(routes=[*routes, Route("/{name}/{secret}", review, methods=["POST"])])
     app.router.redirect_slashes = False
     return app
+
+
+def _patched(review: Review, answer: Answer) -> Review:
+    if not answer.patch:
+        return review
+    patched = jsonpatch.apply_patch(msgspec.json.decode(review.object), deepcopy(list(answer.patch)), in_place=True)
+    return replace(review, object=msgspec.Raw(msgspec.json.encode(patched)))
 
 
 async def _ask(rule: Callable[[Review], Answer], review: Review, pool: ThreadPoolExecutor) -> Answer:

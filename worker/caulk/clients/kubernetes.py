@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 TIMEOUT = 4
 #: A kubelet answers 200 with these words for a log when the host has cleaned the container away.
 LOG_CLEANED = "unable to retrieve container logs for "
-#: For all tries of a call. To give up on a slow server and ask again only makes it slower.
+#: No call is tried again after this. A patient client spends it on one try: to ask a slow server again slows it more.
 _PATIENCE = 12
 _TRIES = stop_after_attempt(3) | stop_after_delay(_PATIENCE)
 _MERGE, _JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
@@ -56,8 +56,8 @@ def _pause(call: RetryCallState) -> float:
 
 
 class Kubernetes:
-    def __init__(self, api: "Api", clock: Clock = SYSTEM) -> None:
-        self._api, self._clock = api, clock
+    def __init__(self, api: "Api", clock: Clock = SYSTEM, *, patient: bool = False) -> None:
+        self._api, self._clock, self._seconds = api, clock, _PATIENCE if patient else TIMEOUT
 
     @retry(retry=retry_if_exception(is_brief), stop=_TRIES, wait=_pause, reraise=True)
     def _call(
@@ -72,7 +72,7 @@ class Kubernetes:
     ) -> bytes | None:
         """None if the answer was one of the tolerated refusals."""
         try:
-            return self._send(method, path, query, body, content_type=content_type, timeout=_PATIENCE)
+            return self._send(method, path, query, body, content_type=content_type, timeout=self._seconds)
         except ApiError as error:
             if error.status in tolerate:
                 return None

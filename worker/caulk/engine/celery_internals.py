@@ -36,6 +36,13 @@ def list_of(queue: str) -> str:
 
 
 class _Channel(kombu.Channel):
+    def close(self) -> None:
+        """Kombu would wait for the answer to its blocking read."""
+        if polling := self._in_poll:  # type: ignore[has-type]
+            self._in_poll = None
+            polling.disconnect()
+        super().close()
+
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
         ours = options(self.connection.client.password)  # type: ignore[union-attr, arg-type]
         # Kombu derives a class from this one, which tells its event loop of a disconnection.

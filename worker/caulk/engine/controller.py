@@ -48,6 +48,8 @@ class Job(NamedTuple):
     seconds: float
     #: One worker runs it each time, rather than every worker.
     in_turn: bool = True
+    #: It is put off for a while when many pods wait for a rescue.
+    gives_way: bool = False
 
 
 class Part(Generic[S]):

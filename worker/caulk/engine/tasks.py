@@ -144,7 +144,7 @@ class Tasks:
     def is_idle(self, lane: Lane) -> bool:
         return not self._wiring.redis.llen(internals.list_of(lane))
 
-    def _serving(self, lane: Lane, service: Service) -> Callable[[str], None]:
+    def _serving(self, lane: Lane, service: Service, stop: threading.Event) -> Callable[[str], None]:
         queue, clock, slots = self._wiring.queue, self._wiring.clock, service.slots
         runner, beat_at = Runner(queue, self._wiring.database), 0.0
 
@@ -153,7 +153,7 @@ class Tasks:
             service.stirred.set()
             with tolerated("lease"):
                 with slots.take() as has_one:
-                    if not has_one:
+                    if not has_one or stop.is_set():
                         return
                     if (now := clock.monotonic()) >= beat_at:
                         queue.beat(lane)
@@ -169,7 +169,7 @@ class Tasks:
     def work(self, services: Mapping[Lane, Service], on_ready: Callable[[], None], stop: threading.Event) -> int:
         """Serve lanes until `stop`. Threads need no fork, and every slot is warm."""
         wiring = self._wiring
-        _served.update({lane: self._serving(lane, service) for lane, service in services.items()})
+        _served.update({lane: self._serving(lane, service, stop) for lane, service in services.items()})
         # A receiver of this signal keeps Celery from setting up logs of its own.
         signals.setup_logging.connect(lambda **_: None, weak=False)
         # Its advice to root is several lines of plain text, about an option that caulk does not have.
@@ -193,4 +193,4 @@ class Tasks:
             quiet=True,
         )
         worker.start()
-        return int(worker.exitcode or 0)
+        return int(worker.exitcode or not stop.is_set())  # Celery sets no code when it gives up

@@ -41,6 +41,8 @@ class Wiring:
         #: Adds keys to a lane's queue and tells its workers; only tells them. A service's process sets both.
         self.wake: Wake = _unheard
         self.send: Wake = _unheard
+        #: Whether a slow API server is waited for, as by a worker, which has nobody to answer in time.
+        self.api_is_awaited = False
         self._made: dict[object, Any] = {}
 
     def having(self, **settings: Any) -> "Wiring":
@@ -111,7 +113,8 @@ class Wiring:
         from caulk.clients.kubernetes import Kubernetes
         from caulk.engine.cluster import Cluster
 
-        return Cluster(Kubernetes(self.api, self.clock), self.trim, self.clock, self.argo_server)
+        client = Kubernetes(self.api, self.clock, patient=self.api_is_awaited)
+        return Cluster(client, self.trim, self.clock, self.argo_server)
 
     @cached_property
     def argo_server(self) -> "Rest | None":

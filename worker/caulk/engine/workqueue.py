@@ -105,6 +105,7 @@ for _, key in ipairs(redis.call('ZRANGE', dirty, 0, 99)) do
   if due_at(key) <= now or is_processing(key) then return true end
 end
 """
+_BACKLOG = "return redis.call('ZCOUNT', dirty, '-inf', now)"
 _ATTEND = """
 if ARGV[3] ~= '0' and redis.call('LLEN', KEYS[6]) == 0 then
   redis.call('SET', KEYS[4], 1, 'PX', ARGV[1])
@@ -134,7 +135,7 @@ class Lease:
 class WorkQueue:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
-        bodies = (_ADD, _ADD_FIRST, _GET, _RENEW, _DONE, _OFFER, _IS_BUSY, _ATTEND)
+        bodies = (_ADD, _ADD_FIRST, _GET, _RENEW, _DONE, _OFFER, _IS_BUSY, _BACKLOG, _ATTEND)
         self._scripts = {body: redis.register_script(_EVEN_IF_FULL + _OF_A_LANE + body) for body in bodies}
         self._turns, self._beat = (redis.register_script(_EVEN_IF_FULL + body) for body in (_TAKE_TURNS, _BEAT))
         self._processing: set[Lease] = set()
@@ -201,8 +202,8 @@ class WorkQueue:
         return bool(self._run(_IS_BUSY, lane, more_keys=[f"caulk:alive:{lane}"]))
 
     def backlog(self, lane: Lane) -> int:
-        """The keys that are dirty, processing or have a timer."""
-        return self._redis.zcard(f"caulk:due:{lane}")
+        """The keys that are due."""
+        return int(self._run(_BACKLOG, lane))
 
     def take_turn(self, job: str, seconds: float) -> bool:
         return bool(self.take_turns({job: seconds}))

@@ -51,7 +51,8 @@ def everything(wiring: Wiring) -> int:
         roles.start("work", partial(work.main, wiring, _BULK))
         roles.callback(_drain, wiring)
         # Its queries have a time limit, so it has connections of its own.
-        roles.start(SERVE, partial(serve.on_demand, wiring.having(), console))
+        _ = (its_own := wiring.having()).database
+        roles.start(SERVE, partial(serve.on_demand, its_own, console))
         roles.callback(stop_all, publishers)
         _tend(wiring, [*children, *publishers], [*Lane, *fronts], stop)
     log.info("stopped")

@@ -9,6 +9,7 @@ import structlog
 from redis import RedisError
 
 from caulk.domain.components import SERVE
+from caulk.engine import outages
 from caulk.engine.wiring import Wiring
 from caulk.runtime.sockets import listen, url_of
 
@@ -23,16 +24,27 @@ def main(wiring: Wiring, stop: threading.Event) -> int:
 
 
 def on_demand(wiring: Wiring, listening: socket.socket, stop: threading.Event) -> int:
-    """Until someone connects, it is not even loaded."""
+    """Until someone connects, it is not even loaded. If it cannot be then, the rest of the process goes on."""
     _announce(wiring, listening)
-    _beat(wiring)
     # It reads as closed once `stop` is set.
     stopped, stopper = socket.socketpair()
-    threading.Thread(target=lambda: stop.wait() and stopper.close(), daemon=True).start()
+
+    def close_at_stop() -> None:
+        stop.wait()
+        stopper.close()
+
+    threading.Thread(target=close_at_stop, daemon=True).start()
+    said = ""
     with stopped:
-        while not (ready := select.select([listening, stopped], [], [], _BEAT_SECONDS)[0]):
+        while not stop.is_set():
             _beat(wiring)
-    return 0 if stopped in ready else _serve(wiring, listening, stop, announce=False)
+            if select.select([listening, stopped], [], [], _BEAT_SECONDS)[0] == [listening]:
+                try:
+                    return _serve(wiring, listening, stop, announce=False)
+                except Exception as error:
+                    said = outages.report(SERVE, error, said)
+                    stop.wait(_BEAT_SECONDS)
+    return 0
 
 
 def _serve(wiring: Wiring, listening: socket.socket, stop: threading.Event, *, announce: bool) -> int:

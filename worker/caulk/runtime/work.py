@@ -1,7 +1,7 @@
 """A Celery worker for some of the lanes, and the loops that wake it."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -28,12 +28,15 @@ SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 40}
 #: How often a lane's timers are fired, for as long as it has work.
 TICK_SECONDS = {Lane.INTAKE: 1, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
 SPREAD_SECONDS = 15
+#: While more pods than this are due for a rescue, a job that gives way does so, for this long at most.
+_BURST, _GIVE_WAY_SECONDS = 16, 120
 _ROUND_SECONDS = 1
 #: Under the timeout of a read from Redis.
 _BLOCK_SECONDS = 2
 
 
 def main(wiring: Wiring, lanes: Sequence[Lane], stop: threading.Event) -> int:
+    wiring.api_is_awaited = True
     if not preflight.wait(wiring, stop, cluster=list(lanes) != [Lane.INTAKE]):
         return 0
     return _Worker(wiring, lanes).run(stop)
@@ -44,6 +47,7 @@ class _Worker:
         self._wiring, self._clock, self._queue, self._settings = wiring, wiring.clock, wiring.queue, wiring.settings
         self._tasks, self._manager, self._jobs = wiring.once(Tasks), wiring.once(Manager), Jobs(wiring.clock)
         self._services = {lane: Service.of(self._handler(lane), SLOTS[lane], alone=len(lanes) == 1) for lane in lanes}
+        self._planned = list(self._reconcile_jobs()) if Lane.RECONCILE in lanes else []
 
     def _handler(self, lane: Lane) -> Handler:
         return intake.Intake(self._wiring) if lane == Lane.INTAKE else partial(self._manager.reconcile, lane)
@@ -54,14 +58,20 @@ class _Worker:
         with closing(self._jobs):
             return self._tasks.work(self._services, self._on_ready, stop)
 
+    def _reconcile_jobs(self) -> Iterator[tuple[Job, Lane]]:
+        """Each with the lane of the keys that it returns."""
+        own = (
+            Job("say_what_acts", self._say_what_acts, 60, in_turn=False),
+            Job("sweep", lambda: self._manager.resync(self._wake_gently), self._settings.sweep_seconds),
+            Job("leftovers", Leftovers(self._wiring).remove, LEFTOVER_SECONDS, in_turn=False),
+        )
+        yield from ((job, Lane.RECONCILE) for job in own)
+        yield from ((job, each.lane) for each in self._manager.controllers for job in each.jobs())
+
     def _on_ready(self) -> None:
-        if Lane.RECONCILE in self._services:
-            self._jobs.repeat("say_what_acts", self._say_what_acts, 60)
-            self._start(Job("sweep", lambda: self._manager.resync(self._wake_gently), self._settings.sweep_seconds))
-            self._start(Job("leftovers", Leftovers(self._wiring).remove, LEFTOVER_SECONDS, in_turn=False))
-            for controller in self._manager.controllers:
-                for job in controller.jobs():
-                    self._start(job, controller.lane)
+        """Celery swallows whatever this raises, so all that can fail comes before it."""
+        for job, lane in self._planned:
+            self._start(job, lane)
         for lane in self._services:
             self._jobs.repeat("fire_timers", partial(self._tick, lane))
             log.info("working", lane=lane.value)
@@ -109,8 +119,15 @@ class _Worker:
         else:
             self._queue.add_spread(lane, keys, min(self._settings.sweep_seconds / 2, SPREAD_SECONDS))
 
-    def _start(self, job: Job, lane: Lane = Lane.RECONCILE) -> None:
+    def _start(self, job: Job, lane: Lane) -> None:
+        calm_at = self._clock.monotonic()
+
         def run() -> None:
+            nonlocal calm_at
+            if not (job.gives_way and self._queue.backlog(Lane.RESCUE) > _BURST):
+                calm_at = self._clock.monotonic()
+            elif self._clock.monotonic() < calm_at + _GIVE_WAY_SECONDS:
+                return
             self._wake_gently(lane, map(str, job.run() or ()))
 
         (self._jobs.repeat_in_turn if job.in_turn else self._jobs.repeat)(job.name, run, job.seconds)

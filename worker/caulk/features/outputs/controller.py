@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import partial
 
 from caulk.config.settings import Settings
-from caulk.domain.keys import Lane
 from caulk.engine import outages
 from caulk.engine.controller import Controller, Job
 from caulk.engine.summaries import Summaries
@@ -14,8 +13,6 @@ from caulk.store import pruning, summaries
 #: A backlog takes half of one thread.
 _STEP_SECONDS = 1
 _FIRST_RECHECK_SECONDS, _RECHECK_SECONDS = 15, 600
-#: While more pods than this wait for a rescue, a summary waits this long. A reader who needs it makes it.
-_BURST, _GIVE_WAY_SECONDS = 16, 120
 
 
 class Indexer(Controller[Settings]):
@@ -25,15 +22,13 @@ class Indexer(Controller[Settings]):
 
     def jobs(self) -> Iterable[Job]:
         return [
-            Job("summaries", self._refresh, summaries.SOON_SECONDS),
+            Job("summaries", self._refresh, summaries.SOON_SECONDS, gives_way=True),
             Job("recheck", self._recheck, _RECHECK_SECONDS),
             Job("early-recheck", self.recheck_early, _FIRST_RECHECK_SECONDS, in_turn=False),
         ]
 
     def _refresh(self) -> None:
-        overdue = _GIVE_WAY_SECONDS if self.wiring.queue.backlog(Lane.RESCUE) > _BURST else 0
-        summarize = self.wiring.once(Summaries).refresh
-        summarize(_STEP_SECONDS, overdue=overdue, on_fault=partial(outages.report, "summaries"))
+        self.wiring.once(Summaries).refresh(_STEP_SECONDS, on_fault=partial(outages.report, "summaries"))
 
     def recheck_early(self) -> None:
         """A new worker may have an earlier release beside it, which notes no change. It looks ever less often."""

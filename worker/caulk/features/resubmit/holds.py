@@ -19,6 +19,7 @@ from caulk_events.keeplist import Pod, PodStatus
 #: Longer than a hold.
 _KEPT_SECONDS = 10
 #: A kubelet sends all its refused reports again whenever any pod has news, so their cost grows with their square.
+#: A namespace's first has a place beyond these, so that no other can crowd it out.
 MOST_PER_HOST = 16
 #: How long a refusal is remembered after its end, so that it does not begin again.
 _REMEMBERED_SECONDS = 600
@@ -35,12 +36,12 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 """
 _TAKE_TURN = """
-local pod, host, all, behind, uid, lasts = KEYS[1], KEYS[2], KEYS[3], KEYS[4], ARGV[1], tonumber(ARGV[2])
+local pod, host, all, behind, member, lasts = KEYS[1], KEYS[2], KEYS[3], KEYS[4], ARGV[1], tonumber(ARGV[2])
 local function refuse_until(ends)
   redis.call('HSET', pod, 'ends', ends)
   redis.call('PEXPIRE', pod, ends - now + ARGV[4])
   for _, set in ipairs({host, all}) do
-    redis.call('ZADD', set, ends, uid)
+    redis.call('ZADD', set, ends, member)
     redis.call('PEXPIRE', set, lasts)
   end
 end
@@ -52,20 +53,26 @@ if ends then
   return {now >= math.max(later, ends) and 'expired' or 'resent', published or ''}
 end
 redis.call('ZREMRANGEBYSCORE', host, '-inf', now)
-if redis.call('ZCARD', host) >= tonumber(ARGV[3]) then return {'crowded', ''} end
+local others, namespace = redis.call('ZRANGE', host, 0, -1), string.match(member, '^[^/]*/')
+if #others >= tonumber(ARGV[3]) then
+  for _, other in ipairs(others) do
+    if string.sub(other, 1, #namespace) == namespace then return {'crowded', ''} end
+  end
+end
 redis.call('ZREMRANGEBYSCORE', all, '-inf', now)
-redis.call('HSET', pod, 'host', host, 'behind', behind, 'began', now, 'lasts', lasts)
+redis.call('HSET', pod, 'member', member, 'host', host, 'behind', behind, 'began', now, 'lasts', lasts)
 refuse_until(now + lasts)
 return {'first', ''}
 """
 # A verdict that took half the bound shows workers that are behind, but not stuck. It earns the rest another half.
 _JUDGED = """
-local pod, all, uid = KEYS[1], KEYS[2], ARGV[1]
-local host, behind, began, lasts = unpack(redis.call('HMGET', pod, 'host', 'behind', 'began', 'lasts'))
+local pod, all = KEYS[1], KEYS[2]
+local fields = redis.call('HMGET', pod, 'member', 'host', 'behind', 'began', 'lasts')
+local member, host, behind, began, lasts = unpack(fields)
 if not host then return end
 redis.call('HSET', pod, 'ends', '0')
-redis.call('ZREM', host, uid)
-redis.call('ZREM', all, uid)
+redis.call('ZREM', host, member)
+redis.call('ZREM', all, member)
 local half = math.floor(lasts / 2)
 if now - began >= half then redis.call('SET', behind, now + half, 'PX', half) end
 """
@@ -124,7 +131,7 @@ class Holds:
         """Begin to refuse a pod's reports, or go on. Also returns the `content` of the last."""
         keys = (f"caulk:refusal:{key.uid}", f"caulk:refusals:{host}", _ALL, f"caulk:behind:{key.namespace}")
         limits = (int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000, MOST_BOUNDS)
-        turn, content = self._take_turn(keys, (key.uid, *limits))
+        turn, content = self._take_turn(keys, (f"{key.namespace}/{key.uid}", *limits))
         return Turn(turn.decode()), content.decode()
 
     def refused(self) -> int:
@@ -178,7 +185,7 @@ class Holds:
 
     def _release(self, uid: str) -> None:
         together = self._redis.pipeline()
-        together.eval(_NOW + _JUDGED, 2, f"caulk:refusal:{uid}", _ALL, uid)
+        together.eval(_NOW + _JUDGED, 2, f"caulk:refusal:{uid}", _ALL)
         together.rpush(f"caulk:judged:{uid}", 1)
         together.expire(f"caulk:judged:{uid}", _KEPT_SECONDS)
         with suppress(RedisError):
