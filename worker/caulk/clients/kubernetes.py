@@ -160,16 +160,16 @@ class Kubernetes:
         answer = self._call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body, tolerate=())
         return dict(msgspec.json.decode(answer or b"{}").get("status", {}))
 
-    def delete_pod(self, pod: Pod, seconds: float | None = None) -> bool:
+    def delete_pod(self, pod: Pod, seconds: float = TIMEOUT) -> bool:
         """Delete this very state of this very pod at once. False if it has changed or gone.
 
-        Not retried here: after a lost answer, the caller looks before it repeats. `seconds`, if given, is for how
-        long the deletion may be sent.
+        Not retried here: after a lost answer, the caller looks before it repeats. The server is told to
+        give up after `seconds`. Hanging up then would cost a slow server a handshake for each try.
         """
         body = {"gracePeriodSeconds": 0, "preconditions": _preconditions(pod)}
-        until = math.inf if seconds is None else self._clock.monotonic() + seconds
+        until, limit = self._clock.monotonic() + seconds, max(seconds, 0.001)
         try:
-            self._send("DELETE", _path(pod), None, body, until, timeout=max(seconds or 0, TIMEOUT))
+            self._send("DELETE", _path(pod), {"timeout": f"{limit:.3f}s"}, body, until, timeout=max(limit, TIMEOUT))
         except ApiError as error:
             if error.status in (404, 409):
                 return False

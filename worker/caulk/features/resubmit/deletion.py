@@ -28,7 +28,7 @@ from caulk_events.keeplist import Pod
 
 #: The watcher is moments behind, which is quicker to wait out here than through a timer.
 _CATCH_UP = (0.02, 0.04, 0.08)
-#: How long a deletion may take while its evidence is good. To call it off on a slow API server only adds to the load.
+#: How long a deletion may take on evidence that does not grow old.
 _LONGEST_SECONDS = 15
 
 
