@@ -2,7 +2,6 @@
 
 import base64
 import json
-import time
 
 from caulk.app import APP
 from caulk.domain.keys import Lane
@@ -29,13 +28,3 @@ def test_timers_serve_namespaces_in_turn(redis_server):
     assert queue.get(Lane.RESCUE, "quiet/pod-0/uid")
     offered = [key.partition("/")[0] for key in queue.offer(Lane.RESCUE, "no-messages", 1, 6)]
     assert offered == ["flood", "quiet", "flood", "quiet", "flood", "flood"]
-
-
-def test_work_that_spoils_goes_first_in_its_namespace_the_newest_before_the_rest(redis_server):
-    queue = APP.wire(Settings(redis_url=redis_server.url)).queue
-    queue.add(Lane.RESCUE, ["a/1/uid", "a/2/uid", "b/1/uid"])
-    for key in ("a/3/uid", "a/4/uid"):
-        time.sleep(0.002)
-        queue.add_first(Lane.RESCUE, key)
-    assert queue.offer(Lane.RESCUE, "no-messages", 1, 4) == ["a/4/uid", "b/1/uid", "a/3/uid", "a/1/uid"]
-    assert not queue.done(queue.get(Lane.RESCUE, "a/4/uid"))

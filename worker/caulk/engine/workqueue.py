@@ -55,7 +55,6 @@ for i = 2, #ARGV do
 end
 return sooner
 """
-_ADD_FIRST = "redis.call('ZADD', dirty, -now, ARGV[1])"
 _GET = """
 local key, token, lease = unpack(ARGV)
 if due_at(key) > now or is_processing(key) then return end
@@ -135,7 +134,7 @@ class Lease:
 class WorkQueue:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
-        bodies = (_ADD, _ADD_FIRST, _GET, _RENEW, _DONE, _OFFER, _IS_BUSY, _BACKLOG, _ATTEND)
+        bodies = (_ADD, _GET, _RENEW, _DONE, _OFFER, _IS_BUSY, _BACKLOG, _ATTEND)
         self._scripts = {body: redis.register_script(_EVEN_IF_FULL + _OF_A_LANE + body) for body in bodies}
         self._turns, self._beat = (redis.register_script(_EVEN_IF_FULL + body) for body in (_TAKE_TURNS, _BEAT))
         self._processing: set[Lease] = set()
@@ -153,10 +152,6 @@ class WorkQueue:
         """Of two times for a key the earlier counts. Returns the keys for which that is this one."""
         keys = list(keys)
         return _texts(self._run(_ADD, lane, _ms(seconds), *keys)) if keys else []
-
-    def add_first(self, lane: Lane, key: str) -> None:
-        """Ahead of all that its namespace has due, for work that spoils if it waits."""
-        self._run(_ADD_FIRST, lane, key)
 
     def add_spread(self, lane: Lane, keys: Iterable[str], seconds: float) -> None:
         """Make keys due a few at a time: the first now, and all within `seconds`."""

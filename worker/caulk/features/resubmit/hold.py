@@ -137,5 +137,3 @@ class Hold(Reviewer[ResubmitSettings]):
             self.wiring.stream.append([Entry(event.encode(), (Seen.of(stored) | Seen.of(pod)).facts(key.uid))])
         self.wiring.once(Holds).begin(key.uid, report, content if is_new else None)
         self.wiring.wake(Lane.RESCUE, [str(key)])
-        if report.until - self.clock.monotonic() <= rule.FORGOTTEN_SECONDS:
-            self.wiring.queue.add_first(Lane.RESCUE, str(key))
