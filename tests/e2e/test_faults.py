@@ -111,5 +111,7 @@ def test_a_pod_that_came_and_went_unseen_is_reported(rig):
     assert (task["pod"], task["pod_uid"], task["phase"]) == (pod.name, None, "Succeeded")
     assert (output["value"], output["source"]) == ("0.1", "node-status")
     assert "A pod that came and went in it was never seen" in rig.caulk.run("tasks", workflow.uid).stderr
-    gap = re.search(r"Pod/\*/\*: unwatched from (\S+) to (\S+) \(expired\)", rig.caulk.run("status").stdout)
-    assert gap[1] <= times.to_text(came) <= times.to_text(went) <= gap[2]
+    shown = re.findall(r"(\w+)/\*/\*: unwatched from (\S+) to (\S+) \(expired\)", rig.caulk.run("status").stdout)
+    gaps = {kind: (since, until) for kind, since, until in shown}
+    assert len(gaps) == len(WATCHED)
+    assert gaps["Pod"][0] <= times.to_text(came) <= times.to_text(went) <= gaps["Pod"][1]

@@ -8,6 +8,9 @@ from caulk.engine.query import Row
 from caulk.features.operations import queries
 from caulk.terminal import invocation, options, printing
 
+#: An outage leaves one for each kind that is watched.
+_GAPS_SHOWN = 8
+
 
 @click.command()
 @options.redis
@@ -64,5 +67,5 @@ def _of_store(found: Row) -> Iterator[tuple[str, object]]:
     yield "Dead letters", found["dead_letters"]
     yield "Replays", "; ".join(found["replays"]) or "none running"
     yield "Gaps, 24 h", len(found["gaps"]) or "none"
-    for gap in found["gaps"][:3]:
+    for gap in found["gaps"][:_GAPS_SHOWN]:
         yield "", "{scope}: unwatched from {since} to {until} ({cause})".format_map(gap)
