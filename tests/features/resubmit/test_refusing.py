@@ -1,5 +1,6 @@
 """The hold refuses a report until its pod is judged."""
 
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -10,10 +11,12 @@ from caulk.domain.keys import Key, Lane
 from caulk.errors import StoreUnavailableError
 from caulk.features.resubmit import replacements
 from caulk.features.resubmit.holds import MOST_PER_HOST
+from caulk.features.resubmit.lag import Lag
 from caulk.store import pauses
 from caulk_events.faults import ApiError
 from tests.support.driving.holding import SLOWER, dropped, hold_of, review, settle, slow_down
 from tests.support.driving.rescuing import Lanes
+from tests.support.driving.wired import Still
 from tools.lab.builders import Pod, Workflow
 from tools.lab.waiting import eventually
 
@@ -31,6 +34,11 @@ def send(lanes, failed, worker=None, **fields):
 def placed(lanes, phase="Pending"):
     lanes.publish(pod := Pod(lanes.workflow(phase)).erased().create(lanes.cluster))
     return pod
+
+
+def age(lanes, pod, seconds):
+    for field in ("began", "ends"):
+        lanes.wiring.redis.hincrby(f"caulk:refusal:{pod.uid}", field, -1000 * seconds)
 
 
 def test_a_report_is_refused_until_the_pod_is_deleted_and_is_published_once(start):
@@ -79,8 +87,7 @@ def test_a_refusal_outlasts_its_bound_only_while_a_burst_is_got_through(
     waiting, judged = placed(lanes), Pod(workflow).create(cluster)
     for pod, seconds in ((waiting, waited), (judged, judged_after)):
         assert send(lanes, pod.lost_in_init()).refusal
-        for field in ("began", "ends"):
-            lanes.wiring.redis.hincrby(f"caulk:refusal:{pod.uid}", field, -1000 * seconds)
+        age(lanes, pod, seconds)
     settle(lanes, judged)
 
     assert (lanes.live(judged), send(lanes, waiting.lost_in_init()).outcome) == (None, outcome)
@@ -157,10 +164,9 @@ def test_what_follows_a_deletion_waits_for_a_burst_to_end_but_not_for_ever(start
     first, burst = replaced("first"), [Pod(workflow, task).create(cluster) for task in "ab"]
     for pod in burst:
         dropped(lanes, pod.lost_in_init())
-    monkeypatch.setattr(replacements, "_GIVE_WAY_SECONDS", 600)
     assert (follow_up() > 0, lanes.row(first).state, lanes.events()) == (True, "intended", [])
     with monkeypatch.context() as late:
-        late.setattr(replacements, "_GIVE_WAY_SECONDS", 0)
+        late.setattr(replacements, "MOST_BOUNDS", 0)
         follow_up()
     second = replaced("second")
     follow_up()
@@ -169,6 +175,57 @@ def test_what_follows_a_deletion_waits_for_a_burst_to_end_but_not_for_ever(start
         settle(lanes, pod)
         follow_up()
         assert lanes.row(second).state == state
+
+
+def test_one_namespaces_burst_puts_off_nothing_in_another(start, cluster, monkeypatch):
+    lanes = start(resubmit_hold_seconds=600)
+    monkeypatch.setattr(replacements, "BURST", 0)
+    lanes.rescue(pod := lanes.failed_pod(workflow := lanes.workflow()))
+    Pod(workflow).create(cluster)
+    other = Workflow(namespace=cluster.new_namespace()).node().create(cluster)
+    assert send(lanes, Pod(other).create(cluster).lost_in_init()).refusal
+
+    lanes.follow_up(workflow)
+
+    assert lanes.row(pod).state == "done"
+
+
+def lagging(lanes, seconds):
+    """Calls of the API server have lately taken so long."""
+    lanes.controller.pods.lag = lag = Lag(clock := Still())
+    for _ in range(10):
+        clock.seconds = time.monotonic() - seconds
+        with lag.timing():
+            clock.seconds += seconds
+
+
+def test_no_deletion_is_sent_that_would_land_after_its_report_has_grown_old(start):
+    refused, lost = placed(lanes := start()), Pod(Workflow("other", lanes.namespace).node().create(lanes.cluster))
+    lanes.publish(lost.create(lanes.cluster))
+    lagging(lanes, 2 * SLOWER)
+    for pod in (refused.refused(), lost.lost_in_init()):
+        dropped(lanes, pod)
+        lanes.rescue(pod)
+
+    assert (lanes.live(lost), bool(lanes.live(refused)), lanes.verdict(refused)) == (None, True, None)
+    assert send(lanes, refused.refused()).refusal
+    lagging(lanes, 0)
+    settle(lanes, refused)
+    assert lanes.deletions() == [200, 200]
+
+
+def test_a_pod_that_is_put_off_for_a_slow_api_server_is_refused_for_five_bounds_at_most(start):
+    pod = placed(lanes := start())
+    lagging(lanes, 2 * SLOWER)
+    dropped(lanes, pod.refused())
+    age(lanes, pod, 35)
+    outcomes = []
+    for _ in range(6):
+        lanes.rescue(pod)
+        age(lanes, pod, 50)
+        outcomes.append(send(lanes, pod.refused()).outcome)
+
+    assert outcomes == ["refused"] * 5 + ["expired"]
 
 
 @pytest.mark.parametrize("why", ["paused", "not selected"])

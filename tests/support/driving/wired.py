@@ -16,6 +16,15 @@ class Later(Clock):
         return super().now() + self.seconds
 
 
+class Still(Clock):
+    """Its monotonic time is `seconds`."""
+
+    seconds = 0
+
+    def monotonic(self):
+        return self.seconds
+
+
 def wired(database=None, stream=None, *, clock=None, woken=None, **settings):
     """`woken` is a list that gets each lane and key that is woken."""
     wiring = APP.wire(Settings(**settings))

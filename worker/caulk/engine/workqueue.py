@@ -105,11 +105,12 @@ for _, key in ipairs(redis.call('ZRANGE', dirty, 0, 99)) do
 end
 """
 _BACKLOG = "return redis.call('ZCOUNT', dirty, '-inf', now)"
-_ATTEND = """
-if ARGV[3] ~= '0' and redis.call('LLEN', KEYS[6]) == 0 then
-  redis.call('SET', KEYS[4], 1, 'PX', ARGV[1])
-  redis.call('SET', KEYS[5], 1, 'PX', ARGV[2])
-end
+_BEAT = """
+redis.call('SET', KEYS[#KEYS - 1], 1, 'PX', ARGV[1])
+redis.call('SET', KEYS[#KEYS], 1, 'PX', ARGV[2])
+"""
+_ATTEND = f"""
+if ARGV[3] ~= '0' and redis.call('LLEN', KEYS[4]) == 0 then {_BEAT} end
 return redis.call('ZCOUNT', dirty, '-inf', now + ARGV[4]) > 0
 """
 _TAKE_TURNS = """
@@ -117,7 +118,6 @@ local taken = {}
 for i, key in ipairs(KEYS) do taken[i] = redis.call('SET', key, 1, 'NX', 'PX', ARGV[i]) and 1 or 0 end
 return taken
 """
-_BEAT = "redis.call('SET', KEYS[1], 1, 'PX', ARGV[1]) redis.call('SET', KEYS[2], 1, 'PX', ARGV[2])"
 
 
 @dataclass(frozen=True)
@@ -215,7 +215,7 @@ class WorkQueue:
     def attend(self, lane: Lane, messages: str, seconds: float, *, is_waiting: bool) -> bool:
         """Whether a key is due within `seconds`. It beats for a worker that waits, unless `messages` lie untaken."""
         arguments = (*_BEATS_LAST, int(is_waiting), _ms(seconds))
-        return bool(self._run(_ATTEND, lane, *arguments, more_keys=(*_heartbeats(lane), messages)))
+        return bool(self._run(_ATTEND, lane, *arguments, more_keys=(messages, *_heartbeats(lane))))
 
     def silence(self, process: str) -> float:
         """The seconds since its last beat."""

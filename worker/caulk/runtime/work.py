@@ -24,7 +24,7 @@ from caulk.runtime.periodic import Jobs
 log = structlog.get_logger()
 
 #: In a burst, rescues compete for the API server with every kubelet that sends its reports again.
-SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 40}
+SLOTS = {Lane.INTAKE: 2, Lane.RECONCILE: 8, Lane.RESCUE: 32}
 #: How often a lane's timers are fired, for as long as it has work.
 TICK_SECONDS = {Lane.INTAKE: 1, Lane.RECONCILE: 0.25, Lane.RESCUE: 0.1}
 SPREAD_SECONDS = 15

@@ -18,6 +18,7 @@ from caulk.engine.cluster import optional
 from caulk.engine.wiring import Wiring
 from caulk.errors import ChangedError
 from caulk.features.resubmit.holds import Report
+from caulk.features.resubmit.lag import Lag
 from caulk.features.resubmit.logic import rule
 from caulk.features.resubmit.owners import Workflows
 from caulk.features.resubmit.settings import ResubmitSettings
@@ -63,11 +64,12 @@ class Pods:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, self._cluster, self._clock = wiring, wiring.cluster, wiring.clock
         self._config, self._logs = wiring.settings.of(ResubmitSettings).judging, ThreadPoolExecutor(16, "log")
-        self._workflows = Workflows(wiring)
+        self._workflows, self.lag = Workflows(wiring), Lag(wiring.clock)
 
     def read(self, key: Key, report: Report | None, *, repeat: bool) -> Live | None:
         """None if it is gone. `repeat` says that caulk may have begun to delete it."""
-        began, whole = self._clock.monotonic(), self._cluster.client.get(argo.POD, key.namespace, key.name)
+        with self.lag.timing():
+            began, whole = self._clock.monotonic(), self._cluster.client.get(argo.POD, key.namespace, key.name)
         if not whole or (stored := self._cluster.trim.pod(whole))["metadata"]["uid"] != key.uid:
             return None
         pod = _before_deletion(stored) if repeat else stored
@@ -153,14 +155,15 @@ class Pods:
                 raise FinalizerKeptError if pods.version(now) == pods.version(pod) else ChangedError
             pod = pod | {"metadata": pod["metadata"] | {"resourceVersion": version}}
         self._in_time(live)
-        deleted = client.delete_pod(pod, min(live.until - self._clock.monotonic(), _LONGEST_SECONDS))
+        with self.lag.timing():
+            deleted = client.delete_pod(pod, min(live.until - self._clock.monotonic(), _LONGEST_SECONDS))
         if not deleted and self._cluster.pod(*Key.of(pod)):
             raise ChangedError
         # A pod that was already terminating goes with its last finalizer.
         return deleted or finalized
 
     def _in_time(self, live: Live) -> None:
-        if self._clock.monotonic() >= live.until:
+        if not self.lag.has_time(live.until):
             raise ChangedError
 
 

@@ -27,10 +27,8 @@ _REMEMBERED_SECONDS = 600
 #: How many times its bound a refusal may last while the workers are getting through a burst in its namespace.
 MOST_BOUNDS = 5
 
-#: The pods of all hosts that are being refused.
-_ALL = "caulk:refusing"
-
-# A pod's hash has the time at which its refusal ends, or 0 once it is judged. The sets are scored by that time.
+# A pod's hash has the time at which its refusal ends, or 0 once it is judged. The sets of its host and of its
+# namespace are scored by that time.
 _NOW = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -48,7 +46,7 @@ end
 local ends, published, began = unpack(redis.call('HMGET', pod, 'ends', 'published', 'began'))
 if ends == '0' then return {'judged', published or ''} end
 if ends then
-  local later = math.min(tonumber(redis.call('GET', behind) or 0), (began or 0) + lasts * ARGV[5])
+  local later = math.min(tonumber(redis.call('GET', behind) or 0), began + lasts * ARGV[5])
   if later > math.max(now, ends) then refuse_until(later) end
   return {now >= math.max(later, ends) and 'expired' or 'resent', published or ''}
 end
@@ -60,21 +58,23 @@ if #others >= tonumber(ARGV[3]) then
   end
 end
 redis.call('ZREMRANGEBYSCORE', all, '-inf', now)
-redis.call('HSET', pod, 'member', member, 'host', host, 'behind', behind, 'began', now, 'lasts', lasts)
+redis.call('HSET', pod, 'member', member, 'host', host, 'all', all, 'behind', behind, 'began', now, 'lasts', lasts)
 refuse_until(now + lasts)
 return {'first', ''}
 """
-# A verdict that took half the bound shows workers that are behind, but not stuck. It earns the rest another half.
-_JUDGED = """
-local pod, all = KEYS[1], KEYS[2]
-local fields = redis.call('HMGET', pod, 'member', 'host', 'behind', 'began', 'lasts')
-local member, host, behind, began, lasts = unpack(fields)
+# Coming to a pod after half the bound shows workers that are behind, but not stuck. It earns the rest another half.
+_ATTENDED = """
+local pod = KEYS[1]
+local fields = redis.call('HMGET', pod, 'member', 'host', 'all', 'behind', 'began', 'lasts')
+local member, host, all, behind, began, lasts = unpack(fields)
 if not host then return end
+local half = math.floor(lasts / 2)
+if now - began >= half then redis.call('SET', behind, now + half, 'PX', half) end
+"""
+_JUDGED = """
 redis.call('HSET', pod, 'ends', '0')
 redis.call('ZREM', host, member)
 redis.call('ZREM', all, member)
-local half = math.floor(lasts / 2)
-if now - began >= half then redis.call('SET', behind, now + half, 'PX', half) end
 """
 _COUNT = "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
 _NOTE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
@@ -129,14 +129,19 @@ class Holds:
 
     def take_turn(self, key: Key, host: str, seconds: float) -> tuple[Turn, str]:
         """Begin to refuse a pod's reports, or go on. Also returns the `content` of the last."""
-        keys = (f"caulk:refusal:{key.uid}", f"caulk:refusals:{host}", _ALL, f"caulk:behind:{key.namespace}")
+        of_namespace = f"caulk:refusing:{key.namespace}", f"caulk:behind:{key.namespace}"
+        keys = (f"caulk:refusal:{key.uid}", f"caulk:refusals:{host}", *of_namespace)
         limits = (int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000, MOST_BOUNDS)
         turn, content = self._take_turn(keys, (f"{key.namespace}/{key.uid}", *limits))
         return Turn(turn.decode()), content.decode()
 
-    def refused(self) -> int:
+    def refused(self, namespace: str) -> int:
         """How many pods' reports are being refused."""
-        return int(self._redis.eval(_NOW + _COUNT, 1, _ALL))
+        return int(self._redis.eval(_NOW + _COUNT, 1, f"caulk:refusing:{namespace}"))
+
+    def put_off(self, uid: str) -> None:
+        """A worker has come to the pod, and the API server is too slow to delete it on this report."""
+        self._redis.eval(_NOW + _ATTENDED, 1, f"caulk:refusal:{uid}")
 
     def begin(self, uid: str, report: Report, content: str | None) -> None:
         """`content` is None for a report that was sent before."""
@@ -185,7 +190,7 @@ class Holds:
 
     def _release(self, uid: str) -> None:
         together = self._redis.pipeline()
-        together.eval(_NOW + _JUDGED, 2, f"caulk:refusal:{uid}", _ALL)
+        together.eval(_NOW + _ATTENDED + _JUDGED, 1, f"caulk:refusal:{uid}")
         together.rpush(f"caulk:judged:{uid}", 1)
         together.expire(f"caulk:judged:{uid}", _KEPT_SECONDS)
         with suppress(RedisError):

@@ -20,8 +20,9 @@ from caulk.domain.verdicts import OPEN, State, Verdict
 from caulk.domain.wishes import Wish
 from caulk.engine.cluster import optional
 from caulk.engine.controller import Change, Controller, Result
+from caulk.engine.wiring import Wiring
 from caulk.features.resubmit import store
-from caulk.features.resubmit.holds import Holds
+from caulk.features.resubmit.holds import MOST_BOUNDS, Holds
 from caulk.features.resubmit.logic import placement, replacement, wishes
 from caulk.features.resubmit.logic.wishes import AVOID_HOSTS, COMPLETE_RESULT, STOP
 from caulk.features.resubmit.settings import ResubmitSettings
@@ -36,14 +37,16 @@ log = structlog.get_logger()
 ATTEMPT, CAUSE, PREVIOUS_HOST = "caulk/attempt", "caulk/cause", "caulk/previous-host"
 _CAUSE_LENGTH = 500
 _STORE_SECONDS = 20
-#: A burst begins when more pods than this are being refused. It ends with the last, which has the least time left.
+#: A namespace's burst begins when more of its pods than this are being refused. It ends with the last of them.
 BURST = 16
-#: A confirmation gives way to a burst for this long after its deletion at most, and looks this often for its end.
-_GIVE_WAY_SECONDS, _LOOK_SECONDS = 120, 2
+#: How often a confirmation that gives way to a burst looks for its end.
+_LOOK_SECONDS = 2
 
 
 class Replacements(Controller[ResubmitSettings]):
-    _in_burst = False
+    def __init__(self, wiring: Wiring, rule: str) -> None:
+        super().__init__(wiring, rule)
+        self._in_a_burst: set[str] = set()
 
     @property
     def runs(self) -> bool:
@@ -90,12 +93,13 @@ class Replacements(Controller[ResubmitSettings]):
 
     def _gives_way(self, key: Key) -> bool:
         """What follows a deletion costs more than the deletion, and can wait. A refused report cannot."""
-        self._in_burst = self.wiring.once(Holds).refused() > (0 if self._in_burst else BURST)
-        if not self._in_burst:
+        if self.wiring.once(Holds).refused(key.namespace) <= (0 if key.namespace in self._in_a_burst else BURST):
+            self._in_a_burst.discard(key.namespace)
             return False
+        self._in_a_burst.add(key.namespace)
         with self.database.read() as connection:
             oldest = store.oldest_unconfirmed(connection, key.uid)
-        return oldest is not None and self.clock.now() - oldest < _GIVE_WAY_SECONDS
+        return oldest is not None and self.clock.now() - oldest < self.settings.resubmit_hold_seconds * MOST_BOUNDS
 
     def _confirm(self, row: Action, workflow: Obj | None, attempts: Sequence[Attempt]) -> bool:
         """Close the row if its outcome is known. `workflow` was read before now, and `attempts` are stored."""

@@ -127,12 +127,20 @@ class Rescue(Controller[ResubmitSettings]):
         return None
 
     def _observe(self, key: Key, held: Held, earlier: Action | None, mode: Mode) -> tuple[Live | None, bool]:
-        """The pod, and whether there is nothing to judge until its refused report comes again."""
-        refused = mode.is_free and held.refused_for > 0
-        if refused and not earlier and not self.pods.was_stored_as_failed(key, held.report):
-            return (self.pods.as_reported(held.report), False) if held.report else (None, True)
-        live = self.pods.read(key, held.report, repeat=_is_intent(earlier))
-        return live, refused and live is not None and not live.tells(self.settings.judging)
+        """The pod, and whether nothing can be done until its refused report comes again."""
+        refused, lag, report = mode.is_free and held.refused_for > 0, self.pods.lag, held.report
+        is_fresh = refused and not earlier and not self.pods.was_stored_as_failed(key, report)
+        if is_fresh and not report:
+            return None, True
+        live: Live | None
+        if is_fresh and report and lag.is_known:
+            live = self.pods.as_reported(report)
+        elif not (live := self.pods.read(key, report, repeat=_is_intent(earlier))):
+            return None, False
+        if refused and live.reported and not lag.has_time(live.until):
+            self.wiring.once(Holds).put_off(key.uid)
+            return live, True
+        return live, refused and not live.tells(self.settings.judging)
 
     def _rescue(self, live: Live, earlier: Action | None, mode: Mode) -> Action | None:
         """Decide, and act."""

@@ -14,7 +14,7 @@ from caulk_events.models import Obj
 
 #: Argo's and Kueue's. They would keep a deleted pod until Argo has seen it fail, so they are removed first.
 FINALIZERS = (argo.STATUS_FINALIZER, kueue.MANAGED)
-FORGOTTEN_SECONDS = 2
+_FORGOTTEN_SECONDS = 2
 
 
 def decide(snapshot: Snapshot, config: Config) -> Verdict:
@@ -28,7 +28,7 @@ def unstored_seconds(failure: Failure | None) -> float:
     A restarted kubelet admits any pod that is not stored as ended. It has forgotten that it turned one away, while
     a container's ending stays in the runtime's records.
     """
-    return 15 if failure is None or (failure.container and not failure.refused) else FORGOTTEN_SECONDS
+    return 15 if failure is None or (failure.container and not failure.refused) else _FORGOTTEN_SECONDS
 
 
 def _pod_is_going(snapshot: Snapshot, verdict: Verdict, config: Config) -> Objection | None:
