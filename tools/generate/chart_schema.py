@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from caulk.app import APP
 from caulk_events import argo
+from tools.generate import described
 
 CHART = Path(__file__).resolve().parents[2] / "charts" / "caulk"
 
@@ -96,7 +96,7 @@ def _comment(above):
 
 
 def _settings():
-    schema = _plain(APP.settings.model_json_schema(ref_template="#/definitions/{model}"))
+    schema = _plain(described.settings().model_json_schema(ref_template="#/definitions/{model}"))
     definitions = schema.pop("$defs")
     schema["properties"] = {name: each for name, each in schema["properties"].items() if name not in NOT_PASSED}
     # The lists of a policy entry's match, of a cause and of its clues may be given as one value.

@@ -91,7 +91,7 @@ def phrases():
     """The plain words of every built-in pattern."""
     own = (clue for cause in built_in_causes() for clue in cause.match)
     matches = (*own, *(entry.match for entry in DEFAULTS.base_policy))
-    patterns = (pattern.pattern for match in matches for pattern in match.message or ())
+    patterns = (pattern.pattern for match in matches for pattern in match.patterns)
     return sorted({words for pattern in patterns for words in re.findall(r"[\w :/'-]{5,}", pattern)})
 
 

@@ -41,9 +41,7 @@ def host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]") or "0.0.0.0", int(port)
 
 
-class Settings(
-    BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True, defer_build=True
-):
+class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True):
     RULES: ClassVar[Mapping[str, Rule]] = {}
 
     database_url: DatabaseUrl | None = None
@@ -188,7 +186,7 @@ def composed(parts: Sequence[type[Settings]], rules: Mapping[str, Rule]) -> type
     schema = WithJsonSchema({"enum": [*words], "type": "string"})
     word = Annotated[str, AnyCase, matching("|".join(words), f"one of {', '.join(words)}"), schema]
     fields: dict[str, Any] = {
-        name: (Annotated[tuple[word, ...], Listed], Field(given.default, description=given.description))
+        name: (Annotated[tuple[word, ...], Listed], given.default)
         for name, given in Settings.model_fields.items()
         if name in ("rules", "act")
     }

@@ -89,10 +89,10 @@ class StartSettings(Settings, frozen=True):
 @cache
 def built_in_policy() -> tuple[policy.Entry, ...]:
     ((_, entries),) = yaml_documents((resources.files("caulk.domain.starts") / "policy.yaml").read_text())
-    return tuple(policy.Entry(**entry) for entry in entries)
+    return tuple(policy.Entry.model_validate(entry, context=policy.BUILT_IN) for entry in entries)
 
 
 @cache
 def built_in_causes() -> tuple[Cause, ...]:
     ((_, causes),) = yaml_documents((resources.files("caulk.domain.diagnosis") / "causes.yaml").read_text())
-    return tuple(Cause(**cause) for cause in causes)
+    return tuple(Cause.model_validate(cause, context=policy.BUILT_IN) for cause in causes)

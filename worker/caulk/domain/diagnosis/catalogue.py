@@ -66,7 +66,7 @@ class _Rule(NamedTuple):
             return None
         if clue.message is None:
             return Hit(self.cause, sign)
-        found = next(filter(None, (pattern.search(sign.message) for pattern in clue.message)), None)
+        found = next(filter(None, (pattern.search(sign.message) for pattern in clue.patterns)), None)
         return Hit(self.cause, sign, found.start()) if found else None
 
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, field_validator
 
 from caulk.domain.diagnosis.terms import Blame
 from caulk.domain.pods import Failure
@@ -18,6 +19,22 @@ _CHECK, _LISTED_CHECK = "HostCheckFailed", "ListedCheckFailed"
 HOST_CHECKS = ("MeshNotReady", _CHECK, _LISTED_CHECK)
 NAME = r"^[A-Za-z][A-Za-z0-9_-]{0,62}$"
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+#: As the context of a validation. Compiling every built-in pattern would be a tenth of a command's time.
+BUILT_IN = "built-in"
+
+
+def _compiles(pattern: str, info: ValidationInfo) -> str:
+    try:
+        return pattern if info.context == BUILT_IN else re.compile(pattern).pattern
+    except re.error as error:
+        raise ValueError(f"not a valid regular expression: {error}") from error
+    except (RecursionError, OverflowError) as error:
+        raise ValueError("a pattern is nested too deeply, or repeats too often") from error
+
+
+@cache
+def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
+    return tuple(map(re.compile, patterns))
 
 
 class Match(BaseModel, frozen=True, extra="forbid"):
@@ -28,7 +45,7 @@ class Match(BaseModel, frozen=True, extra="forbid"):
     reason: Annotated[tuple[str, ...], OneOrMore] | None = None
     condition: Annotated[tuple[str, ...], OneOrMore] | None = None
     namespace: Annotated[tuple[str, ...], OneOrMore] | None = None
-    message: Annotated[tuple[re.Pattern[str], ...], OneOrMore] | None = None
+    message: Annotated[tuple[Annotated[str, AfterValidator(_compiles)], ...], OneOrMore] | None = None
     refused: bool | None = None
     stuck: bool | None = None
 
@@ -40,17 +57,13 @@ class Match(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("give it a value, or remove it")
         return value
 
-    @field_validator("message", mode="wrap")
-    @classmethod
-    def _compiles(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return validate(value)
-        except (RecursionError, OverflowError) as error:
-            raise ValueError("a pattern is nested too deeply, or repeats too often") from error
+    @property
+    def patterns(self) -> tuple[re.Pattern[str], ...]:
+        return _compiled(self.message or ())
 
     def __call__(self, failure: Failure, namespace: str) -> bool:
         return self.fits(failure, namespace) and (
-            self.message is None or any(pattern.search(_ends(failure.message)) for pattern in self.message)
+            self.message is None or any(pattern.search(_ends(failure.message)) for pattern in self.patterns)
         )
 
     def fits(self, failure: Failure, namespace: str) -> bool:

@@ -11,7 +11,7 @@ from caulk.domain.words import DNS_LABEL
 _Topic = Literal["failed", "stuck", "host", "breaker"]
 
 
-class Receiver(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True):
+class Receiver(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     name: Annotated[str, matching(DNS_LABEL, "lowercase letters, digits and -")]
     """What the ledger and the logs call it."""
     url_file: Annotated[str, matching(r"[^:]+", "the path of a file that holds the address, and not the address")]

@@ -67,21 +67,20 @@ class Reach:
             flaws = {value: flaw for value in values if (flaw := self._flaw(field, value))}
             left = tuple(value for value in values if value not in flaws)
             for value, flaw in flaws.items():
-                shown = value.pattern if isinstance(value, re.Pattern) else value
-                has_branches = field == "message" and "|" in shown
-                yield f"never matches{' in part' if left or has_branches else ''}: {field} {shown!a} {flaw}"
+                has_branches = field == "message" and "|" in value
+                yield f"never matches{' in part' if left or has_branches else ''}: {field} {value!a} {flaw}"
             if flaws and not left:
                 return
             match = match.model_copy(update={field: left or None})
         if why := self._unreachable(match, earlier):
             yield f"never matches: {why}"
 
-    def _flaw(self, field: str, value: str | int | re.Pattern[str]) -> str | None:
+    def _flaw(self, field: str, value: str | int) -> str | None:
         """Why no failure has this value."""
-        if isinstance(value, re.Pattern):
-            return _pasted(value)
         if isinstance(value, int):
             return None if value == -1 or 0 < value < 256 else "is not that of a failed Linux container, 1 to 255"
+        if field == "message":
+            return _pasted(re.compile(value))
         if field in ("container", "namespace"):
             if not _NAME.fullmatch(value):
                 return "is not a name, which has only a-z, 0-9 and -, and no pattern"
@@ -147,13 +146,13 @@ def _cases(match: Match) -> Iterator[_Case]:
         match.exit_code or (None,),
         match.condition or (None,),
         match.namespace or (_ANY,),
-        match.message or (None,),
+        match.patterns or (None,),
     ):
         yield Failure(reason, "", container, code, condition, refused, stuck), namespace, pattern
 
 
 def _takes(match: Match, failure: Failure, namespace: str, pattern: re.Pattern[str] | None) -> bool:
-    covered = match.message is None or any(_includes(wide, pattern) for wide in match.message)
+    covered = match.message is None or any(_includes(wide, pattern) for wide in match.patterns)
     return covered and match.fits(failure, namespace)
 
 
