@@ -112,6 +112,6 @@ def test_a_pod_that_came_and_went_unseen_is_reported(rig):
     assert (output["value"], output["source"]) == ("0.1", "node-status")
     assert "A pod that came and went in it was never seen" in rig.caulk.run("tasks", workflow.uid).stderr
     shown = re.findall(r"(\w+)/\*/\*: unwatched from (\S+) to (\S+) \(expired\)", rig.caulk.run("status").stdout)
-    gaps = {kind: (since, until) for kind, since, until in shown}
+    gaps = {kind: (since, until) for kind, since, until in reversed(shown)}  # the latest of each
     assert len(gaps) == len(WATCHED)
     assert gaps["Pod"][0] <= times.to_text(came) <= times.to_text(went) <= gaps["Pod"][1]

@@ -191,8 +191,8 @@ def test_one_namespaces_burst_puts_off_nothing_in_another(start, cluster, monkey
 
 
 def lagging(lanes, seconds):
-    """Calls of the API server have lately taken so long."""
-    lanes.controller.pods.lag = lag = Lag(clock := Still())
+    """Calls of the API server in this namespace have lately taken so long."""
+    lanes.controller.pods._lags[lanes.namespace] = lag = Lag(clock := Still())
     for _ in range(10):
         clock.seconds = time.monotonic() - seconds
         with lag.timing():
@@ -214,15 +214,35 @@ def test_no_deletion_is_sent_that_would_land_after_its_report_has_grown_old(star
     assert lanes.deletions() == [200, 200]
 
 
-def test_a_pod_that_is_put_off_for_a_slow_api_server_is_refused_for_five_bounds_at_most(start):
-    pod = placed(lanes := start())
+def test_slow_calls_in_one_namespace_hold_up_no_deletion_in_another(start, cluster):
+    lanes = start()
+    lanes.publish(
+        pod := Pod(Workflow(namespace=cluster.new_namespace()).node().create(cluster)).erased().create(cluster)
+    )
     lagging(lanes, 2 * SLOWER)
     dropped(lanes, pod.refused())
-    age(lanes, pod, 35)
+    settle(lanes, pod)
+    assert lanes.live(pod) is None
+
+
+def test_a_finalizer_stays_unless_there_is_time_for_the_deletion_too(start):
+    lanes, finalizers = start(), ["workflows.argoproj.io/status"]
+    lanes.publish(pod := Pod(lanes.workflow()).meta(finalizers=finalizers).erased().create(lanes.cluster))
+    lagging(lanes, 0.7 * SLOWER)
+    dropped(lanes, pod.refused())
+    lanes.rescue(pod)
+    assert (lanes.verdict(pod)[0], lanes.live(pod)["metadata"]["finalizers"]) == ("intended", finalizers)
+
+
+def test_a_pod_that_is_put_off_for_a_slow_api_server_is_refused_for_five_bounds_at_most(start):
+    pod = placed(lanes := start(resubmit_hold_seconds=600))
+    lagging(lanes, 2 * SLOWER)
+    dropped(lanes, pod.refused())
+    age(lanes, pod, 350)
     outcomes = []
     for _ in range(6):
         lanes.rescue(pod)
-        age(lanes, pod, 50)
+        age(lanes, pod, 500)
         outcomes.append(send(lanes, pod.refused()).outcome)
 
     assert outcomes == ["refused"] * 5 + ["expired"]

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ from caulk_events.keeplist import Pod
 _CATCH_UP = (0.02, 0.04, 0.08)
 #: How long a deletion may take on evidence that does not grow old.
 _LONGEST_SECONDS = 15
+#: Between tries on evidence that is still good, while the API server is too slow for it.
+_RETRY_SECONDS = 0.1
 
 
 class FinalizerKeptError(Exception):
@@ -64,11 +67,16 @@ class Pods:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, self._cluster, self._clock = wiring, wiring.cluster, wiring.clock
         self._config, self._logs = wiring.settings.of(ResubmitSettings).judging, ThreadPoolExecutor(16, "log")
-        self._workflows, self.lag = Workflows(wiring), Lag(wiring.clock)
+        self._workflows = Workflows(wiring)
+        self._lags: dict[str, Lag] = {}
+
+    def lag(self, namespace: str) -> Lag:
+        """An admission webhook can slow the calls of one namespace alone."""
+        return self._lags.setdefault(namespace, Lag(self._clock))
 
     def read(self, key: Key, report: Report | None, *, repeat: bool) -> Live | None:
         """None if it is gone. `repeat` says that caulk may have begun to delete it."""
-        with self.lag.timing():
+        with self.lag(key.namespace).timing():
             began, whole = self._clock.monotonic(), self._cluster.client.get(argo.POD, key.namespace, key.name)
         if not whole or (stored := self._cluster.trim.pod(whole))["metadata"]["uid"] != key.uid:
             return None
@@ -148,23 +156,26 @@ class Pods:
         """Delete the pod as it was read, or raise ChangedError. False if it had gone by itself."""
         pod, client = live.alone.pod, self._cluster.client
         if finalized := not set(rule.FINALIZERS).isdisjoint(pod["metadata"].get("finalizers", ())):
-            self._in_time(live)
-            if not (version := client.remove_finalizers(pod, rule.FINALIZERS)):
+            with self._in_time(live, calls=2):
+                version = client.remove_finalizers(pod, rule.FINALIZERS)
+            if not version:
                 if not (now := self._cluster.pod(*Key.of(pod))):
                     return False
                 raise FinalizerKeptError if pods.version(now) == pods.version(pod) else ChangedError
             pod = pod | {"metadata": pod["metadata"] | {"resourceVersion": version}}
-        self._in_time(live)
-        with self.lag.timing():
+        with self._in_time(live, calls=1):
             deleted = client.delete_pod(pod, min(live.until - self._clock.monotonic(), _LONGEST_SECONDS))
         if not deleted and self._cluster.pod(*Key.of(pod)):
             raise ChangedError
         # A pod that was already terminating goes with its last finalizer.
         return deleted or finalized
 
-    def _in_time(self, live: Live) -> None:
-        if not self.lag.has_time(live.until):
+    def _in_time(self, live: Live, calls: int) -> AbstractContextManager[None]:
+        lag = self.lag(Key.of(live.alone.pod).namespace)
+        if not lag.has_time(live.until, calls):
+            self._clock.sleep(_RETRY_SECONDS if self._clock.monotonic() < live.until else 0)
             raise ChangedError
+        return lag.timing()
 
 
 def _before_deletion(pod: Pod) -> Pod:

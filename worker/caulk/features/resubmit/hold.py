@@ -32,7 +32,7 @@ _ATTENDED_SECONDS = 0.5
 _REFUSAL = (
     "caulk is keeping this failed start from Argo while it decides whether to have the pod made again. Nothing needs "
     "doing: the kubelet sends the report again, and within {seconds} s the pod is deleted or the report accepted, "
-    "or within {longest} s if caulk is getting through a burst. `caulk pause` lets all reports through."
+    "or within {longest} s in a burst or while the API server is slow. `caulk pause` lets all reports through."
 )
 
 

@@ -24,7 +24,7 @@ MOST_PER_HOST = 16
 #: How long a refusal is remembered after its end, so that it does not begin again.
 _REMEMBERED_SECONDS = 600
 
-#: How many times its bound a refusal may last while the workers are getting through a burst in its namespace.
+#: How many times its bound a refusal may last while the workers are behind with its namespace, or the API server is.
 MOST_BOUNDS = 5
 
 # A pod's hash has the time at which its refusal ends, or 0 once it is judged. The sets of its host and of its

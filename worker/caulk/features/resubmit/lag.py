@@ -36,12 +36,12 @@ class Lag:
     def is_known(self) -> bool:
         return bool(self._recent())
 
-    def has_time(self, until: float) -> bool:
-        """Whether a call that begins now should be over by then. Those under way are the first to show a stall."""
+    def has_time(self, until: float, calls: int = 1) -> bool:
+        """Whether so many calls in a row should be over by then. Those under way are the first to show a stall."""
         now = self._clock.monotonic()
         with self._lock:
             waited = now - fmean(self._under_way or [now])
-        return now + _MARGIN * max(waited, median(self._recent() or [0])) < until
+        return now + _MARGIN * calls * max(waited, median(self._recent() or [0])) < until
 
     def _recent(self) -> list[float]:
         since = self._clock.monotonic() - RECENT_SECONDS

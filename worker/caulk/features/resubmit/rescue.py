@@ -128,7 +128,7 @@ class Rescue(Controller[ResubmitSettings]):
 
     def _observe(self, key: Key, held: Held, earlier: Action | None, mode: Mode) -> tuple[Live | None, bool]:
         """The pod, and whether nothing can be done until its refused report comes again."""
-        refused, lag, report = mode.is_free and held.refused_for > 0, self.pods.lag, held.report
+        refused, lag, report = mode.is_free and held.refused_for > 0, self.pods.lag(key.namespace), held.report
         is_fresh = refused and not earlier and not self.pods.was_stored_as_failed(key, report)
         if is_fresh and not report:
             return None, True

@@ -10,7 +10,7 @@ from caulk.features.resubmit.logic import reach
 
 class ResubmitSettings(StartSettings, frozen=True):
     resubmit_hold_seconds: Annotated[int, Field(ge=0, le=600)] = 60
-    """How long the webhook may refuse a report of a failed start; in a burst, up to 5 times that. 0: it waits 2 s."""
+    """How long the webhook may refuse a failed start's report; under overload, 5 times that. 0: it waits 2 s."""
     avoid_bad_hosts: bool = False
     """Make replacement pods prefer other hosts. Needs the webhook. Leave it off beside Karpenter."""
     avoid_bad_hosts_always: bool = False
