@@ -48,7 +48,7 @@ class Api:
     def probe(self, path: str, query: Query, timeout: float = 10) -> None:
         """Raise what a GET would raise, without waiting for its body."""
         with self._reaching():
-            self._open("GET", path, query, None, "application/json", timeout).close()
+            self.open(path, query, timeout).close()
 
     def open(self, path: str, query: Query, timeout: float) -> urllib3.HTTPResponse:
         """An answer whose body the caller reads, and closes."""
@@ -58,7 +58,7 @@ class Api:
     def lines(self, path: str, query: Query, timeout: float) -> Generator[bytes]:
         """Each complete line of a streamed answer as it arrives. Silence for `timeout` is an error."""
         with self._reaching():
-            response = self._open("GET", path, query, None, "application/json", timeout)
+            response = self.open(path, query, timeout)
             try:
                 tail = bytearray()
                 for chunk in response.stream(None):

@@ -13,7 +13,7 @@ import msgspec
 
 from caulk_events import argo, surroundings
 from caulk_events.documents import documents
-from caulk_events.limits import MAX_DEPTH
+from caulk_events.limits import check_level
 from caulk_events.models import Event, EventType, Obj, UnreadableError
 from caulk_events.trim import Trimmer
 
@@ -156,8 +156,7 @@ def _implied_kind(obj: Obj) -> str | None:
 
 def _normalize(value: Obj | list[Any], depth: int = 1, *, times: bool = True) -> None:
     """Hold a file to what an API server guarantees: bounded nesting, and times that sort as text."""
-    if depth > MAX_DEPTH:
-        raise UnreadableError(f"nested over {MAX_DEPTH} deep")
+    check_level(depth)
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict | list):
             _normalize(item, depth + 1, times=times and key not in _USERS_KEYS)

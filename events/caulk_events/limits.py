@@ -16,12 +16,16 @@ _SHORT_NAME = 256
 _ITEM = re.compile(r"\([^()]*\)")
 
 
+def check_level(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise UnreadableError(f"nested over {MAX_DEPTH} deep")
+
+
 def check_depth(values: Iterable[Any], depth: int) -> None:
     """`values` are at `depth` in their object. What is within the limits can be encoded and decoded on any stack."""
     level = [value for value in values if isinstance(value, dict | list)]
     while level:
-        if depth > MAX_DEPTH:
-            raise UnreadableError(f"nested over {MAX_DEPTH} deep")
+        check_level(depth)
         depth += 1
         level = [
             inner

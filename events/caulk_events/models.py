@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 import msgspec
 from pydantic import BaseModel, Field, ValidationError
 
-from caulk_events.keeplist import Execution, Pod, TaskResult
+from caulk_events.keeplist import Pod, TaskResult
 
 Obj = dict[str, Any]
 #: Of any kind, typed or not.
@@ -61,10 +61,6 @@ class Event(BaseModel, frozen=True, defer_build=True):
     @property
     def result(self) -> TaskResult:
         return cast(TaskResult, self.object)
-
-    @property
-    def execution(self) -> Execution:
-        return cast(Execution, self.object)
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self.__dict__)

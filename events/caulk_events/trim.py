@@ -171,7 +171,7 @@ class Trimmer:
         except UnreadableError as error:
             status.pop("nodes", None)
             status["nodesUnreadable"] = str(error)
-        specs = (status.get("storedTemplates"), status.get("storedWorkflowTemplateSpec"))
+        specs = (status.get("storedTemplates"), status.get(argo.STORED_SPEC))
         limits.check_depth([workflow.get("spec"), list(specs)], 2)
         self._outputs(status.get("outputs"))
         self._global_outputs(workflow)
@@ -181,7 +181,7 @@ class Trimmer:
         _location(status.get("artifactRepositoryRef", {}).get("artifactRepository", {}))
         for template in status.get("storedTemplates", {}).values():
             self._template(template)
-        for spec in (workflow.get("spec", {}), status.get("storedWorkflowTemplateSpec", {})):
+        for spec in (workflow.get("spec", {}), status.get(argo.STORED_SPEC, {})):
             _arguments(spec, self._masks)
             for metadata in ("podMetadata", "workflowMetadata"):
                 self._annotations(spec.get(metadata, {}))

@@ -132,7 +132,3 @@ class _Moment(click.ParamType[float]):
 
 
 MOMENT = _Moment()
-
-
-def moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
-    return None if text is None else MOMENT.convert(text, parameter, ctx)

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+from caulk.domain.lists import first_of
+
 _NAMED = 8
 
 
@@ -42,5 +44,4 @@ def unknown(check: str, cause: object, advice: str | None = None) -> Finding:
 
 
 def some(names: Iterable[str]) -> str:
-    found = sorted(set(names))
-    return ", ".join(found[:_NAMED]) + (f" and {len(found) - _NAMED} more" if len(found) > _NAMED else "")
+    return first_of(sorted(set(names)), _NAMED)

@@ -114,9 +114,7 @@ def repair(yes: bool) -> None:
 @click.option("--key", default="", metavar="KEY", help="A key, or at least its first 8 digits.")
 @click.option("--workflow", metavar="WORKFLOW", help="What this workflow made or reused.")
 @click.option("--task", metavar="TASK", help="What this task made or reused.")
-@click.option(
-    "--older-than", "before", metavar="WHEN", callback=options.moment, help="A duration such as 30d, or a time."
-)
+@click.option("--older-than", "before", metavar="WHEN", type=options.MOMENT, help="A duration such as 30d, or a time.")
 @options.yes
 @_flags
 def invalidate(key: str, workflow: str | None, task: str | None, before: float | None, yes: bool) -> None:
@@ -153,7 +151,7 @@ def undo(ids: tuple[int, ...], yes: bool) -> None:
 
 
 @cache.command()
-@click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 7d, or a time.")
+@click.option("--since", metavar="WHEN", type=options.MOMENT, help="A duration such as 7d, or a time.")
 @_flags
 @options.server
 def stats(since: float | None) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from caulk.domain.lists import first_of
 from caulk.engine.query import Row
 from caulk.terminal import printing
 
@@ -40,9 +41,7 @@ def _subject(row: Row) -> str:
 
 
 def _some(words: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(words))
-    more = len(distinct) - _MOST_NAMED
-    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return first_of(list(dict.fromkeys(words)), _MOST_NAMED)
 
 
 def _cause(row: Row) -> str:

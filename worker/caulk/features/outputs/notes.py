@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from caulk.domain.derive.rows import Workflow
+from caulk.domain.lists import first_of
 from caulk.domain.outputs import RunOutputs
 from caulk.domain.outputs.values import METRIC
 from caulk.domain.tasks import Task
@@ -23,8 +24,7 @@ _NAMED = 10
 
 
 def listed(words: Iterable[str]) -> str:
-    found = sorted(set(words))
-    return ", ".join(found[:_NAMED]) + (f" and {len(found) - _NAMED} more" if len(found) > _NAMED else "")
+    return first_of(sorted(set(words)), _NAMED)
 
 
 def of_run(run: Workflow) -> Obj:

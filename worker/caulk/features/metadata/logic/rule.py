@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from caulk.domain import names, patches, queue_labels
+from caulk.domain.lists import first_of
 from caulk.features.metadata.logic import keys, pipeline
 from caulk.features.metadata.logic.pipeline import FIELDS, Entries, Pipeline, Place, Task
 from caulk.features.metadata.logic.reasons import Reason
@@ -199,8 +200,7 @@ def describe(changes: Changes) -> str:
 
 def _list(places: Iterable[Place]) -> str:
     found = [f"{name[:-1]} {key if keys.is_valid((name, key)) else ascii(key[:80])}" for name, key in places]
-    more = f" and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
-    return ", ".join(found[:_NAMED]) + more
+    return first_of(found, _NAMED)
 
 
 def with_stamp(changes: Changes, when: str) -> Changes:

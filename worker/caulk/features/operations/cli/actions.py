@@ -15,7 +15,7 @@ _EMPTY = "The ledger is empty: a running caulk has found nothing to act on. Impo
 @click.option("--summary", is_flag=True, help="Count what was rescued, or would have been.")
 @click.option("--hosts", is_flag=True, help="List the hosts that failed starts, by default in the last hour.")
 @click.option("--rule", metavar="RULE", type=str.lower, help="Only this rule's rows.")
-@click.option("--since", metavar="WHEN", callback=options.moment, help="A duration such as 2h, or a time.")
+@click.option("--since", metavar="WHEN", type=options.MOMENT, help="A duration such as 2h, or a time.")
 @options.limit
 @options.asking
 def actions(
