@@ -119,6 +119,11 @@ def test_the_live_sweep_finds_all_that_is_held(line):
     assert gather.keys(gather.holdings(line.wiring.cluster, settings)) == sorted(Key.of(each.obj) for each in held)
 
 
+def test_a_workflow_that_is_suspended_and_resumed_in_a_watch_gap_has_both_in_the_ledger(line):
+    line.submit("workflow").kueue("admitted")
+    assert [row for row in line.ledger() if row[0] != "report"] == [(a, "done") for a in ("hold", "reserve", "resume")]
+
+
 def test_observing_records_what_would_be_queued_and_writes_nothing(line, cluster):
     line.workflow = Workflow(namespace=(namespace := cluster.new_namespace({"caulk/queue": "gpus"}))).create(cluster)
     line.configure(act=(), rules=("queueing",))

@@ -215,10 +215,8 @@ def test_no_deletion_is_sent_that_would_land_after_its_report_has_grown_old(star
 
 
 def test_slow_calls_in_one_namespace_hold_up_no_deletion_in_another(start, cluster):
-    lanes = start()
-    lanes.publish(
-        pod := Pod(Workflow(namespace=cluster.new_namespace()).node().create(cluster)).erased().create(cluster)
-    )
+    lanes, elsewhere = start(), Workflow(namespace=cluster.new_namespace()).node().create(cluster)
+    lanes.publish(pod := Pod(elsewhere).erased().create(cluster))
     lagging(lanes, 2 * SLOWER)
     dropped(lanes, pod.refused())
     settle(lanes, pod)

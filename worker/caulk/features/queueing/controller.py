@@ -24,7 +24,7 @@ from caulk.features.queueing.logic.observed import Observed
 from caulk.features.queueing.logic.steps import Act, Notice, Plan, Step
 from caulk.features.queueing.perform import is_unchanged, perform
 from caulk.features.queueing.settings import QueueSettings
-from caulk.store import ledger
+from caulk.store import derived, ledger
 from caulk.store.statements import chunks
 from caulk_events import argo, kueue
 from caulk_events.faults import ApiError
@@ -73,6 +73,10 @@ class Queuer(Controller[QueueSettings]):
         observed = observe(gather.everything(self.cluster, key))
         if State.INTENDED in states.values():
             self._close_intents(key, observed)
+        # Resuming it erases the webhook's mark, which intake may never see if the watch has a gap.
+        if (steps.HOLD, key.uid) not in states and observed.workflow and (held := _hold(key, observed.workflow)):
+            with self.database.write(derived.LOCK) as connection:  # intake may be recording it too
+                self.actions.record(connection, held)
         decided = queueing.decide(observed, self._config)
         self._act(key, decided)
         refusals = (each.message for each in decided.notices if each.reason == Reason.WRITE_REFUSED)
@@ -214,7 +218,11 @@ def _shown(key: Key, event: Event) -> Wish | None:
     if event.kind == argo.WORKFLOW and Observed(0, obj).is_released:
         message = f"{annotations(obj)[queue_labels.RELEASED]} released the workflow."
         return steps.wish(key, steps.RELEASE, *target, Reason.RELEASED, message)
-    if event.type in _FIRST_SIGHT and (held := _held(obj)):
-        message = f"{held} for queue {labels(obj).get(queue_labels.QUEUE)}."
-        return steps.wish(key, steps.HOLD, *target, Reason.QUEUED, message)
-    return None
+    return _hold(key, obj) if event.type in _FIRST_SIGHT else None
+
+
+def _hold(key: Key, obj: AnyObject) -> Wish | None:
+    if not (held := _held(obj)):
+        return None
+    message = f"{held} for queue {labels(obj).get(queue_labels.QUEUE)}."
+    return steps.wish(key, steps.HOLD, obj["metadata"]["uid"], obj["metadata"]["name"], Reason.QUEUED, message)
