@@ -118,6 +118,24 @@ def test_an_intent_whose_report_never_comes_again_is_taken_back(start):
     assert (lanes.verdict(pod), bool(lanes.live(pod))) == (("left", "MainStarted"), True)
 
 
+def test_an_intent_whose_deletion_has_begun_is_not_taken_back(start):
+    """The API server first marks the pod, and then removes it. A finalizer stops it in between."""
+    pod = placed(lanes := start())
+    dropped(lanes, pod.refused())
+
+    def lose_the_answer_and_the_report():
+        lanes.cluster.patch("Pod", pod.namespace, pod.name, {"metadata": {"finalizers": ["example.com/slow"]}})
+        lanes.cluster.delete("Pod", pod.namespace, pod.name)
+        lanes.wiring.redis.delete(f"caulk:report:{pod.uid}", f"caulk:refusal:{pod.uid}")
+        raise StoreUnavailableError
+
+    lanes.before_deleting(lose_the_answer_and_the_report)
+    with pytest.raises(StoreUnavailableError):
+        lanes.rescue(pod)
+    settle(lanes, pod)
+    assert (lanes.verdict(pod), bool(lanes.row(pod).acted_at)) == (("intended", "KubeletRefused"), True)
+
+
 def test_an_outage_of_the_workers_sql_does_not_end_the_refusal(start):
     pod = placed(lanes := start())
     dropped(lanes, pod.lost_in_init())

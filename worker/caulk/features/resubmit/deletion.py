@@ -56,6 +56,8 @@ class Live(NamedTuple):
     since: float
     #: Whether the failure is a held report's, which Argo has not seen.
     reported: bool = False
+    #: Whether an earlier try has got so far that the pod will go, whatever is decided now.
+    doomed: bool = False
 
     def tells(self, config: Config) -> bool:
         """Whether there is anything to judge."""
@@ -82,11 +84,13 @@ class Pods:
             return None
         pod = _before_deletion(stored) if repeat else stored
         alone, now = Snapshot(self._clock.now(), pod, Seen.of(stored)), self._clock.monotonic()
+        live = Live(alone, whole, math.inf, now, doomed=pod != stored and not _is_finalized(pod))
         if pods.failure(stored):
-            return Live(alone, whole, math.inf, now)
+            return live
         if report and report.speaks_for(stored, now):
-            return Live(replace(alone, pod=pod | {"status": report.status}), whole, report.until, report.sent, True)
-        return Live(alone, whole, began + rule.unstored_seconds(None), now)
+            alone = replace(alone, pod=pod | {"status": report.status})
+            return live._replace(alone=alone, until=report.until, since=report.sent, reported=True)
+        return live._replace(until=began + rule.unstored_seconds(None))
 
     def as_reported(self, report: Report) -> Live:
         """It saves a read when the API server is slowest. A pod that has changed since fails the deletion's check."""
@@ -155,7 +159,7 @@ class Pods:
     def delete(self, live: Live) -> bool:
         """Delete the pod as it was read, or raise ChangedError. False if it had gone by itself."""
         pod, client = live.alone.pod, self._cluster.client
-        if finalized := not set(rule.FINALIZERS).isdisjoint(pod["metadata"].get("finalizers", ())):
+        if finalized := _is_finalized(pod):
             with self._in_time(live, calls=2):
                 version = client.remove_finalizers(pod, rule.FINALIZERS)
             if not version:
@@ -176,6 +180,10 @@ class Pods:
             self._clock.sleep(_RETRY_SECONDS if self._clock.monotonic() < live.until else 0)
             raise ChangedError
         return lag.timing()
+
+
+def _is_finalized(pod: Pod) -> bool:
+    return not set(rule.FINALIZERS).isdisjoint(pod["metadata"].get("finalizers", ()))
 
 
 def _before_deletion(pod: Pod) -> Pod:

@@ -158,6 +158,9 @@ class Rescue(Controller[ResubmitSettings]):
             self.stops.stop(found, verdict, live.until)
             if not (earlier and earlier.state in OPEN):
                 return None
+        if earlier and live.doomed and not (mode.is_free and rule.decide(found, config).act):
+            self._deleted(earlier)  # there is no taking that intent back
+            return None
         row = self.decide(found, earlier, mode.acting)
         if row and row.state == State.INTENDED:
             wait([lines] if lines else [], max(0, log_by - self.clock.monotonic()))
