@@ -16,6 +16,7 @@ from caulk.domain.starts import guard
 from caulk.domain.starts.judge import budget
 from caulk.errors import ChangedError
 from caulk.features.operations.gauges import SharedGauges
+from caulk.features.resubmit.logic import rule
 from caulk.features.resubmit.rescue import Rescue
 from caulk.store import ledger, tallies
 from caulk.store.database import Database
@@ -37,6 +38,10 @@ class Simulation:
         clock.now = lambda: self.now
         self.rescue = Rescue(wired(self.database, clock=clock, **settings), "resubmit")
 
+    def judge(self, pod, **known):
+        found = Snapshot(self.now, pod, **known)
+        return self.rescue.record_verdict(found, rule.decide(found, self.rescue.settings.judging), None, acting=True)
+
     def fail(self, pod, task="train", host="gpu-1", namespace="default"):
         """A new pod of the task fails. Returns `deleted`, or the reason why it is left."""
         meta = {"uid": str(uuid.uuid4()), "namespace": namespace, "annotations": {ARGO + "node-name": f"run.{task}"}}
@@ -45,7 +50,7 @@ class Simulation:
             with self.database.read() as connection:
                 counts = ledger.counts(connection, budget(pod), meta["uid"])
             with suppress(ChangedError):
-                row = self.rescue.decide(Snapshot(self.now, pod, counts=counts), None, acting=True)
+                row = self.judge(pod, counts=counts)
                 return "deleted" if row.state == "intended" else row.reason
 
 
@@ -75,8 +80,8 @@ def test_concurrent_workers_share_the_limit(database_url):
 
 def test_a_late_verdict_does_not_replace_another_workers_intent(database_url):
     simulation = Simulation(database_url)
-    simulation.rescue.decide(Snapshot(simulation.now, LOST), None, acting=True)
-    simulation.rescue.decide(Snapshot(simulation.now, LOST, pod_gone=True), None, acting=True)
+    simulation.judge(LOST)
+    simulation.judge(LOST, pod_gone=True)
     with simulation.database.read() as connection:
         assert [row.state for row in ledger.newest(connection)] == ["intended"]
 

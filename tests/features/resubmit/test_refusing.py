@@ -136,6 +136,45 @@ def test_an_intent_whose_deletion_has_begun_is_not_taken_back(start):
     assert (lanes.verdict(pod), bool(lanes.row(pod).acted_at)) == (("intended", "KubeletRefused"), True)
 
 
+@pytest.mark.parametrize("finalizers", [[], ["workflows.argoproj.io/status"]], ids=["bare", "with Argo's finalizer"])
+def test_a_deletion_under_way_does_not_land_once_another_worker_has_taken_its_intent_back(start, finalizers):
+    lanes, other = start(), start()
+    lanes.publish(pod := Pod(lanes.workflow()).meta(finalizers=finalizers).erased().create(lanes.cluster))
+    dropped(lanes, pod.refused())
+
+    def redis_is_wiped_and_another_worker_takes_over():
+        lanes.wiring.redis.delete(f"caulk:report:{pod.uid}", f"caulk:refusal:{pod.uid}")
+        settle(other, pod)
+
+    lanes.before_deleting(redis_is_wiped_and_another_worker_takes_over)
+    settle(lanes, pod)
+    assert (lanes.verdict(pod), 200 in lanes.deletions()) == (("left", "NoFailedStart"), False)
+
+    dropped(lanes, pod.refused())
+    settle(lanes, pod)
+    assert (lanes.verdict(pod), lanes.live(pod)) == (("intended", "KubeletRefused"), None)
+
+
+def test_an_intent_is_not_taken_back_if_its_deletion_lands_while_the_pod_is_judged_again(start, monkeypatch):
+    pod = placed(lanes := start())
+    dropped(lanes, pod.refused())
+
+    def lose_the_report_and_the_worker():
+        lanes.wiring.redis.delete(f"caulk:report:{pod.uid}", f"caulk:refusal:{pod.uid}")
+        raise StoreUnavailableError
+
+    def land(found):
+        lanes.cluster.delete("Pod", pod.namespace, pod.name)
+        return found
+
+    lanes.before_deleting(lose_the_report_and_the_worker)
+    with pytest.raises(StoreUnavailableError):
+        lanes.rescue(pod)
+    monkeypatch.setattr(lanes.controller.stops, "vouched", land)
+    settle(lanes, pod)
+    assert (lanes.verdict(pod), bool(lanes.row(pod).acted_at)) == (("intended", "KubeletRefused"), True)
+
+
 def test_an_outage_of_the_workers_sql_does_not_end_the_refusal(start):
     pod = placed(lanes := start())
     dropped(lanes, pod.lost_in_init())
@@ -210,7 +249,10 @@ def test_one_namespaces_burst_puts_off_nothing_in_another(start, cluster, monkey
 
 def lagging(lanes, seconds):
     """Calls of the API server in this namespace have lately taken so long."""
-    lanes.controller.pods._lags[lanes.namespace] = lag = Lag(clock := Still())
+    lag = Lag(clock := Still())
+    lanes.controller.pods.lag = lambda namespace, real=lanes.controller.pods.lag: (
+        lag if namespace == lanes.namespace else real(namespace)
+    )
     for _ in range(10):
         clock.seconds = time.monotonic() - seconds
         with lag.timing():

@@ -34,6 +34,8 @@ _CATCH_UP = (0.02, 0.04, 0.08)
 _LONGEST_SECONDS = 15
 #: Between tries on evidence that is still good, while the API server is too slow for it.
 _RETRY_SECONDS = 0.1
+#: Its value is the resourceVersion at which no deletion can land any more.
+CALLED_OFF = "caulk/deletion-called-off"
 
 
 class FinalizerKeptError(Exception):
@@ -56,8 +58,6 @@ class Live(NamedTuple):
     since: float
     #: Whether the failure is a held report's, which Argo has not seen.
     reported: bool = False
-    #: Whether an earlier try has got so far that the pod will go, whatever is decided now.
-    doomed: bool = False
 
     def tells(self, config: Config) -> bool:
         """Whether there is anything to judge."""
@@ -70,11 +70,9 @@ class Pods:
         self._wiring, self._cluster, self._clock = wiring, wiring.cluster, wiring.clock
         self._config, self._logs = wiring.settings.of(ResubmitSettings).judging, ThreadPoolExecutor(16, "log")
         self._workflows = Workflows(wiring)
-        self._lags: dict[str, Lag] = {}
 
     def lag(self, namespace: str) -> Lag:
-        """An admission webhook can slow the calls of one namespace alone."""
-        return self._lags.setdefault(namespace, Lag(self._clock))
+        return self._wiring.once(_lag_of, namespace)
 
     def read(self, key: Key, report: Report | None, *, repeat: bool) -> Live | None:
         """None if it is gone. `repeat` says that caulk may have begun to delete it."""
@@ -84,7 +82,7 @@ class Pods:
             return None
         pod = _before_deletion(stored) if repeat else stored
         alone, now = Snapshot(self._clock.now(), pod, Seen.of(stored)), self._clock.monotonic()
-        live = Live(alone, whole, math.inf, now, doomed=pod != stored and not _is_finalized(pod))
+        live = Live(alone, whole, math.inf, now)
         if pods.failure(stored):
             return live
         if report and report.speaks_for(stored, now):
@@ -174,6 +172,21 @@ class Pods:
         # A pod that was already terminating goes with its last finalizer.
         return deleted or finalized
 
+    def call_off(self, live: Live, *, may_write: bool) -> bool:
+        """See to it that no deletion which is under way lands, or raise ChangedError. False if the pod will go anyway.
+
+        A worker that lost its lease may have sent one. That names a version of the pod, so any write makes it fail.
+        """
+        pod = live.alone.pod
+        if _is_marked(pod) and not _is_finalized(pod):
+            return False
+        if may_write and not pods.main_started(pod):
+            patch = {"metadata": {"annotations": {CALLED_OFF: pod["metadata"]["resourceVersion"]}}}
+            with optional("call a deletion off"):
+                if not self._cluster.client.patch_unchanged(pod, patch):
+                    raise ChangedError
+        return True
+
     def _in_time(self, live: Live, calls: int) -> AbstractContextManager[None]:
         lag = self.lag(Key.of(live.alone.pod).namespace)
         if not lag.has_time(live.until, calls):
@@ -182,13 +195,23 @@ class Pods:
         return lag.timing()
 
 
+def _lag_of(wiring: Wiring, _namespace: str) -> Lag:
+    """An admission webhook can slow the calls of one namespace alone."""
+    return Lag(wiring.clock)
+
+
 def _is_finalized(pod: Pod) -> bool:
     return not set(rule.FINALIZERS).isdisjoint(pod["metadata"].get("finalizers", ()))
 
 
+def _is_marked(pod: Pod) -> bool:
+    """The API server marks a pod before it removes it."""
+    return pod["metadata"].get("deletionGracePeriodSeconds") == 0
+
+
 def _before_deletion(pod: Pod) -> Pod:
-    """The API server marks a pod before it removes it. An earlier try that was cut off is not somebody else's."""
+    """An earlier try that was cut off is not somebody else's."""
     meta = pod["metadata"].copy()
-    if meta.get("deletionGracePeriodSeconds") == 0:
+    if _is_marked(pod):
         meta.pop("deletionTimestamp", None)
     return pod | {"metadata": meta}

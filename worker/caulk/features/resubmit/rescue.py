@@ -16,7 +16,7 @@ from caulk.domain.reasons import Reason
 from caulk.domain.snapshot import Snapshot
 from caulk.domain.starts import DELETE
 from caulk.domain.starts.judge import budget
-from caulk.domain.verdicts import NEXT, OPEN, State
+from caulk.domain.verdicts import NEXT, OPEN, State, Verdict
 from caulk.engine.actions import Mode
 from caulk.engine.controller import Change, Controller, Result
 from caulk.engine.runner import attempt
@@ -128,14 +128,12 @@ class Rescue(Controller[ResubmitSettings]):
 
     def _observe(self, key: Key, held: Held, earlier: Action | None, mode: Mode) -> tuple[Live | None, bool]:
         """The pod, and whether nothing can be done until its refused report comes again."""
-        refused, lag, report = mode.is_free and held.refused_for > 0, self.pods.lag(key.namespace), held.report
-        is_fresh = refused and not earlier and not self.pods.was_stored_as_failed(key, report)
-        if is_fresh and not report:
-            return None, True
-        live: Live | None
-        if is_fresh and report and lag.is_known:
-            live = self.pods.as_reported(report)
-        elif not (live := self.pods.read(key, report, repeat=_is_intent(earlier))):
+        refused, lag, live = mode.is_free and held.refused_for > 0, self.pods.lag(key.namespace), None
+        if refused and not earlier and not self.pods.was_stored_as_failed(key, held.report):
+            if not held.report:
+                return None, True
+            live = self.pods.as_reported(held.report) if lag.is_known else None
+        if not (live := live or self.pods.read(key, held.report, repeat=_is_intent(earlier))):
             return None, False
         if refused and live.reported and not lag.has_time(live.until):
             self.wiring.once(Holds).put_off(key.uid)
@@ -154,22 +152,23 @@ class Rescue(Controller[ResubmitSettings]):
         is_behind = self.clock.monotonic() - live.since > BEHIND_SECONDS
         lines = self.pods.read_log(live) if promising and not is_behind else None
         found = self.stops.vouched(self.pods.gather(alone, live))
-        if config.may_hang(found.pod, found.now) and (verdict := rule.decide(found, config)).stop:
+        verdict = rule.decide(found, config)
+        if verdict.stop and config.may_hang(found.pod, found.now):
             self.stops.stop(found, verdict, live.until)
             if not (earlier and earlier.state in OPEN):
                 return None
-        if earlier and live.doomed and not (mode.is_free and rule.decide(found, config).act):
-            self._deleted(earlier)  # there is no taking that intent back
+        is_taken_back = _is_intent(earlier) and verdict.state(acting=mode.acting) not in OPEN
+        if earlier and is_taken_back and not self.pods.call_off(live, may_write=mode.acting):
+            self._deleted(earlier)
             return None
-        row = self.decide(found, earlier, mode.acting)
+        row = self.record_verdict(found, verdict, earlier, mode.acting)
         if row and row.state == State.INTENDED:
             wait([lines] if lines else [], max(0, log_by - self.clock.monotonic()))
             self._delete(live, row, lines, repeat=_is_intent(earlier))
         return row
 
-    def decide(self, found: Snapshot, earlier: Action | None, acting: bool) -> Action | None:
+    def record_verdict(self, found: Snapshot, verdict: Verdict, earlier: Action | None, acting: bool) -> Action | None:
         """None if there is nothing to record, or another worker has taken the pod."""
-        verdict = rule.decide(found, self.settings.judging)
         if verdict.failure is None and not (earlier and earlier.state in OPEN):
             return None
         if earlier and earlier.state == State.DEFERRED and verdict.reason in (Reason.ARGO_FIRST, Reason.POD_GONE):
@@ -222,7 +221,8 @@ class Rescue(Controller[ResubmitSettings]):
                 stored = runs.attempt(connection, key.uid)
             pod = stored.as_it_failed() if stored and stored.deleted else None
         if pod and (earlier or self.settings.judging.suspects(pod)):
-            self.decide(self.pods.gather(Snapshot(self.clock.now(), pod, pod_gone=True)), earlier, acting=False)
+            found = self.pods.gather(Snapshot(self.clock.now(), pod, pod_gone=True))
+            self.record_verdict(found, rule.decide(found, self.settings.judging), earlier, acting=False)
         return None
 
     def _tell(self, row: Action) -> None:
