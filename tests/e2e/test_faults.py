@@ -1,7 +1,9 @@
 """Each kind of fault once, under traffic. `./dev bench faults` runs more."""
 
+import itertools
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -12,10 +14,12 @@ from caulk.store.statements import upsert
 from caulk_events.api import Api
 from tests.bench.faults import schedule
 from tests.bench.faults.kinds import KINDS
+from tests.bench.faults.oracle import was_swept_away
 from tests.bench.faults.rig import PATIENCE, RULES, WATCHED, WATCHER, Rig
 from tests.bench.faults.traffic import Fate
 from tests.bench.faults.trial import Trial
 from tests.support.driving import tables
+from tests.support.stalling import stalled
 from tools.lab.builders import Pod, Result, Workflow, outputs
 from tools.lab.servers.cluster import resource_path
 from tools.lab.waiting import eventually
@@ -84,6 +88,36 @@ def test_faults_change_nothing_outside_a_gap_and_the_oracle_would_notice(rig):
         path = resource_path("Pod", pod.namespace, pod.name)
         Api(str(rig.kubeconfig)).request("DELETE", path, body={"gracePeriodSeconds": 0}, timeout=PATIENCE)
     eventually(lambda: "which it had to leave" in (said := complaints()) and " 2 times" in said, PATIENCE)
+
+
+def test_the_api_server_alone_can_remove_a_replacement_and_the_oracle_tells_that_from_a_deletion(rig):
+    """No pod here has failed, so caulk has no part in it."""
+    cluster, gone = rig.cluster, rig.witness.gone
+    workflow, numbers = Workflow(namespace=cluster.new_namespace()), itertools.count()
+
+    def race():
+        old = Pod(workflow, task := f"task-{next(numbers)}").create(cluster)
+        deletion = pool.submit(cluster.delete, "Pod", old.namespace, old.name)
+        eventually(lambda: deletion.done() or is_marked(cluster.get("Pod", old.namespace, old.name)), PATIENCE)
+        write = pool.submit(cluster.set_status, old.namespace, old.name, {"phase": "Pending", "message": "news"})
+        deletion.result()
+        new = Pod(workflow, task).create(cluster)
+        write.result()
+        rig.witness.catch_up()
+        return new.uid in gone and (gone[old.uid], gone[new.uid])
+
+    def is_marked(pod):
+        return pod and "deletionTimestamp" in pod["metadata"]
+
+    with (
+        ThreadPoolExecutor() as pool,
+        stalled(cluster, workflow.namespace, "DELETE", "pods", 1),
+        stalled(cluster, workflow.namespace, "UPDATE", "pods/status", 3),
+    ):
+        deleted, replacement = eventually(race, PATIENCE)
+
+    assert (was_swept_away(deleted), was_swept_away(replacement)) == (False, True)
+    assert not was_swept_away(replacement | {"status": Pod(workflow).main_running().obj["status"]})
 
 
 def test_a_pod_that_came_and_went_unseen_is_reported(rig):

@@ -156,9 +156,12 @@ class Oracle:
                 yield f"{pod.namespace}/{pod.name} ({uid}) {complaint}; the ledger has {verdict}"
 
     def _fate(self, uid, fate, row):
-        if uid in self._rig.witness.gone:
+        if last := self._rig.witness.gone.get(uid):
+            if fate == Fate.REPLACEMENT and was_swept_away(last):
+                self.tally["replacements that the API server removed"] += 1
+                return None
             self.tally["rescued"] += bool(row and row.state == State.DONE)
-            if fate not in _MAY_GO or pods.main_started(self._rig.witness.gone[uid]):
+            if fate not in _MAY_GO or pods.main_started(last):
                 return "was deleted wrongly"
             endings = (State.DONE, State.LOST) if fate in (Fate.RACED, Fate.RESTARTED) else (State.DONE,)
             return None if row and row.state in endings else "was deleted"
@@ -193,6 +196,11 @@ class Oracle:
                     yield f"{name}: {table} {key} {_difference(row, calm_row)}"
             if name.partition("/")[0] in counted:
                 self.tally["workflows that lost events" if lost else "workflows equal to the calm run"] += 1
+
+
+def was_swept_away(last):
+    """By Kubernetes' own race, before it started. A request to delete it would have marked it first."""
+    return "deletionTimestamp" not in last["metadata"] and not pods.main_started(last)
 
 
 def _overlaps(gaps, kind, start, end):

@@ -53,6 +53,8 @@ class Fate(Enum):
     RESTARTED = auto()
     #: Nothing is wrong with it.
     HEALTHY = auto()
+    #: The same, and it has the name of a pod that was deleted.
+    REPLACEMENT = auto()
 
 
 class Traffic:
@@ -275,7 +277,7 @@ class Traffic:
                 self.end(workflow.node(phase="Error"), "Error")
                 return
             time.sleep(0.1)
-        self.succeed(workflow, self._pod(workflow, Fate.HEALTHY))
+        self.succeed(workflow, self._pod(workflow, Fate.REPLACEMENT))
 
     def _is_left(self, pod):
         return tables.rows(self._rig.database, "ledger", target_uid=pod.uid, state="left")

@@ -1,35 +1,19 @@
 """A deletion that a slow API server has not carried out when its evidence runs out is called off."""
 
-import socket
-
 import pytest
 
 from caulk.clients.kubernetes import Kubernetes, is_brief
 from caulk.engine.runner import attempt
 from caulk_events.api import Api
+from tests.support.stalling import stalled
 from tools.lab.builders import Pod, Workflow
-from tools.lab.servers.daemon import free_port
 from tools.lab.waiting import eventually
 
 
 @pytest.fixture
 def slow_deletions(cluster, namespace):
-    """Each waits for a webhook that accepts the connection and never answers."""
-    with socket.create_server(("127.0.0.1", port := free_port())):
-        hook = {
-            "name": "slow.example.com",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "failurePolicy": "Ignore",
-            "timeoutSeconds": 3,
-            "clientConfig": {"url": f"https://127.0.0.1:{port}"},
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["pods"]}],
-        }
-        kind = "ValidatingWebhookConfiguration"
-        cluster.create({"kind": kind, "metadata": {"name": namespace}, "webhooks": [hook]})
+    with stalled(cluster, namespace, "DELETE", "pods", 3):
         yield
-        cluster.delete(kind, None, namespace)
 
 
 def test_it_does_not_land_later(cluster, namespace, slow_deletions):
