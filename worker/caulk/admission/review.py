@@ -1,12 +1,12 @@
 """What the admission server gives each rule, and takes back."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
 from caulk.clock import SYSTEM
-from caulk.config.settings import Settings
+from caulk.config.settings import S
 from caulk.engine.controller import Part
 from caulk_events.models import Obj
 
@@ -50,9 +50,6 @@ class Answer(NamedTuple):
     warnings: Sequence[str] = ()
     #: Why the object may not be stored.
     refusal: str | None = None
-
-
-S = TypeVar("S", bound=Settings)
 
 
 class Reviewer(Part[S]):

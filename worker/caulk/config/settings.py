@@ -27,7 +27,7 @@ from caulk.config.rules import Rule
 from caulk.domain.words import AnyCase
 from caulk_events import argo
 from caulk_events.models import AnyObject
-from caulk_events.trim import DEFAULT_MASKS
+from caulk_events.trim import DEFAULT_MASKS, Trimmer
 
 S = TypeVar("S", bound="Settings")
 
@@ -167,6 +167,14 @@ class Settings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
         meta = obj["metadata"]
         instance = meta.get("labels", {}).get(argo.INSTANCE_LABEL)
         return (not self.namespaces or meta["namespace"] in self.namespaces) and self.instance_id in (None, instance)
+
+    @property
+    def listed_namespaces(self) -> tuple[str | None, ...]:
+        """Where to list to find all that is covered. None is the whole cluster."""
+        return self.namespaces or (None,)
+
+    def trimmer(self) -> Trimmer:
+        return Trimmer(self.masks, self.helper_containers)
 
     @property
     def masks(self) -> set[str]:

@@ -1,11 +1,11 @@
 """A controller finds the keys that need work, and reconciles each from what it then sees."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import ClassVar, Generic, NamedTuple, cast
 
 from sqlalchemy import Connection
 
-from caulk.config.settings import Settings
+from caulk.config.settings import S
 from caulk.domain.derive.rows import Workflow
 from caulk.domain.keys import Key, Lane
 from caulk.domain.verdicts import State
@@ -20,7 +20,6 @@ from caulk_events import argo
 from caulk_events.keeplist import Pod
 from caulk_events.models import Event, Obj
 
-S = TypeVar("S", bound=Settings)
 #: None when the work is done, or the seconds after which to look again.
 Result = float | None
 

@@ -1,9 +1,9 @@
 """How a rule speaks for itself in `explain` and in a replay's preview. Neither needs a server."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
-from caulk.config.settings import Settings
+from caulk.config.settings import S
 from caulk.domain.derive.fold import Fold
 from caulk.domain.snapshot import Snapshot
 from caulk.domain.verdicts import State
@@ -11,8 +11,6 @@ from caulk_events.models import Event, Obj
 
 if TYPE_CHECKING:
     from caulk.store.ledger import Action
-
-S = TypeVar("S", bound=Settings)
 
 
 def said(verdict: str, reason: str, message: str, **more: Any) -> Obj:

@@ -47,6 +47,6 @@ class Leftovers:
             self._stream.forget(fact for fact, uid in pods.items() if uid in gone)
 
     def _live_pods(self) -> Iterator[str]:
-        for namespace in self._settings.namespaces or (None,):
+        for namespace in self._settings.listed_namespaces:
             for data in self._cluster.client.items(argo.POD, namespace, argo.WORKFLOW_LABEL):
                 yield _IDENTIFIED.decode(data)["metadata"]["uid"]

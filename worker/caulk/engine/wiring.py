@@ -85,7 +85,7 @@ class Wiring:
 
     @cached_property
     def trim(self) -> Trimmer:
-        return Trimmer(self.settings.masks, self.settings.helper_containers)
+        return self.settings.trimmer()
 
     @cached_property
     def stream(self) -> "Stream":
@@ -128,7 +128,7 @@ class Wiring:
     def scopes(self) -> list["Scope"]:
         from caulk_events.scopes import Scope
 
-        namespaces = self.settings.namespaces or (None,)
+        namespaces = self.settings.listed_namespaces
         more = (kind for name, rule in self.app.rules.items() if self.settings.acts(name) for kind in rule.watches)
         kinds = dict.fromkeys((*argo.KINDS, *more))
         return [Scope(kind, name, self.settings.instance_id) for name in namespaces for kind in kinds]

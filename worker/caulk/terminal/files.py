@@ -18,9 +18,8 @@ def read_events(files: Sequence[str], settings: "Settings", around: "Surrounding
     """Every file is read to its end first, so that a fault in any of them changes nothing."""
     from caulk_events.files import FileReader
     from caulk_events.models import UnreadableError
-    from caulk_events.trim import Trimmer
 
-    reader, events = FileReader(Trimmer(settings.masks, settings.helper_containers), around), []
+    reader, events = FileReader(settings.trimmer(), around), []
     for file in files:
         name = "standard input" if file == "-" else file
         try:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, field_validator
@@ -32,11 +31,6 @@ def _compiles(pattern: str, info: ValidationInfo) -> str:
         raise ValueError("a pattern is nested too deeply, or repeats too often") from error
 
 
-@cache
-def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
-    return tuple(map(re.compile, patterns))
-
-
 class Match(BaseModel, frozen=True, extra="forbid"):
     """Every field that is given must match. A list matches if any of its values does."""
 
@@ -59,7 +53,7 @@ class Match(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def patterns(self) -> tuple[re.Pattern[str], ...]:
-        return _compiled(self.message or ())
+        return tuple(map(re.compile, self.message or ()))
 
     def __call__(self, failure: Failure, namespace: str) -> bool:
         return self.fits(failure, namespace) and (

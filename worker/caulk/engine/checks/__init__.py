@@ -1,15 +1,14 @@
 """What `caulk check` asks of each feature. Nothing here changes anything."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Generic, TypeVar
+from typing import Generic
 
-from caulk.config.settings import Settings
+from caulk.config.settings import S
 from caulk.domain.faults import Fault
 from caulk.engine.checks.findings import Finding, warning
 from caulk.engine.checks.installed import Installed
 from caulk.engine.checks.survey import Survey
 
-S = TypeVar("S", bound=Settings)
 #: By name. None depends on another's success, so one server being down hides nothing else.
 Named = Mapping[str, Callable[[], Iterable[Finding]]]
 

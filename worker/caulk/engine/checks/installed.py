@@ -85,7 +85,7 @@ class Installed:
     def pods(self) -> list[Pod]:
         """A sample of task pods, newest first."""
         found = []
-        for namespace in self.survey.covered():
+        for namespace in self.survey.covered:
             scope = Scope(argo.POD, namespace, self._settings.instance_id)
             with suppress(UnseenError):
                 page = self.survey.ask("GET", scope.path, {"labelSelector": scope.selector, "limit": _SAMPLED_PODS})

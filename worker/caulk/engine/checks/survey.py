@@ -22,7 +22,7 @@ _REGISTRATIONS = "/apis/admissionregistration.k8s.io/v1"
 
 class Survey:
     def __init__(self, api: Callable[[], "Api"], settings: Settings) -> None:
-        self._connect, self._namespaces = api, settings.namespaces
+        self._connect, self.covered = api, settings.listed_namespaces
         self._answers: dict[tuple[str, str], Obj | None] = {}
 
     @cached_property
@@ -66,9 +66,6 @@ class Survey:
             if not (token := page.get("metadata", {}).get("continue")):
                 return
             query["continue"] = token
-
-    def covered(self) -> tuple[str | None, ...]:
-        return self._namespaces or (None,)
 
     def versions_of(self, group: str) -> list[str]:
         """Those in which an API group is served."""

@@ -45,7 +45,7 @@ class ArgoServerChecks(Checks[Settings]):
 
 
 def _offloaded(survey: Survey) -> Iterator[Finding]:
-    for namespace in survey.covered():
+    for namespace in survey.covered:
         with suppress(UnseenError):  # a worker may not list them
             sample = (survey.get(argo.path(argo.WORKFLOW, namespace), limit=_SAMPLED) or {}).get("items") or ()
             if found := [each for each in sample if (each.get("status") or {}).get("offloadNodeStatusVersion")]:

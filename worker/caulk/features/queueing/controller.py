@@ -74,7 +74,7 @@ class Queuer(Controller[QueueSettings]):
         if State.INTENDED in states.values():
             self._close_intents(key, observed)
         # Resuming it erases the webhook's mark, which intake may never see if the watch has a gap.
-        if (steps.HOLD, key.uid) not in states and observed.workflow and (held := _hold(key, observed.workflow)):
+        if (steps.HOLD, key.uid) not in states and observed.workflow and (held := _shown_hold(key, observed.workflow)):
             with self.database.write(derived.LOCK) as connection:  # intake may be recording it too
                 self.actions.record(connection, held)
         decided = queueing.decide(observed, self._config)
@@ -206,23 +206,24 @@ def _concerns(event: Event) -> bool:
     return event.kind == kueue.WORKLOAD or (event.kind == argo.WORKFLOW and queue_labels.QUEUE in labels(event.object))
 
 
-def _held(obj: AnyObject) -> str | None:
-    if queue_labels.QUEUED in labels(obj):
-        return "Handed to Kueue" if labels(obj)[queue_labels.QUEUED] == queue_labels.TASK else "Gated"
-    return "Suspended" if queue_labels.SUSPENDED in annotations(obj) else None
-
-
 def _shown(key: Key, event: Event) -> Wish | None:
     """What the object shows was done to it."""
-    obj, target = event.object, (event.object["metadata"]["uid"], event.object["metadata"]["name"])
+    obj = event.object
     if event.kind == argo.WORKFLOW and Observed(0, obj).is_released:
         message = f"{annotations(obj)[queue_labels.RELEASED]} released the workflow."
-        return steps.wish(key, steps.RELEASE, *target, Reason.RELEASED, message)
-    return _hold(key, obj) if event.type in _FIRST_SIGHT else None
+        return _about(key, obj, steps.RELEASE, Reason.RELEASED, message)
+    return _shown_hold(key, obj) if event.type in _FIRST_SIGHT else None
 
 
-def _hold(key: Key, obj: AnyObject) -> Wish | None:
-    if not (held := _held(obj)):
+def _shown_hold(key: Key, obj: AnyObject) -> Wish | None:
+    if queue_labels.QUEUED in labels(obj):
+        how = "Handed to Kueue" if labels(obj)[queue_labels.QUEUED] == queue_labels.TASK else "Gated"
+    elif queue_labels.SUSPENDED in annotations(obj):
+        how = "Suspended"
+    else:
         return None
-    message = f"{held} for queue {labels(obj).get(queue_labels.QUEUE)}."
-    return steps.wish(key, steps.HOLD, obj["metadata"]["uid"], obj["metadata"]["name"], Reason.QUEUED, message)
+    return _about(key, obj, steps.HOLD, Reason.QUEUED, f"{how} for queue {labels(obj).get(queue_labels.QUEUE)}.")
+
+
+def _about(key: Key, obj: AnyObject, action: str, reason: Reason, message: str) -> Wish:
+    return steps.wish(key, action, obj["metadata"]["uid"], obj["metadata"]["name"], reason, message)

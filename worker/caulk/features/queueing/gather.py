@@ -84,7 +84,7 @@ def key_of(obj: AnyObject) -> Key | None:
 def holdings(cluster: Cluster, settings: Settings) -> Iterator[AnyObject]:
     """Every live Workflow, pod and Workload that waits in a queue or holds quota through caulk."""
     instance = f",{argo.INSTANCE_LABEL}={settings.instance_id}" if settings.instance_id else ""
-    for namespace in settings.namespaces or (None,):
+    for namespace in settings.listed_namespaces:
         running = f"{queue_labels.QUEUE},{argo.COMPLETED_LABEL}!=true{instance}"
         for workflow in cluster.each(argo.WORKFLOW, namespace, running):
             if {queue_labels.SUSPENDED, queue_labels.WAITING} & annotations(workflow).keys():

@@ -81,7 +81,7 @@ def _strategies(survey: Survey, unseen: list[str]) -> Iterator[_Found]:
     """Of the controllers' defaults, and a sample of what authors wrote. `unseen` gets what could not be read."""
     sources = [partial(_defaults, survey), partial(_specs, survey, "ClusterWorkflowTemplate", None)]
     for kind in ("WorkflowTemplate", argo.WORKFLOW):
-        sources += (partial(_specs, survey, kind, namespace) for namespace in survey.covered())
+        sources += (partial(_specs, survey, kind, namespace) for namespace in survey.covered)
     for source in sources:
         try:
             yield from (_Found(where, each) for where, spec in source() for each in recipes.strategies(spec))

@@ -34,11 +34,12 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 """
 _TAKE_TURN = """
-local pod, host, all, behind, member, lasts = KEYS[1], KEYS[2], KEYS[3], KEYS[4], ARGV[1], tonumber(ARGV[2])
+local pod, host, refusing, behind = unpack(KEYS)
+local member, lasts = ARGV[1], tonumber(ARGV[2])
 local function refuse_until(ends)
   redis.call('HSET', pod, 'ends', ends)
   redis.call('PEXPIRE', pod, ends - now + ARGV[4])
-  for _, set in ipairs({host, all}) do
+  for _, set in ipairs({host, refusing}) do
     redis.call('ZADD', set, ends, member)
     redis.call('PEXPIRE', set, lasts)
   end
@@ -57,8 +58,8 @@ if #others >= tonumber(ARGV[3]) then
     if string.sub(other, 1, #namespace) == namespace then return {'crowded', ''} end
   end
 end
-redis.call('ZREMRANGEBYSCORE', all, '-inf', now)
-redis.call('HSET', pod, 'member', member, 'host', host, 'all', all, 'behind', behind, 'began', now, 'lasts', lasts)
+redis.call('ZREMRANGEBYSCORE', refusing, '-inf', now)
+redis.call('HSET', pod, 'member', member, 'host', host, 'all', refusing, 'behind', behind, 'began', now, 'lasts', lasts)
 refuse_until(now + lasts)
 return {'first', ''}
 """
@@ -66,7 +67,7 @@ return {'first', ''}
 _ATTENDED = """
 local pod = KEYS[1]
 local fields = redis.call('HMGET', pod, 'member', 'host', 'all', 'behind', 'began', 'lasts')
-local member, host, all, behind, began, lasts = unpack(fields)
+local member, host, refusing, behind, began, lasts = unpack(fields)
 if not host then return end
 local half = math.floor(lasts / 2)
 if now - began >= half then redis.call('SET', behind, now + half, 'PX', half) end
@@ -74,7 +75,7 @@ if now - began >= half then redis.call('SET', behind, now + half, 'PX', half) en
 _JUDGED = """
 redis.call('HSET', pod, 'ends', '0')
 redis.call('ZREM', host, member)
-redis.call('ZREM', all, member)
+redis.call('ZREM', refusing, member)
 """
 _COUNT = "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
 _NOTE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
@@ -129,7 +130,7 @@ class Holds:
 
     def take_turn(self, key: Key, host: str, seconds: float) -> tuple[Turn, str]:
         """Begin to refuse a pod's reports, or go on. Also returns the `content` of the last."""
-        of_namespace = f"caulk:refusing:{key.namespace}", f"caulk:behind:{key.namespace}"
+        of_namespace = _refusing(key.namespace), f"caulk:behind:{key.namespace}"
         keys = (f"caulk:refusal:{key.uid}", f"caulk:refusals:{host}", *of_namespace)
         limits = (int(seconds * 1000), MOST_PER_HOST, _REMEMBERED_SECONDS * 1000, MOST_BOUNDS)
         turn, content = self._take_turn(keys, (f"{key.namespace}/{key.uid}", *limits))
@@ -137,7 +138,7 @@ class Holds:
 
     def refused(self, namespace: str) -> int:
         """How many pods' reports are being refused."""
-        return int(self._redis.eval(_NOW + _COUNT, 1, f"caulk:refusing:{namespace}"))
+        return int(self._redis.eval(_NOW + _COUNT, 1, _refusing(namespace)))
 
     def put_off(self, uid: str) -> None:
         """A worker has come to the pod, and the API server is too slow to delete it on this report."""
@@ -195,3 +196,7 @@ class Holds:
         together.expire(f"caulk:judged:{uid}", _KEPT_SECONDS)
         with suppress(RedisError):
             together.execute()
+
+
+def _refusing(namespace: str) -> str:
+    return f"caulk:refusing:{namespace}"
