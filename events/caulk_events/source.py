@@ -188,12 +188,12 @@ class Source:
             self._allow(_LIST_SECONDS)
             if not page.metadata.next:
                 self._cursor = page.metadata.resource_version
-                self._close(EventType.LISTED, uids, gap, self._cursor)
+                self._close(EventType.LISTED, uids, began, gap, self._cursor)
                 self._stamp(began)
 
     def _relist(self, stop: threading.Event) -> None:
         """List beside the watch, which alone moves the cursor. After a failure the next watch starts it again."""
-        uids, version = set(), ""
+        uids, version, began = set(), "", self._clock.now()
         try:
             for page in self._pages(stop):
                 version = page.metadata.resource_version
@@ -209,7 +209,7 @@ class Source:
             with self._order:
                 if not stop.is_set() and self._overtaken is not None:
                     # What was created since the list's version is not in it, and has not vanished.
-                    self._close(EventType.RESYNCED, sorted(uids | self._overtaken))
+                    self._close(EventType.RESYNCED, sorted(uids | self._overtaken), began)
                     self._relist_at = self._clock.monotonic() + self._timing.relist_seconds
         except (ApiError, ApiUnreachableError, KubeconfigError, msgspec.DecodeError, UnicodeDecodeError) as error:
             self._log.warning("the routine list failed, and will be tried again", cause=str(error))
@@ -225,8 +225,10 @@ class Source:
             if _reaches(self._emitted, version) or stop.wait(0.1):
                 return
 
-    def _close(self, how: EventType, uids: list[str], gap: str | None = None, cursor: str | None = None) -> None:
-        listing = {**asdict(self._scope), "uids": uids, "gap": gap}
+    def _close(
+        self, how: EventType, uids: list[str], began: float, gap: str | None = None, cursor: str | None = None
+    ) -> None:
+        listing = {**asdict(self._scope), "uids": uids, "began": began, "gap": gap}
         self._emit(self._scope, Event(kind=LISTING, type=how, at=self._clock.now(), object=listing), cursor)
         self._log.info("listed", objects=len(uids))
 

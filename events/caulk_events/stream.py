@@ -26,7 +26,8 @@ BATCH_BYTES = 8 << 20
 _PAGE = 25
 
 # Scripts do not roll back, so all checks come first and the cursors are written last.
-# The shebang makes a full Redis refuse the script whole.
+# The shebang makes a full Redis refuse the script whole. The epoch comes before any entry, or a rewind could take it
+# and leave entries that are stored already.
 _APPEND = """#!lua
 local scopes = tonumber(ARGV[3])
 local first = 4 + 3 * scopes
@@ -34,6 +35,7 @@ if ARGV[1] ~= '' and redis.call('GET', KEYS[4]) ~= ARGV[1] then return 0 end
 for i = 4, first - 1, 3 do
   if (redis.call('HGET', KEYS[2], ARGV[i]) or '') ~= ARGV[i + 1] then return 0 end
 end
+redis.call('SET', KEYS[5], table.concat(redis.call('TIME'), '-'), 'NX')
 for i = first, #ARGV, 2 do
   redis.call('XADD', KEYS[1], '*', 'event', ARGV[i], 'marks', ARGV[i + 1])
   for fact in string.gmatch(ARGV[i + 1], '%S+') do redis.call('SADD', KEYS[3], fact) end
@@ -114,7 +116,7 @@ class Stream:
             args += (scope, *move)
         for entry in entries:
             args += (entry.event, " ".join(entry.facts))
-        if not self._append([EVENTS, CURSORS, FACTS, FENCE], args):
+        if not self._append([EVENTS, CURSORS, FACTS, FENCE, EPOCH], args):
             raise FencedError
 
     def has_room(self) -> bool:

@@ -11,7 +11,7 @@ from caulk.errors import StoreUnavailableError
 from caulk.features.operations import letters
 from caulk.store import progress
 from caulk.store.database import Database
-from caulk_events.models import Event
+from caulk_events.models import LISTING, Event
 from caulk_events.stream import EVENTS, Entry, Position, Stream
 from tests.support.driving.tables import rows
 from tests.support.driving.wired import wired
@@ -89,6 +89,44 @@ def test_it_gives_way_to_a_deletion_but_not_for_ever(database, stream, act):
 
     assert bool(stored_while_rescuing) == bool(act)
     assert (any(stored_while_rescuing), stored(database)) == (False, {pod.uid})
+
+
+def listing(*pods, **times):
+    found = {"kind": "Pod", "namespace": None, "instance_id": None, "uids": [pod.uid for pod in pods], "gap": "expired"}
+    return Entry(Event(kind=LISTING, type="LISTED", at=times.pop("at"), object=found | times).encode())
+
+
+def test_a_rewind_to_before_intakes_first_read_stores_nothing_again(intake, stream, database, redis_server):
+    stream.append([listing(at=100)])
+    client = redis_server.client()
+    earlier = {key: client.dump(key) for key in client.scan_iter()}
+    intake()
+    client.flushall()
+    for key, value in earlier.items():
+        client.restore(key, 0, value)
+
+    intake()
+
+    assert (len(rows(database, "gaps")), stream.backlog()) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("how", "seen", "times", "vanishes"),
+    [
+        pytest.param("ADDED", 90, {"began": 95, "at": 100}, True, id="seen before"),
+        pytest.param("ADDED", 90, {"at": 100}, True, id="seen before a released watcher's"),
+        pytest.param("ADDED", 110, {"at": 100}, False, id="an old list that comes again"),
+        pytest.param("REPORTED", 97, {"began": 95, "at": 100}, False, id="reported while it was made"),
+    ],
+)
+def test_a_list_ends_only_what_was_last_seen_before_it(intake, stream, database, how, seen, times, vanishes):
+    pod, listed = Pod().lost_in_init(), Pod(task="listed")
+    stream.append([Entry(pod.event(how, seen).encode()), Entry(listed.event("LISTED", 96).encode())])
+    stream.append([listing(listed, **times)])
+
+    intake()
+
+    assert {row.uid: row.deleted for row in rows(database, "attempts")} == {pod.uid: vanishes, listed.uid: False}
 
 
 def test_a_read_stops_at_its_size_however_many_entries_are_asked_for(stream):

@@ -79,7 +79,7 @@ def relisting(tmp_path, redis_server, store, monkeypatch):
 
 def test_the_watch_reports_during_the_list_and_only_a_missed_deletion_vanishes(relisting):
     quiet, changed, deleted, missed = (Pod(task=name).version(5) for name in ("a", "b", "c", "d"))
-    relisting.know(*(pod.event() for pod in (quiet, changed, deleted, missed)))
+    relisting.know(*(pod.event(at=1) for pod in (quiet, changed, deleted, missed)))
     relisting.page(quiet, more="rest")
     relisting.await_lists(2)
 

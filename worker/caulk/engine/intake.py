@@ -221,9 +221,9 @@ def _close_list(connection: Connection, listing: Event, now: float) -> list[Even
     scope = Scope(found["kind"], found["namespace"], found["instance_id"])
     if found["gap"]:
         progress.record_gap(connection, str(scope), found["gap"], listing.at or now)
-    missing = (
-        load(body)["metadata"] for body in runs.missing_from(connection, scope.kind, scope.namespace, found["uids"])
-    )
+    began = found.get("began") or listing.at or now
+    bodies = runs.missing_from(connection, scope.kind, scope.namespace, found["uids"], began)
+    missing = (load(body)["metadata"] for body in bodies)
     return [
         Event(
             kind=scope.kind,

@@ -217,16 +217,23 @@ def latest_outputs(connection: Connection, workflow_uid: str) -> list[Output]:
     return [row for row in fetch_in(connection, Output, schema.outputs.c.workflow_uid, [workflow_uid]) if row.latest]
 
 
-def missing_from(connection: Connection, kind: str, namespace: str | None, listed: Collection[str]) -> list[str]:
-    """JSON of the stored objects that are believed to exist, but whose UIDs a complete list lacks."""
+def missing_from(
+    connection: Connection, kind: str, namespace: str | None, listed: Collection[str], began: float
+) -> list[str]:
+    """JSON of the stored objects that are believed to exist, but whose UIDs a complete list lacks.
+
+    A list says nothing of what was seen after it `began`: by the webhook, or before Redis gave the list a second time.
+    """
     if kind not in (argo.POD, argo.WORKFLOW):
         return []
     table, body = (_attempts, _attempts.c.body) if kind == argo.POD else (_workflows, _workflows.c.header)
     query = select(table.c.uid).where(text("NOT deleted"))
     if namespace:
         query = query.where(table.c.namespace == namespace)
-    gone = sorted(set(connection.scalars(query)).difference(listed))
-    bodies = (connection.scalar(select(body).where(table.c.uid == uid)) for uid in gone)
+    later = select(schema.history.c.uid).where(schema.history.c.at > began)
+    gone = set(connection.scalars(query)).difference(listed)
+    gone = gone and gone.difference(connection.scalars(later))
+    bodies = (connection.scalar(select(body).where(table.c.uid == uid)) for uid in sorted(gone))
     return [found for found in bodies if found]
 
 
