@@ -116,8 +116,9 @@ def test_the_api_server_alone_can_remove_a_replacement_and_the_oracle_tells_that
     ):
         deleted, replacement = eventually(race, PATIENCE)
 
-    assert (was_swept_away(deleted), was_swept_away(replacement)) == (False, True)
-    assert not was_swept_away(replacement | {"status": Pod(workflow).main_running().obj["status"]})
+    assert (was_swept_away(deleted, rig), was_swept_away(replacement, rig)) == (False, True)
+    assert not was_swept_away(replacement | {"status": Pod(workflow).main_running().obj["status"]}, rig)
+    assert not was_swept_away(Pod(workflow, "undisturbed").create(cluster).obj, rig)
 
 
 def test_a_pod_that_came_and_went_unseen_is_reported(rig):

@@ -151,15 +151,15 @@ class Oracle:
                 yield f"caulk deleted {namespace}/{name} {count} times"
         ledger = self._ledger(traffic)
         for uid, (pod, fate) in traffic.pods.items():
-            if complaint := self._fate(uid, fate, row := ledger.get(uid)):
+            row, last = ledger.get(uid), self._rig.witness.gone.get(uid)
+            if fate == Fate.REPLACEMENT and last and not row and was_swept_away(last, self._rig):
+                self.tally["replacements that the API server removed"] += 1
+            elif complaint := self._fate(uid, fate, row):
                 verdict = f"{row.state}, {row.reason}" if row else "nothing"
                 yield f"{pod.namespace}/{pod.name} ({uid}) {complaint}; the ledger has {verdict}"
 
     def _fate(self, uid, fate, row):
         if last := self._rig.witness.gone.get(uid):
-            if fate == Fate.REPLACEMENT and was_swept_away(last):
-                self.tally["replacements that the API server removed"] += 1
-                return None
             self.tally["rescued"] += bool(row and row.state == State.DONE)
             if fate not in _MAY_GO or pods.main_started(last):
                 return "was deleted wrongly"
@@ -198,9 +198,19 @@ class Oracle:
                 self.tally["workflows that lost events" if lost else "workflows equal to the calm run"] += 1
 
 
-def was_swept_away(last):
-    """By Kubernetes' own race, before it started. A request to delete it would have marked it first."""
-    return "deletionTimestamp" not in last["metadata"] and not pods.main_started(last)
+def was_swept_away(last, rig):
+    """Whether Kubernetes' own race removed the newest pod of a name, before it started.
+
+    A request to delete it would have marked it first. A kubelet's write must overlap its creation, and none of caulk's.
+    """
+    meta = last["metadata"]
+    if "deletionTimestamp" in meta or pods.main_started(last):
+        return False
+    writes = [each for each in rig.cluster.writes(meta["namespace"]) if each["name"] == meta["name"]]
+    *_, made = (each for each in writes if (each["resource"], each["code"]) == ("pods", 201))
+    during = [each for each in writes if each["from"] < made["until"] and made["from"] < each["until"]]
+    updates = {(w["user"], w["subresource"]) for w in during if w["verb"] in ("patch", "update") and w["code"] == 200}
+    return updates == {("admin", "status")}
 
 
 def _overlaps(gaps, kind, start, end):

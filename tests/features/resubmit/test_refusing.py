@@ -118,7 +118,8 @@ def test_an_intent_whose_report_never_comes_again_is_taken_back(start):
     assert (lanes.verdict(pod), bool(lanes.live(pod))) == (("left", "MainStarted"), True)
 
 
-def test_an_intent_whose_deletion_has_begun_is_not_taken_back(start):
+@pytest.mark.parametrize("act", ["resubmit", ()], ids=["acting", "observing by then"])
+def test_an_intent_whose_deletion_has_begun_is_not_taken_back(start, act):
     """The API server first marks the pod, and then removes it. A finalizer stops it in between."""
     pod = placed(lanes := start())
     dropped(lanes, pod.refused())
@@ -132,7 +133,7 @@ def test_an_intent_whose_deletion_has_begun_is_not_taken_back(start):
     lanes.before_deleting(lose_the_answer_and_the_report)
     with pytest.raises(StoreUnavailableError):
         lanes.rescue(pod)
-    settle(lanes, pod)
+    settle(start(act=act), pod)
     assert (lanes.verdict(pod), bool(lanes.row(pod).acted_at)) == (("intended", "KubeletRefused"), True)
 
 

@@ -260,6 +260,8 @@ class Cluster:
                 "subresource": target.get("subresource"),
                 "name": target.get("name"),
                 "code": entry.get("responseStatus", {}).get("code"),
+                "from": entry["requestReceivedTimestamp"],
+                "until": entry["stageTimestamp"],
             }
             for entry in entries
             if (target := entry.get("objectRef")) and target.get("namespace") == namespace

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from caulk.domain import cleaning, names, pods, workflows
+from caulk.domain import cleaning, names, pods, times, workflows
 from caulk.domain.derive.rows import Attempt
 from caulk.domain.keys import Key
 from caulk.domain.reasons import Reason
@@ -34,7 +34,7 @@ _CATCH_UP = (0.02, 0.04, 0.08)
 _LONGEST_SECONDS = 15
 #: Between tries on evidence that is still good, while the API server is too slow for it.
 _RETRY_SECONDS = 0.1
-#: Its value is the resourceVersion at which no deletion can land any more.
+#: Its value is the time in whole seconds, so that a pass which repeats in a loop changes the pod only once in each.
 CALLED_OFF = "caulk/deletion-called-off"
 
 
@@ -181,7 +181,7 @@ class Pods:
         if _is_marked(pod) and not _is_finalized(pod):
             return False
         if may_write and not pods.main_started(pod):
-            patch = {"metadata": {"annotations": {CALLED_OFF: pod["metadata"]["resourceVersion"]}}}
+            patch = {"metadata": {"annotations": {CALLED_OFF: times.to_text(self._clock.now())}}}
             with optional("call a deletion off"):
                 if not self._cluster.client.patch_unchanged(pod, patch):
                     raise ChangedError

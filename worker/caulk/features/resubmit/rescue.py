@@ -157,7 +157,7 @@ class Rescue(Controller[ResubmitSettings]):
             self.stops.stop(found, verdict, live.until)
             if not (earlier and earlier.state in OPEN):
                 return None
-        is_taken_back = _is_intent(earlier) and verdict.state(acting=mode.acting) not in OPEN
+        is_taken_back = _is_intent(earlier) and not (mode.acting and (verdict.act or verdict.wait))
         if earlier and is_taken_back and not self.pods.call_off(live, may_write=mode.acting):
             self._deleted(earlier)
             return None
