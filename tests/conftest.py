@@ -1,11 +1,16 @@
+import os
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, settings
 from structlog.testing import capture_logs
 
 from caulk import telemetry
+from caulk.runtime import collector
 from tests.support.driving.offline import opened
 from tests.support.driving.serving import World
 from tools.lab.servers.cluster import Cluster
+from tools.lab.servers.daemon import THRIFTY_GO
 from tools.lab.servers.kubelet_logs import LogKubelet
 from tools.lab.servers.s3 import Seaweed
 from tools.lab.servers.stores import Mysql, Postgres, Redis
@@ -20,6 +25,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    collector.relax()
+    os.environ.update(THRIFTY_GO)
+
+
+def pytest_collection_finish():
+    collector.settle()
 
 
 @pytest.fixture(scope="session")
@@ -52,8 +66,34 @@ def mysql():
         yield running
 
 
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    """To copy, since migrating a store takes longer than most tests."""
+    with opened(f"sqlite:///{(path := tmp_path_factory.mktemp('migrated') / 'caulk.db')}"):
+        return path
+
+
+@pytest.fixture(scope="session")
+def migrated_postgresql(postgres):
+    with opened(url := postgres.create_database()):
+        return url
+
+
+@pytest.fixture
+def sqlite_url(migrated_sqlite, tmp_path):
+    return f"sqlite:///{shutil.copy(migrated_sqlite, tmp_path / 'caulk.db')}"
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database_url(request, tmp_path):
+def database_url(request):
+    """Of a store with its tables, and no rows."""
+    if request.param == "sqlite":
+        return request.getfixturevalue("sqlite_url")
+    return request.getfixturevalue("postgres").create_database(request.getfixturevalue("migrated_postgresql"))
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def blank_database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'caulk.db'}"
     return request.getfixturevalue("postgres").create_database()
@@ -68,8 +108,8 @@ def caulk(request):
 
 
 @pytest.fixture
-def store(tmp_path):
-    with opened(f"sqlite:///{tmp_path / 'store.db'}") as empty:
+def store(migrated_sqlite, tmp_path):
+    with opened(f"sqlite:///{shutil.copy(migrated_sqlite, tmp_path / 'store.db')}") as empty:
         yield empty
 
 

@@ -27,8 +27,9 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_itemcollected(item):
-    # `database_url` asks for its server only as it runs.
-    on_postgresql = hasattr(item, "callspec") and item.callspec.params.get("database_url") == "postgresql"
+    # These ask for their server only as they run.
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    on_postgresql = "postgresql" in (given.get("database_url"), given.get("blank_database_url"))
     if on_postgresql or FIXTURES.intersection(item.fixturenames) or any(map(item.path.is_relative_to, FOLDERS)):
         item.add_marker("slow")
 

@@ -10,16 +10,16 @@ from tools.lab.waiting import eventually
 CANARY = "canary-must-not-be-stored"
 
 
-def test_outputs_match_argos_and_no_secret_is_kept(cluster, caulk, database_url, redis_server):
+def test_outputs_match_argos_and_no_secret_is_kept(cluster, caulk, blank_database_url, redis_server):
     namespaces = {name: cluster.new_namespace() for name in recordings.NAMES}
     caulk.env |= {
         "KUBECONFIG": cluster.user(live.ACT),
-        "CAULK_DATABASE_URL": database_url,
+        "CAULK_DATABASE_URL": blank_database_url,
         "CAULK_REDIS_URL": redis_server.url,
     }
     redis_server.client().config_set("auto-aof-rewrite-percentage", 0)
     service = caulk.start("run", "--act", "all").wait_for_log(READY, 120)
-    database = Database(database_url)
+    database = Database(blank_database_url)
 
     for name, namespace in namespaces.items():
         events = recordings.load(name)

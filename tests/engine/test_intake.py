@@ -20,8 +20,7 @@ from tools.lab.builders import Pod
 
 @pytest.fixture
 def database(database_url):
-    (database := Database(database_url)).migrate()
-    yield database
+    yield (database := Database(database_url))
     database.engine.dispose()
 
 

@@ -6,8 +6,8 @@ from tests.support.driving.rescuing import Lanes
 from tools.lab.builders import Pod
 
 
-def test_a_fact_stays_only_while_it_can_still_prevent_a_rerun(cluster, namespace, redis_server, tmp_path):
-    lanes = Lanes(cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
+def test_a_fact_stays_only_while_it_can_still_prevent_a_rerun(cluster, namespace, redis_server, sqlite_url):
+    lanes = Lanes(cluster, namespace, sqlite_url, redis_server.url)
     workflow, stream = lanes.workflow(), lanes.wiring.stream
     stored, unstored = (Pod(workflow, task).initialized().create(cluster) for task in ("stored", "unstored"))
     lanes.publish(stored)

@@ -51,23 +51,23 @@ def test_the_revision_is_the_newest_migration():
     assert ScriptDirectory(migrations.__path__[0]).get_heads() == [REVISION]
 
 
-def test_first_opens_and_writers_may_come_together(database_url):
+def test_first_opens_and_writers_may_come_together(blank_database_url):
     run = Workflow()
 
     def work(number):
-        with opened(database_url) as store:
+        with opened(blank_database_url) as store:
             for step in range(5):
                 version = run.node(f"t{number}-{step}").version(10 * step + number)
                 store.ingest([Pod(run, f"t{number}-{step}").main_ended().event(), version.event()])
 
     together(4, work)
-    with opened(database_url) as store:
+    with opened(blank_database_url) as store:
         assert len(store.json("tasks", "run")) == len(store.json("outputs", "run")) == 20
         assert [row.node_id for row in store.rows("nodes")["nodes"]] == [run.node_id("t3-4")]
 
 
-def test_a_store_of_the_first_schema_is_migrated_while_an_old_worker_writes(database_url, store):
-    old = Database(database_url)
+def test_a_store_of_the_first_schema_is_migrated_while_an_old_worker_writes(blank_database_url, store):
+    old = Database(blank_database_url)
     tables.migrate_to(old, "0001")
     its_tables = inspect(old.engine).get_table_names()
 
@@ -77,7 +77,7 @@ def test_a_store_of_the_first_schema_is_migrated_while_an_old_worker_writes(data
             tables.copy(store.database, old, its_tables)
 
     def migrate():
-        with opened(database_url):
+        with opened(blank_database_url):
             pass
 
     write("before")
@@ -85,7 +85,7 @@ def test_a_store_of_the_first_schema_is_migrated_while_an_old_worker_writes(data
     write("after")
     old.engine.dispose()
 
-    with opened(database_url) as new, new.database.read() as connection:
+    with opened(blank_database_url) as new, new.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
         assert len(new.json("workflows", "--phase", "Succeeded")) == 12
         assert len(new.json("tasks", "before")) == 2
@@ -105,8 +105,8 @@ def test_a_store_that_is_a_revision_ahead_is_used_as_it_is(each_store):
         assert connection.scalar(text("SELECT version_num FROM alembic_version")) == "9999"
 
 
-def test_another_programs_database_is_refused(database_url):
-    database = Database(database_url)
+def test_another_programs_database_is_refused(blank_database_url):
+    database = Database(blank_database_url)
     with database.write() as connection:
         connection.execute(text("CREATE TABLE alembic_version AS SELECT 'a8c4a736bde6' AS version_num"))
     with pytest.raises(InputError, match="another program's tables"):

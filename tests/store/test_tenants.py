@@ -205,10 +205,10 @@ def test_ledger_rows_and_dead_letters_that_claim_a_workflow_stay_in_their_namesp
         assert [row.namespace for row in left["ledger"]] == [row.key for row in left["dead_letters"]] == [kept]
 
 
-def test_a_store_of_revision_0002_opens_whole_and_its_takeovers_are_undone(database_url, store):
+def test_a_store_of_revision_0002_opens_whole_and_its_takeovers_are_undone(blank_database_url, store):
     """The file holds batches of events, and the rows that revision 0002 made of them."""
     recorded = json.loads(gzip.decompress((recordings.FOLDER / "tenants/store-0002.json.gz").read_bytes()))
-    old = Database(database_url)
+    old = Database(blank_database_url)
     tables.migrate_to(old, "0002")
     with old.write() as connection:
         for name, rows in recorded["rows"].items():
@@ -217,7 +217,7 @@ def test_a_store_of_revision_0002_opens_whole_and_its_takeovers_are_undone(datab
     assert {row["namespace"] for row in recorded["rows"]["workflows"] if row["name"] == "score-aa001"} == {"a"}
     for batch in recorded["batches"]:
         store.ingest([Event.decode(json.dumps(event).encode()) for event in batch])
-    with opened(database_url) as mended:
+    with opened(blank_database_url) as mended:
         assert mended.rows(*DERIVED) == store.rows(*DERIVED)
         assert len(mended.rows("history")["history"]) == len(recorded["rows"]["history"])
         assert [change for change in mended.json("replay", "--all") if change["table"] != "ledger"] == []

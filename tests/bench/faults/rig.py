@@ -19,7 +19,7 @@ from tests.bench.faults.witness import Witness
 from tests.support.driving import tables
 from tools.lab.servers import certificates, kueue
 from tools.lab.servers.cluster import Cluster, resource_path
-from tools.lab.servers.daemon import free_port
+from tools.lab.servers.daemon import THRIFTY_GO, free_port
 from tools.lab.servers.kfp_server import KfpServer
 from tools.lab.servers.stores import Postgres, Redis
 from tools.lab.service import Caulk
@@ -39,8 +39,8 @@ class GatedCluster(Cluster):
         super().__init__()
         self._gate, self._under_way, self._is_shut = threading.Condition(), 0, False
         self.server.extra_args = ["--storage-media-type=application/json"]
-        for daemon in (self.etcd, self.server):  # Go then spends less on idle threads and on garbage
-            daemon.popen_options["env"] = os.environ | {"GOMAXPROCS": "1", "GOGC": "300"}
+        for daemon in (self.etcd, self.server):
+            daemon.popen_options["env"] = os.environ | THRIFTY_GO
 
     def request(self, *args, **options):
         with self._gate:

@@ -18,11 +18,11 @@ def kfp(cluster):
         yield running
 
 
-def test_it_is_retried_after_the_repair(cluster, namespace, redis_server, table, kfp, tmp_path):
+def test_it_is_retried_after_the_repair(cluster, namespace, redis_server, table, kfp, sqlite_url):
     table.load_dump()
     last = {event["object"]["metadata"]["uid"]: event for event in recording(name="kfp-2.2-cache-poisoned")}
     play(cluster, [event for event in last.values() if event["type"] != "DELETED"], namespace, await_deletion=False)
-    with Unattended(cluster, namespace, redis_server.url, f"sqlite:///{tmp_path}/caulk.db") as run:
+    with Unattended(cluster, namespace, redis_server.url, sqlite_url) as run:
         run.key = Key.of(cluster.get("Workflow", namespace, NAME))
         run.store()
         kfp.persist(namespace, NAME)

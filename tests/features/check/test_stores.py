@@ -41,17 +41,17 @@ def test_a_replica_and_a_wrong_password_fail(check, redis_server):
     assert "hunter2" not in str(report)
 
 
-def test_the_schema_is_told_and_never_migrated(check, database_url):
-    report, database = check(database_url=database_url), Database(database_url)
+def test_the_schema_is_told_and_never_migrated(check, blank_database_url):
+    report, database = check(database_url=blank_database_url), Database(blank_database_url)
     assert report.status("database") == report.status("database/schema") == ["ok"]
     assert "no tables yet" in report.text("database/schema")
     assert inspect(database.engine).get_table_names() == []
     database.migrate()
-    assert f"{REVISION}, which is current" in check(database_url=database_url).text("database/schema")
+    assert f"{REVISION}, which is current" in check(database_url=blank_database_url).text("database/schema")
     for revision, words in (("0000", "will migrate"), ("9999", "ahead"), ("a1b2c3", "another program")):
         with database.write() as connection:
             connection.execute(text("UPDATE alembic_version SET version_num = :to"), {"to": revision})
-        report = check(database_url=database_url)
+        report = check(database_url=blank_database_url)
         assert words in report.text("database/schema") + report.text("database")
         with database.read() as connection:
             assert connection.scalar(text("SELECT version_num FROM alembic_version")) == revision

@@ -72,10 +72,10 @@ class Late(Lanes):
 
 
 @pytest.fixture
-def start(cluster, namespace, tmp_path, redis_server):
+def start(cluster, namespace, sqlite_url, redis_server):
     made = []
 
-    def start(database_url=f"sqlite:///{tmp_path}/caulk.db", earlier=None, **settings):
+    def start(database_url=sqlite_url, earlier=None, **settings):
         made.append(lanes := Late(cluster, namespace, database_url, redis_server.url, **{"act": "metadata"} | settings))
         lanes.key = earlier and earlier.key
         return lanes

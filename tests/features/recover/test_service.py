@@ -27,8 +27,8 @@ TRY = "train(0)"
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path):
-    return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url, act="recover")
+def start(cluster, namespace, redis_server, sqlite_url):
+    return partial(Lanes, cluster, namespace, sqlite_url, redis_server.url, act="recover")
 
 
 @pytest.fixture

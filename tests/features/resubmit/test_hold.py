@@ -13,11 +13,9 @@ from tools.lab.builders import Pod, ended, running
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+def start(cluster, namespace, redis_server, sqlite_url, monkeypatch):
     slow_down(monkeypatch)
-    return partial(
-        Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url, resubmit_hold_seconds=0
-    )
+    return partial(Lanes, cluster, namespace, sqlite_url, redis_server.url, resubmit_hold_seconds=0)
 
 
 @pytest.mark.parametrize("failure", [Pod.lost_in_init, Pod.refused, Pod.main_not_started])

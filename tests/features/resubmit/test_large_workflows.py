@@ -19,11 +19,11 @@ from tools.lab.waiting import eventually
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+def start(cluster, namespace, redis_server, sqlite_url, monkeypatch):
     slow_down(monkeypatch)
     for name in ("KEPT_SECONDS", "STORED_SECONDS"):
         monkeypatch.setattr(f"caulk.features.resubmit.owners.{name}", 300)
-    return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
+    return partial(Lanes, cluster, namespace, sqlite_url, redis_server.url)
 
 
 def counted_reads(lanes, before=lambda key: None):

@@ -30,7 +30,6 @@ LOST, REFUSED = Pod(RUN).lost_in_init().trimmed(), Pod(RUN).refused().trimmed()
 class Simulation:
     def __init__(self, url, **settings):
         self.database, self.now = Database(url), time.time()
-        self.database.migrate()
         if url.startswith("sqlite"):  # thousands of commits need not each wait for the disk
             with self.database.read() as connection:
                 connection.exec_driver_sql("PRAGMA synchronous=OFF")
@@ -58,11 +57,6 @@ class Simulation:
 def quiet():
     with capture_logs():
         yield
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return f"sqlite:///{tmp_path}/caulk.db"
 
 
 def test_a_task_has_three_tries_across_argos_retries(database_url):
@@ -95,8 +89,8 @@ def test_a_namespace_has_a_share_of_the_clusters_rate(database_url):
 
 
 @pytest.mark.slow
-def test_a_host_that_refuses_5000_pods_causes_bounded_deletions_and_starves_nobody(sqlite):
-    simulation, outcomes = Simulation(sqlite), Counter()
+def test_a_host_that_refuses_5000_pods_causes_bounded_deletions_and_starves_nobody(sqlite_url):
+    simulation, outcomes = Simulation(sqlite_url), Counter()
     tasks = range(5000)
     while tasks:
         results = {task: simulation.fail(REFUSED, task, "sick", "flood") for task in tasks}
@@ -108,9 +102,9 @@ def test_a_host_that_refuses_5000_pods_causes_bounded_deletions_and_starves_nobo
 
 
 @pytest.mark.slow
-def test_every_task_survives_50_new_hosts_whose_drivers_take_three_minutes(sqlite):
+def test_every_task_survives_50_new_hosts_whose_drivers_take_three_minutes(sqlite_url):
     """Each host has eight GPUs, and the scheduler puts each replacement wherever it likes."""
-    simulation, outcomes, chance = Simulation(sqlite), Counter(), random.Random(1)
+    simulation, outcomes, chance = Simulation(sqlite_url), Counter(), random.Random(1)
     for _ in range(18):
         places = chance.sample(range(400), 400)
         outcomes.update(simulation.fail(REFUSED, task, f"new-{place // 8}") for task, place in enumerate(places))
@@ -154,8 +148,8 @@ def test_several_namespaces_open_the_common_breaker_until_a_quiet_time(database_
     assert other.fail(LOST, "newer") == "deleted"
 
 
-def test_one_namespace_cannot_turn_the_stray_relapses_of_others_into_an_outage(sqlite):
-    relapse(simulation := Simulation(sqlite), b=[100], c=[101], a=range(50))
+def test_one_namespace_cannot_turn_the_stray_relapses_of_others_into_an_outage(sqlite_url):
+    relapse(simulation := Simulation(sqlite_url), b=[100], c=[101], a=range(50))
     assert simulation.fail(LOST, "new", namespace="b") == "deleted"
 
 
@@ -178,6 +172,6 @@ def test_a_host_is_bad_for_others_only_on_the_word_of_several_namespaces(databas
     assert bad == {"a": {"framed", "sick"}, "d": {"sick"}}
 
 
-def test_a_few_relapses_among_many_rescues_leave_the_breaker_closed(sqlite):
-    simulation = Simulation(sqlite)
+def test_a_few_relapses_among_many_rescues_leave_the_breaker_closed(sqlite_url):
+    simulation = Simulation(sqlite_url)
     assert {simulation.fail(LOST, n, f"gpu-{n}") for n in (*range(100), *range(15))} == {"deleted"}

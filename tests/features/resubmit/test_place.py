@@ -17,9 +17,9 @@ ALWAYS = {"avoid_bad_hosts": True, "avoid_bad_hosts_always": True}
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path):
+def start(cluster, namespace, redis_server, sqlite_url):
     """The host `sick` has failed one task of the namespace, which is enough here."""
-    start = partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url, bad_host_tasks=1)
+    start = partial(Lanes, cluster, namespace, sqlite_url, redis_server.url, bad_host_tasks=1)
     lanes = start()
     lanes.rescue(lanes.failed_pod(host="sick"))
     return start

@@ -10,8 +10,8 @@ COMPLETE = "workflows.argoproj.io/report-outputs-completed"
 
 
 @pytest.fixture
-def lanes(cluster, namespace, redis_server, tmp_path):
-    return Lanes(cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
+def lanes(cluster, namespace, redis_server, sqlite_url):
+    return Lanes(cluster, namespace, sqlite_url, redis_server.url)
 
 
 @pytest.fixture

@@ -21,9 +21,9 @@ DELETING = ("intended", "ContainerLost")
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+def start(cluster, namespace, redis_server, sqlite_url, monkeypatch):
     slow_down(monkeypatch)
-    return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url)
+    return partial(Lanes, cluster, namespace, sqlite_url, redis_server.url)
 
 
 @pytest.fixture

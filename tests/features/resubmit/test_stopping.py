@@ -96,12 +96,12 @@ def test_a_stopped_pod_without_statuses_is_left_even_if_nothing_else_was_seen_of
 
 
 @pytest.fixture
-def start(cluster, namespace, redis_server, tmp_path, monkeypatch):
+def start(cluster, namespace, redis_server, sqlite_url, monkeypatch):
     slow_down(monkeypatch)
     cluster.request("POST", resource_path("Namespace"), {"metadata": {"name": "kube-node-lease"}}, ok=[409])
     spec = {"renewTime": times.to_text(time.time())[:19] + ".000000Z", "leaseDurationSeconds": 120}
     cluster.create({"kind": "Lease", "metadata": {"name": namespace, "namespace": "kube-node-lease"}, "spec": spec})
-    return partial(Lanes, cluster, namespace, f"sqlite:///{tmp_path}/caulk.db", redis_server.url, **ON)
+    return partial(Lanes, cluster, namespace, sqlite_url, redis_server.url, **ON)
 
 
 def hung_pod(lanes, workflow=None, task="train"):

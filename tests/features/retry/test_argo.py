@@ -42,8 +42,8 @@ def server_settings(cluster, argo_server, tmp_path):
 
 
 @pytest.fixture
-def run(cluster, namespace, redis_server, server_settings, tmp_path):
-    with Unattended(cluster, namespace, redis_server.url, f"sqlite:///{tmp_path}/caulk.db") as made:
+def run(cluster, namespace, redis_server, server_settings, sqlite_url):
+    with Unattended(cluster, namespace, redis_server.url, sqlite_url) as made:
         made.settings |= server_settings
         yield made
 

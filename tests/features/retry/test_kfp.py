@@ -31,8 +31,8 @@ def kfp(cluster):
 
 
 @pytest.fixture
-def fresh(cluster, namespace, redis_url, kfp, tmp_path):
-    with Unattended(cluster, namespace, redis_url, f"sqlite:///{tmp_path}/caulk.db") as made:
+def fresh(cluster, namespace, redis_url, kfp, sqlite_url):
+    with Unattended(cluster, namespace, redis_url, sqlite_url) as made:
         made.settings["kfp_url"] = kfp.url
         yield made
 

@@ -108,7 +108,9 @@ class ArgoServer(_Program):
         return [self.program, "server", *self.options, f"--port={self.port}", "--secure=false", "--auth-mode=client"]
 
     def answers(self):
-        return status_of(f"{self.url}/api/v1/version") == 401
+        """Each group of routes has a connection of its own to the server's gRPC side, and they come up apart."""
+        routes = ("version", "workflows/any", "archived-workflows")
+        return all(status_of(f"{self.url}/api/v1/{route}") == 401 for route in routes)
 
 
 class Controller(_Program):

@@ -14,6 +14,8 @@ import urllib3
 
 from tools.lab.waiting import eventually
 
+#: With this environment a Go program spends less CPU on idle threads and on garbage.
+THRIFTY_GO = {"GOMAXPROCS": "1", "GOGC": "300"}
 _BLOCK = 100
 _claims = []
 

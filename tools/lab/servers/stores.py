@@ -65,11 +65,11 @@ class Postgres(_Unprivileged):
     def url(self, database="postgres"):
         return f"postgresql://caulk:{self.password}@127.0.0.1:{self.port}/{database}"
 
-    def create_database(self):
-        """Make an empty UTF8 database and return its URL."""
+    def create_database(self, like="template1"):
+        """Make a UTF8 database and return its URL. It is empty, or a copy of the one whose URL is `like`."""
         name = f"test_{secrets.token_hex(6)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
         return self.url(name)
 
     def start(self):
