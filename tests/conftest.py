@@ -29,7 +29,7 @@ settings.load_profile("quick")
 
 def pytest_configure():
     collector.relax()
-    os.environ.update(THRIFTY_GO)
+    os.environ.update(THRIFTY_GO | dict(os.environ))
 
 
 def pytest_collection_finish():

@@ -94,7 +94,7 @@ def test_the_watch_reports_during_the_list_and_only_a_missed_deletion_vanishes(r
 
 def test_a_deletion_that_the_watch_has_yet_to_bring_has_not_vanished(relisting):
     kept, deleted = Pod(task="kept").version(5), Pod(task="deleted").version(5)
-    relisting.know(kept.event(), deleted.event())
+    relisting.know(kept.event(at=1), deleted.event(at=1))
     relisting.page(kept)
     relisting.await_event(argo.POD, "RESYNCED")
 
@@ -106,7 +106,7 @@ def test_a_deletion_that_the_watch_has_yet_to_bring_has_not_vanished(relisting):
 
 def test_a_list_that_breaks_off_closes_nothing_and_is_tried_again(relisting):
     first, second = Pod(task="first").version(5), Pod(task="second").version(5)
-    relisting.know(first.event(), second.event())
+    relisting.know(first.event(at=1), second.event(at=1))
     relisting.page(first, more="rest")
     relisting.refuse_page()
     relisting.page(first, second)
