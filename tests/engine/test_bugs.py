@@ -129,6 +129,17 @@ def test_a_full_redis_is_an_outage_and_a_wrong_command_is_none(redis):
     assert (is_outage(error_of(redis.set, "more", 1)), is_outage(error_of(redis.llen, "text"))) == (True, False)
 
 
+def test_a_redis_that_forgets_a_script_as_soon_as_it_is_loaded_is_an_outage(redis, monkeypatch):
+    def load_and_restart(script, load=redis.script_load):
+        digest = load(script)
+        redis.script_flush()
+        return digest
+
+    monkeypatch.setattr(redis, "script_load", load_and_restart)
+
+    assert is_outage(error_of(redis.register_script("return 1")))
+
+
 def test_a_rule_with_a_bug_is_given_up_alone_and_the_others_keep_their_timers(work, database, redis):
     broken = mock.Mock(side_effect=lambda _: execute(database, BUG))
     before = count("caulk_passes_total", lane=LANE, outcome="failed")

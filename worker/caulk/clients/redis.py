@@ -75,8 +75,9 @@ def _to_primary(base: Any, on_demotion: Callable[[], None]) -> type:
 def is_outage(error: BaseException) -> bool:
     """Whether any command would have failed, as opposed to this one."""
     if isinstance(error, exceptions.ResponseError):
-        is_full = isinstance(error, exceptions.OutOfMemoryError)
-        return is_full or bool(re.search(r"\b(BUSY|MISCONF|NOREPLICAS)\b", str(error)))
+        # The client loads a missing script and tries again, so Redis has restarted between those two.
+        is_full_or_new = isinstance(error, exceptions.OutOfMemoryError | exceptions.NoScriptError)
+        return is_full_or_new or bool(re.search(r"\b(BUSY|MISCONF|NOREPLICAS)\b", str(error)))
     return isinstance(error, RedisError) and not isinstance(error, exceptions.DataError)
 
 
