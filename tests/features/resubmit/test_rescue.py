@@ -174,9 +174,16 @@ def test_a_worker_that_stalled_does_not_undo_the_record_of_the_one_that_took_ove
     assert lanes.verdict(pod) == DELETING
 
 
-def test_a_deletion_is_recorded_although_the_worker_that_took_over_left_the_pod(start, lanes):
+def test_a_deletion_is_called_off_by_the_worker_that_took_over_and_left_the_pod(start, lanes):
     pod = lanes.failed_pod(workflow := lanes.workflow())
     lanes.before_deleting(lambda: (lanes.mark_node(workflow, "Error"), start().rescue(pod)))
+    assert [lanes.rescue(pod), lanes.rescue(pod)] == [0, None]
+    assert (lanes.deletions(), lanes.verdict(pod)) == ([409], ("left", "ArgoWasFirst"))
+
+
+def test_a_deletion_is_recorded_although_a_worker_that_only_observes_took_over_and_left_the_pod(start, lanes):
+    pod = lanes.failed_pod(workflow := lanes.workflow())
+    lanes.before_deleting(lambda: (lanes.mark_node(workflow, "Error"), start(act=()).rescue(pod)))
     lanes.rescue(pod)
     lanes.follow_up(workflow)
     assert (lanes.live(pod), lanes.verdict(pod)) == (None, ("lost", "ContainerLost"))

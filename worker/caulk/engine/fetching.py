@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from sqlalchemy import Connection
 
+from caulk.config.settings import S
 from caulk.domain.derive.rows import Workflow
-from caulk.engine.controller import S
 from caulk.engine.owed import RunByRun
 from caulk.store import derived, first_sight, todo
 from caulk.store.database import Database

@@ -7,10 +7,11 @@ import structlog
 from sqlalchemy import Connection
 
 from caulk.clients.rest import RefusedError, UnavailableError
+from caulk.config.settings import S
 from caulk.domain.derive.rows import Workflow
 from caulk.domain.keys import Key
 from caulk.engine import outages
-from caulk.engine.controller import Change, Controller, Result, S
+from caulk.engine.controller import Change, Controller, Result
 from caulk.store import derived, runs, todo
 
 log = structlog.get_logger()
