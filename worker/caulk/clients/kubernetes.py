@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
-from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt, stop_after_delay
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, stop_after_delay
 
 from caulk.clients.downloads import Download, of_response
 from caulk.clock import SYSTEM, Clock
@@ -59,7 +59,6 @@ class Kubernetes:
     def __init__(self, api: "Api", clock: Clock = SYSTEM, *, patient: bool = False) -> None:
         self._api, self._clock, self._seconds = api, clock, _PATIENCE if patient else TIMEOUT
 
-    @retry(retry=retry_if_exception(is_brief), stop=_TRIES, wait=_pause, reraise=True)
     def _call(
         self,
         method: str,
@@ -70,13 +69,28 @@ class Kubernetes:
         content_type: str = "application/json",
         tolerate: tuple[int, ...] = (404,),
     ) -> bytes | None:
-        """None if the answer was one of the tolerated refusals."""
+        """None if the answer was one of the tolerated refusals.
+
+        A write whose answer was lost may have landed, and be the cause of the next try's refusal. The loss is then
+        raised, so that the caller looks.
+        """
+        lost: list[ApiUnreachableError] = []
+
+        def send() -> bytes:
+            try:
+                return self._send(method, path, query, body, content_type=content_type, timeout=self._seconds)
+            except ApiUnreachableError as error:
+                lost.append(error)
+                raise
+
         try:
-            return self._send(method, path, query, body, content_type=content_type, timeout=self._seconds)
+            return Retrying(retry=retry_if_exception(is_brief), stop=_TRIES, wait=_pause, reraise=True)(send)
         except ApiError as error:
-            if error.status in tolerate:
-                return None
-            raise
+            if error.status not in tolerate:
+                raise
+            if lost and method != "GET":
+                raise lost[0] from error
+            return None
 
     def _send(
         self, method: str, path: str, query: "Query | None", body: Any, until: float = math.inf, **options: Any
