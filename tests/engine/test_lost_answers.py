@@ -1,4 +1,4 @@
-"""A write lands, and the API server dies before it has answered."""
+"""A write lands, and the API server dies or times out before it has answered."""
 
 from types import SimpleNamespace
 
@@ -6,7 +6,7 @@ import pytest
 
 from caulk.clients.kubernetes import Kubernetes
 from caulk_events.api import Api
-from caulk_events.faults import ApiUnreachableError
+from caulk_events.faults import ApiError, ApiUnreachableError
 from tools.lab.builders import Pod, Workflow
 
 WRITES = {
@@ -17,8 +17,9 @@ WRITES = {
 
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
-def test_the_conflict_of_its_second_try_is_not_taken_for_somebody_elses_change(cluster, namespace, write):
-    api, losses = Api(str(cluster.kubeconfig)), [ApiUnreachableError("the connection broke")]
+@pytest.mark.parametrize("loss", [ApiUnreachableError("the connection broke"), ApiError(504, "Timeout")], ids=repr)
+def test_the_conflict_of_its_second_try_is_not_taken_for_somebody_elses_change(cluster, namespace, write, loss):
+    api, losses = Api(str(cluster.kubeconfig)), [loss]
 
     def request(*args, **options):
         answer = api.request(*args, **options)
@@ -29,6 +30,6 @@ def test_the_conflict_of_its_second_try_is_not_taken_for_somebody_elses_change(c
     client = Kubernetes(SimpleNamespace(request=request))
     pod = cluster.get("Pod", namespace, Pod(Workflow(namespace=namespace)).create(cluster).name)
 
-    with pytest.raises(ApiUnreachableError):
+    with pytest.raises(type(loss)):
         write(client, pod)
     assert write(client, pod) is False

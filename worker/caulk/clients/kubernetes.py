@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from urllib.parse import quote
 
 import msgspec
@@ -50,8 +50,12 @@ def is_brief(error: BaseException) -> bool:
     return isinstance(error, ApiUnreachableError)
 
 
+def _failure(call: RetryCallState) -> BaseException:
+    return cast(BaseException, call.outcome and call.outcome.exception())
+
+
 def _pause(call: RetryCallState) -> float:
-    asked = getattr(call.outcome and call.outcome.exception(), "retry_after", None)
+    asked = getattr(_failure(call), "retry_after", None)
     return min(asked or 0.05 * call.attempt_number, _LONGEST_WAIT)
 
 
@@ -71,25 +75,24 @@ class Kubernetes:
     ) -> bytes | None:
         """None if the answer was one of the tolerated refusals.
 
-        A write whose answer was lost may have landed, and be the cause of the next try's refusal. The loss is then
+        A try of a write that failed may have landed, and be the cause of the next one's refusal. That failure is then
         raised, so that the caller looks.
         """
-        lost: list[ApiUnreachableError] = []
-
-        def send() -> bytes:
-            try:
-                return self._send(method, path, query, body, content_type=content_type, timeout=self._seconds)
-            except ApiUnreachableError as error:
-                lost.append(error)
-                raise
-
+        failures: list[BaseException] = []
+        tries = Retrying(
+            retry=retry_if_exception(is_brief),
+            stop=_TRIES,
+            wait=_pause,
+            before_sleep=lambda call: failures.append(_failure(call)),
+            reraise=True,
+        )
         try:
-            return Retrying(retry=retry_if_exception(is_brief), stop=_TRIES, wait=_pause, reraise=True)(send)
+            return tries(self._send, method, path, query, body, content_type=content_type, timeout=self._seconds)
         except ApiError as error:
             if error.status not in tolerate:
                 raise
-            if lost and method != "GET":
-                raise lost[0] from error
+            if failures and method != "GET":
+                raise failures[0] from error
             return None
 
     def _send(
