@@ -38,6 +38,10 @@ class Verdict:
             return State.INTENDED if acting else State.WOULD
         return State.DEFERRED if self.wait else State.LEFT
 
+    def upholds_intent(self, *, acting: bool) -> bool:
+        """Otherwise an intent that an earlier verdict led to is taken back."""
+        return acting and (self.act or self.wait)
+
 
 #: The states that each state may become. An intent goes back to `left` only if nothing was changed.
 NEXT: dict[State, frozenset[State]] = {

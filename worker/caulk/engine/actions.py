@@ -24,7 +24,7 @@ from caulk.domain.encoding import dump
 from caulk.domain.keys import Key
 from caulk.domain.reasons import Reason
 from caulk.domain.starts import guard
-from caulk.domain.verdicts import NEXT, OPEN, State, Verdict
+from caulk.domain.verdicts import NEXT, State, Verdict
 from caulk.domain.wishes import Target, Wish
 from caulk.engine.cluster import optional
 from caulk.engine.outages import report
@@ -190,7 +190,8 @@ class Actions:
         if resuming and acting:
             with self._wiring.database.read() as connection:
                 stored, verdict = self._find(connection, wish), self._permitted(connection, wish, limited=False)
-            if stored and stored.state == State.INTENDED and not stored.acted_at and (verdict.act or verdict.wait):
+            stands = stored is not None and stored.state == State.INTENDED and not stored.acted_at
+            if stands and verdict.upholds_intent(acting=True):
                 return self._row(wish, verdict, verdict.state(acting=True), stored)
         with self.transaction() as connection:
             stored = self._find(connection, wish)
@@ -198,9 +199,10 @@ class Actions:
             if stored and (stored.acted_at or (stands and not resuming)):
                 return None
             verdict = self._permitted(connection, wish, limited=not stands) if acting else wish.verdict
-            state = State.LEFT if stands and not acting else verdict.state(acting=acting)
-            row = self._row(wish, verdict, state, stored)
-            return row if (stands and state in OPEN) or self._write(connection, row, stored) else None
+            if stands and verdict.upholds_intent(acting=acting):
+                return self._row(wish, verdict, verdict.state(acting=acting), stored)
+            row = self._row(wish, verdict, State.LEFT if stands else verdict.state(acting=acting), stored)
+            return row if self._write(connection, row, stored) else None
 
     @property
     def in_a_storm(self) -> bool:

@@ -157,7 +157,7 @@ class Rescue(Controller[ResubmitSettings]):
             self.stops.stop(found, verdict, live.until)
             if not (earlier and earlier.state in OPEN):
                 return None
-        is_taken_back = _is_intent(earlier) and not (mode.acting and (verdict.act or verdict.wait))
+        is_taken_back = _is_intent(earlier) and not verdict.upholds_intent(acting=mode.acting)
         if earlier and is_taken_back and not self.pods.call_off(live, may_write=mode.acting):
             self._deleted(earlier)
             return None
