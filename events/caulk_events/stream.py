@@ -1,6 +1,5 @@
 """The Redis Stream between the watcher and intake, with the cursors and facts that move with it."""
 
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -25,17 +24,18 @@ BATCH_BYTES = 8 << 20
 #: Entries that are read before their size is known.
 _PAGE = 25
 
+_BEGIN_EPOCH = "redis.call('SET', KEYS[#KEYS], table.concat(redis.call('TIME'), '-'), 'NX')"
 # Scripts do not roll back, so all checks come first and the cursors are written last.
 # The shebang makes a full Redis refuse the script whole. The epoch comes before any entry, or a rewind could take it
 # and leave entries that are stored already.
-_APPEND = """#!lua
+_APPEND = f"""#!lua
 local scopes = tonumber(ARGV[3])
 local first = 4 + 3 * scopes
 if ARGV[1] ~= '' and redis.call('GET', KEYS[4]) ~= ARGV[1] then return 0 end
 for i = 4, first - 1, 3 do
   if (redis.call('HGET', KEYS[2], ARGV[i]) or '') ~= ARGV[i + 1] then return 0 end
 end
-redis.call('SET', KEYS[5], table.concat(redis.call('TIME'), '-'), 'NX')
+{_BEGIN_EPOCH}
 for i = first, #ARGV, 2 do
   redis.call('XADD', KEYS[1], '*', 'event', ARGV[i], 'marks', ARGV[i + 1])
   for fact in string.gmatch(ARGV[i + 1], '%S+') do redis.call('SADD', KEYS[3], fact) end
@@ -53,8 +53,8 @@ return 1
 _RENEW = """#!lua flags=allow-oom
 return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('PEXPIRE', KEYS[1], ARGV[2])
 """
-_EPOCH = """#!lua flags=allow-oom
-redis.call('SET', KEYS[1], ARGV[1], 'NX')
+_EPOCH = f"""#!lua flags=allow-oom
+{_BEGIN_EPOCH}
 return redis.call('GET', KEYS[1])
 """
 
@@ -145,7 +145,7 @@ class Stream:
 
     def read(self, after: Position, count: int) -> Batch:
         """The next entries, up to the page that reaches `BATCH_BYTES`. With none, the batch ends where it began."""
-        epoch = self._epoch([EPOCH], [uuid.uuid4().hex]).decode()
+        epoch = self._epoch([EPOCH]).decode()
         start = after.id if after.epoch == epoch else Position().id
         found: list[tuple[bytes, dict[bytes, bytes]]] = []
         size, is_full = 0, True

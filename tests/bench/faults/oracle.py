@@ -151,15 +151,15 @@ class Oracle:
                 yield f"caulk deleted {namespace}/{name} {count} times"
         ledger = self._ledger(traffic)
         for uid, (pod, fate) in traffic.pods.items():
-            row, last = ledger.get(uid), self._rig.witness.gone.get(uid)
-            if fate == Fate.REPLACEMENT and last and not row and was_swept_away(last, self._rig):
-                self.tally["replacements that the API server removed"] += 1
-            elif complaint := self._fate(uid, fate, row):
+            if complaint := self._fate(uid, fate, row := ledger.get(uid)):
                 verdict = f"{row.state}, {row.reason}" if row else "nothing"
                 yield f"{pod.namespace}/{pod.name} ({uid}) {complaint}; the ledger has {verdict}"
 
     def _fate(self, uid, fate, row):
         if last := self._rig.witness.gone.get(uid):
+            if fate == Fate.REPLACEMENT and not row and was_swept_away(last, self._rig):
+                self.tally["replacements that the API server removed"] += 1
+                return None
             self.tally["rescued"] += bool(row and row.state == State.DONE)
             if fate not in _MAY_GO or pods.main_started(last):
                 return "was deleted wrongly"

@@ -19,7 +19,7 @@ from caulk.store.statements import fetch, fetch_in
 from caulk_events import argo
 from caulk_events.models import Obj
 
-_workflows, _attempts = schema.workflows, schema.attempts
+_workflows, _attempts, _history = schema.workflows, schema.attempts, schema.history
 _COLUMNS = [_workflows.c[name] for name in Workflow.__struct_fields__]
 _MOST_MERGED = 20
 #: In a search, so many of the newest runs have their summaries looked up one by one.
@@ -228,9 +228,9 @@ def missing_from(
         return []
     table, body = (_attempts, _attempts.c.body) if kind == argo.POD else (_workflows, _workflows.c.header)
     query = select(table.c.uid).where(text("NOT deleted"))
+    later = select(_history.c.uid).distinct().where(_history.c.at > began, _history.c.kind == kind)
     if namespace:
-        query = query.where(table.c.namespace == namespace)
-    later = select(schema.history.c.uid).where(schema.history.c.at > began)
+        query, later = query.where(table.c.namespace == namespace), later.where(_history.c.namespace == namespace)
     gone = set(connection.scalars(query)).difference(listed)
     gone = gone and gone.difference(connection.scalars(later))
     bodies = (connection.scalar(select(body).where(table.c.uid == uid)) for uid in sorted(gone))
