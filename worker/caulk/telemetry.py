@@ -6,7 +6,14 @@ import sys
 import threading
 from typing import Any
 
-import structlog
+# structlog imports rich if it can, for tracebacks that caulk never prints. That would be a tenth of a process's start.
+sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+import structlog  # noqa: E402
+
+if sys.modules["rich"] is None:
+    del sys.modules["rich"]
+
+log = structlog.get_logger("caulk")
 
 _PASSWORD = re.compile(r"""(password)=(?:'[^']*'|"[^"]*"|[^&\s]+)""", re.IGNORECASE)
 #: From the start of a word to its last @, so that a long word is searched only once.

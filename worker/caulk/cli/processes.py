@@ -14,15 +14,13 @@ if TYPE_CHECKING:
 
 def _start(process: str) -> "Wiring":
     """Call this before importing the process, whose metrics must find the monitor set up."""
-    import structlog
-
     from caulk import telemetry
     from caulk.runtime import monitor
 
     wiring = invocation.wiring()
     telemetry.configure_logs(wiring.settings.log_level, process)
     for warning in wiring.settings.warnings():
-        structlog.get_logger("caulk").warning(warning)
+        telemetry.log.warning(warning)
     monitor.start(wiring, with_store=process not in ("watch", "webhook", "serve"))
     return wiring
 

@@ -20,12 +20,7 @@ MAX_FILE_BYTES = 1 << 20
 
 
 def load(model: type[Settings], flags: Mapping[str, Any], file: str | None = None) -> Settings:
-    nested = [name for own in model.model_fields.values() for name in _inner_names(own.annotation)]
-    # The keys whose values a refusal may show.
-    public = {
-        name for name in (*model.model_fields, *nested) if not re.search("url|server|token|secret|password", name)
-    }
-    tree, values = _read(file, public) if file else (None, {})
+    tree, values = _read(file, _public_names(model)) if file else (None, {})
     origins = {}
     for name in model.model_fields:
         if text := os.environ.get(variable := f"CAULK_{name.upper()}", "").strip():
@@ -40,10 +35,19 @@ def load(model: type[Settings], flags: Mapping[str, Any], file: str | None = Non
         if not path:
             raise InputError(problem) from error
         if fault["type"] == "extra_forbidden":
-            known = model.model_fields if len(path) == 1 else nested
+            known = model.model_fields if len(path) == 1 else _nested_names(model)
             problem = "no such setting" + (suggestion(str(path[-1]), known) or "; see docs/settings.md")
         place = origins.get(str(path[0])) or f"{file}, line {_line(tree, path)}: {'.'.join(map(str, path))}"
         raise InputError(f"{place}: {problem}") from error
+
+
+def _public_names(model: type[Settings]) -> set[str]:
+    """The keys whose values a refusal may show."""
+    return {name for name in _inner_names(model) if not re.search("url|server|token|secret|password", name)}
+
+
+def _nested_names(model: type[Settings]) -> list[str]:
+    return [name for own in model.model_fields.values() for name in _inner_names(own.annotation)]
 
 
 def _inner_names(kind: Any) -> Iterator[str]:

@@ -7,8 +7,6 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 
-import structlog
-
 from caulk import telemetry
 from caulk.app import APP
 from caulk.clock import Clock
@@ -53,7 +51,7 @@ def main(names: Sequence[str]) -> int:
     try:
         return _run(names, wiring)
     except CaulkError as error:
-        structlog.get_logger("caulk").error(str(error))
+        telemetry.log.error(str(error))
         return error.exit_code
 
 
