@@ -38,8 +38,6 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    # Files with few tests that take long come first, so that no worker is left alone with one at the end.
-    items.sort(key=lambda item: not any(map(item.path.is_relative_to, FOLDERS)))
 
 
 def _watching(item):

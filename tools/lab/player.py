@@ -79,7 +79,7 @@ class _Player:
 
     def update(self, recorded):
         uid = recorded["metadata"]["uid"]
-        previous, wanted = self.translate(self.played[uid]), self.translate(recorded)
+        previous, wanted = self.translate({"metadata": self.played[uid]["metadata"]}), self.translate(recorded)
         self.played[uid] = recorded
         for _ in range(400):
             if not (live := self.live(recorded)):
