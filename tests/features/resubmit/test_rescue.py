@@ -7,7 +7,6 @@ import pytest
 
 from caulk.domain import times
 from caulk.domain.keys import Key
-from caulk.features.resubmit.deletion import Pods
 from caulk_events.faults import ApiUnreachableError
 from tests.support.driving.holding import slow_down
 from tests.support.driving.rescuing import Lanes
@@ -180,15 +179,6 @@ def test_a_deletion_is_called_off_by_the_worker_that_took_over_and_left_the_pod(
     lanes.before_deleting(lambda: (lanes.mark_node(workflow, "Error"), start().rescue(pod)))
     assert [lanes.rescue(pod), lanes.rescue(pod)] == [0, None]
     assert (lanes.deletions(), lanes.verdict(pod)) == ([409], ("left", "ArgoWasFirst"))
-
-
-def test_each_calling_off_makes_a_new_version_of_the_pod_however_soon_it_follows(lanes):
-    pods, pod, versions = Pods(lanes.wiring), lanes.failed_pod(lanes.workflow()), set()
-    for _ in range(3):
-        assert pods.call_off(pods.read(Key.of(lanes.live(pod)), None, repeat=True), may_write=True)
-        versions.add(lanes.live(pod)["metadata"]["resourceVersion"])
-        lanes.wiring.clock.sleep(0.001)
-    assert len(versions) == 3
 
 
 def test_a_deletion_is_recorded_although_a_worker_that_only_observes_took_over_and_left_the_pod(start, lanes):

@@ -13,10 +13,6 @@ def to_text(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def to_microtime(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
 def to_seconds(text: str | None) -> float | None:
     try:
         moment = datetime.fromisoformat(text or "")

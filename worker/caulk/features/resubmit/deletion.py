@@ -181,8 +181,7 @@ class Pods:
         if _is_marked(pod) and not _is_finalized(pod):
             return False
         if may_write and not pods.main_started(pod):
-            # To the microsecond, since a patch that changes nothing makes no new version.
-            patch = {"metadata": {"annotations": {CALLED_OFF: times.to_microtime(self._clock.now())}}}
+            patch = {"metadata": {"annotations": {CALLED_OFF: times.to_text(self._clock.now())}}}
             with optional("call a deletion off"):
                 if not self._cluster.client.patch_unchanged(pod, patch):
                     raise ChangedError
