@@ -1,4 +1,4 @@
-"""How `pytest -n` deals the tests to its workers: a file at a time, and the long ones first."""
+"""How `--dist loadfile` deals the tests to its workers: a file at a time, and the long ones first."""
 
 from xdist.scheduler import LoadFileScheduling
 
@@ -15,7 +15,7 @@ class _ByFile(LoadFileScheduling):
 
 def pytest_xdist_make_scheduler(config, log):
     config.option.loadscopereorder = False
-    return _ByFile(config, log)
+    return _ByFile(config, log) if config.option.dist == "loadfile" else None
 
 
 def pytest_collection_modifyitems(items):

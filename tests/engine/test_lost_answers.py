@@ -16,9 +16,7 @@ WRITES = {
 }
 
 
-@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
-@pytest.mark.parametrize("loss", [ApiUnreachableError("the connection broke"), ApiError(504, "Timeout")], ids=repr)
-def test_the_conflict_of_its_second_try_is_not_taken_for_somebody_elses_change(cluster, namespace, write, loss):
+def losing(cluster, loss):
     api, losses = Api(str(cluster.kubeconfig)), [loss]
 
     def request(*args, **options):
@@ -27,9 +25,24 @@ def test_the_conflict_of_its_second_try_is_not_taken_for_somebody_elses_change(c
             raise losses.pop()
         return answer
 
-    client = Kubernetes(SimpleNamespace(request=request))
+    return Kubernetes(SimpleNamespace(request=request))
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("loss", [ApiUnreachableError("the connection broke"), ApiError(504, "Timeout")], ids=repr)
+def test_an_exact_client_does_not_take_its_own_write_for_somebody_elses(cluster, namespace, write, loss):
+    client = losing(cluster, loss).exact()
     pod = cluster.get("Pod", namespace, Pod(Workflow(namespace=namespace)).create(cluster).name)
 
-    with pytest.raises(type(loss)):
+    with pytest.raises(ApiUnreachableError):
         write(client, pod)
     assert write(client, pod) is False
+
+
+def test_any_other_caller_goes_on_and_looks_again(cluster, namespace):
+    built = Pod(Workflow(namespace=namespace)).meta(finalizers=["a.example/b"]).create(cluster)
+    client = losing(cluster, ApiUnreachableError("the connection broke"))
+    client.exact()
+
+    assert client.remove_finalizers(cluster.get("Pod", namespace, built.name), ["a.example/b"]) is None
+    assert "finalizers" not in cluster.get("Pod", namespace, built.name)["metadata"]

@@ -1,5 +1,6 @@
 """What a workflow is told when it cannot go on, and what a dying or refused caulk leaves behind."""
 
+from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from caulk.domain.keys import Key
 from caulk.features.queueing import gather
 from caulk.features.queueing.controller import Observer
-from caulk_events.faults import ApiError
+from caulk_events.faults import ApiError, ApiUnreachableError
 from tests.features.queueing.line import TRIO
 from tools.lab.builders import Pod, Workflow
 from tools.lab.servers import kueue
@@ -68,6 +69,28 @@ def test_a_refused_workload_is_reported_and_tried_again(line, error, reason):
         assert line.once() == 1
     assert line.why().startswith(f"{reason}: caulk cannot reserve Workload run-")
     assert (line.settle().sizes(), line.why(), line.ledger()[0]) == ([1], None, ("reserve", "done"))
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [[ApiUnreachableError("the connection broke")], [ApiError(500, "etcd timed out")], [ApiError(504, "Timeout")] * 3],
+    ids=["no answer", "an error", "timeouts"],
+)
+def test_a_write_that_landed_although_it_failed_is_recorded_as_done(line, losses):
+    request, losses = line.wiring.api.request, list(losses)
+
+    def lossy(method, *args, **options):
+        if method == "GET" or not losses:
+            return request(method, *args, **options)
+        with suppress(ApiError):
+            request(method, *args, **options)
+        raise losses.pop()
+
+    line.submit().add(A)
+    with mock.patch.object(line.wiring.api, "request", lossy), pytest.raises((ApiError, ApiUnreachableError)):
+        line.once()
+    assert line.why() is None
+    assert (line.settle().sizes(), line.ledger()[0]) == ([1], ("reserve", "done"))
 
 
 def test_a_batch_does_not_start_around_a_pod_that_is_refused(line, cluster):

@@ -1,10 +1,11 @@
 """What caulk reads from and writes to the API server. A write is retried here only if it is safe to repeat."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -50,18 +51,24 @@ def is_brief(error: BaseException) -> bool:
     return isinstance(error, ApiUnreachableError)
 
 
-def _failure(call: RetryCallState) -> BaseException:
-    return cast(BaseException, call.outcome and call.outcome.exception())
-
-
 def _pause(call: RetryCallState) -> float:
-    asked = getattr(_failure(call), "retry_after", None)
+    asked = getattr(call.outcome and call.outcome.exception(), "retry_after", None)
     return min(asked or 0.05 * call.attempt_number, _LONGEST_WAIT)
 
 
 class Kubernetes:
     def __init__(self, api: "Api", clock: Clock = SYSTEM, *, patient: bool = False) -> None:
         self._api, self._clock, self._seconds = api, clock, _PATIENCE if patient else TIMEOUT
+        self._is_exact = False
+
+    def exact(self) -> "Kubernetes":
+        """For a caller that records a write's False as "not done", and does not merely look again.
+
+        A try that failed may have landed, and be the cause of the next one's conflict. That is then a lost answer.
+        """
+        other = copy.copy(self)
+        other._is_exact = True
+        return other
 
     def _call(
         self,
@@ -73,26 +80,15 @@ class Kubernetes:
         content_type: str = "application/json",
         tolerate: tuple[int, ...] = (404,),
     ) -> bytes | None:
-        """None if the answer was one of the tolerated refusals.
-
-        A try of a write that failed may have landed, and be the cause of the next one's refusal. That failure is then
-        raised, so that the caller looks.
-        """
-        failures: list[BaseException] = []
-        tries = Retrying(
-            retry=retry_if_exception(is_brief),
-            stop=_TRIES,
-            wait=_pause,
-            before_sleep=lambda call: failures.append(_failure(call)),
-            reraise=True,
-        )
+        """None if the answer was one of the tolerated refusals."""
+        tries = Retrying(retry=retry_if_exception(is_brief), stop=_TRIES, wait=_pause, reraise=True)
         try:
             return tries(self._send, method, path, query, body, content_type=content_type, timeout=self._seconds)
         except ApiError as error:
             if error.status not in tolerate:
                 raise
-            if failures and method != "GET":
-                raise failures[0] from error
+            if self._is_exact and tries.statistics["attempt_number"] > 1:
+                raise ApiUnreachableError(f"a try of {method} {path} failed, and may have landed") from error
             return None
 
     def _send(

@@ -137,7 +137,7 @@ class Queuer(Controller[QueueSettings]):
                 hindrances.append("Another pod of its batch could not be started.")
                 continue
             try:
-                done = fresh and perform(self.cluster.client, step)
+                done = fresh and perform(self.cluster.client.exact(), step)
             except ApiError as error:
                 refusals.append(notice := _refusal(step, error))
                 hindrances.append(notice.message)
@@ -188,9 +188,9 @@ def _gang(step: Step) -> str | None:
 
 
 def _refusal(step: Step, error: ApiError) -> Notice:
-    """While Kueue is down its webhooks fail closed, and every such write gets a 500."""
+    """While Kueue is down its webhooks fail closed, and every such write gets a 500. After a 504 it may have landed."""
     name = step.target["metadata"]["name"]
-    if error.status in (401, 429):
+    if error.status in (401, 429, 504):
         raise error
     reason = Reason.KUEUE_DOWN if error.status >= 500 else Reason.WRITE_REFUSED
     return Notice(_gang(step) or step.act, reason, f"caulk cannot {step.act} {step.target['kind']} {name}, as {error}.")
