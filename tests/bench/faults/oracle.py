@@ -73,12 +73,13 @@ class Oracle:
         for uid, (pod, fate) in traffic.pods.items():
             if fate == Fate.LEFT and uid not in ledger:
                 yield f"{pod.namespace}/{pod.name} was never judged"
-        yield from self._other_rules(traffic)
+        yield from self._unrecorded(traffic)
 
     def check(self, traffic, namespaces):
         """Of the pods of `traffic`, and the rows of the workflows in `namespaces`."""
         self.tally = Counter()
         yield from self.unsettled(traffic)
+        yield from self._uncalled_for(traffic)
         writes = self._writes(traffic)
         yield from self._deletions(traffic, writes)
         yield from self._stories(traffic, writes)
@@ -100,14 +101,21 @@ class Oracle:
         return {each: [write for write in cluster.writes(each) if write["user"] == user] for each in traffic.namespaces}
 
     def _other_rules(self, traffic):
-        """The ledger has each act that the cluster shows, and none besides. A repeated act has a row of its own."""
+        """The acts that the cluster shows, and those of the ledger. A repeated act has a row of its own."""
         due = {key: (story, state) for story in traffic.played for key, state in story.ledger.items()}
         found = (row for each in traffic.namespaces for row in rows(self._rig.database, "ledger", namespace=each))
-        ledger = {(row.rule, row.action, row.target_uid): row for row in found if row.rule != "resubmit"}
+        return due, {(row.rule, row.action, row.target_uid): row for row in found if row.rule != "resubmit"}
+
+    def _unrecorded(self, traffic):
+        due, ledger = self._other_rules(traffic)
         for key, (story, state) in due.items():
             if not (row := ledger.get(key)) or row.state != state:
                 verdict = f"{row.state}, {row.reason}: {row.message}" if row else "nothing"
                 yield f"{story.namespace}/{story.name}: {' '.join(key)} must be {state}; the ledger has {verdict}"
+
+    def _uncalled_for(self, traffic):
+        """No waiting would mend it."""
+        due, ledger = self._other_rules(traffic)
         for key, row in ledger.items() if not traffic.broken else ():
             if row.state in (State.DONE, State.LOST, State.FAILED) and key not in due:
                 yield f"{row.namespace}/{row.workflow}: {' '.join(key)} is {row.state}, and was not called for"

@@ -1,11 +1,13 @@
 """What a workflow is told when it cannot go on, and what a dying or refused caulk leaves behind."""
 
+import sys
 from contextlib import suppress
 from unittest import mock
 
 import pytest
 
 from caulk.domain.keys import Key
+from caulk.engine.actions import Actions
 from caulk.features.queueing import gather
 from caulk.features.queueing.controller import Observer
 from caulk_events.faults import ApiError, ApiUnreachableError
@@ -91,6 +93,44 @@ def test_a_write_that_landed_although_it_failed_is_recorded_as_done(line, losses
         line.once()
     assert line.why() is None
     assert (line.settle().sizes(), line.ledger()[0]) == ([1], ("reserve", "done"))
+
+
+def test_a_worker_that_looked_before_another_acted_records_no_second_act(line, cluster):
+    kueue.play(cluster, line.submit().add(A).settle().workloads()[0], "admitted")
+    look = gather.everything
+
+    def stall(*args):
+        seen = look(*args)
+        with mock.patch.object(gather, "everything", look):
+            line.once()
+        return seen
+
+    with (
+        mock.patch.object(gather, "everything", stall),
+        mock.patch.object(Actions, "conclude_all", dying_after(1, Actions.conclude_all)),
+        suppress(SystemExit),
+    ):
+        line.once()
+    assert [row for row in line.settle().ledger() if row[0] == "start"] == [("start", "done")]
+
+
+def dying_after(calls, function):
+    left = iter(range(calls))
+    return lambda *args: sys.exit() if next(left, None) is None else function(*args)
+
+
+def test_a_write_that_lands_after_the_next_look_is_recorded_as_done(line, cluster):
+    kueue.play(cluster, line.submit().add(A).settle().workloads()[0], "admitted")
+    patch = line.client.patch_unchanged
+    with (
+        mock.patch.object(line.client, "patch_unchanged", side_effect=ApiUnreachableError("no answer")) as sent,
+        pytest.raises(ApiUnreachableError),
+    ):
+        line.once()
+
+    with mock.patch.object(line.client, "patch_unchanged", lambda *args: patch(*sent.call_args.args) and patch(*args)):
+        line.once()
+    assert [row for row in line.settle().ledger() if row[0] == "start"] == [("start", "done")]
 
 
 def test_a_batch_does_not_start_around_a_pod_that_is_refused(line, cluster):

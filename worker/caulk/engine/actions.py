@@ -48,6 +48,8 @@ _LOOK_SECONDS, _LOOK_WAIT_SECONDS = 0.5, 0.15
 _PAUSE_WAIT_SECONDS = 2
 
 _T = TypeVar("_T")
+#: Of a rule's rows, by action and target.
+States = Mapping[tuple[str, str], str]
 
 
 class _LastKnown(Generic[_T]):
@@ -237,11 +239,16 @@ class Actions:
             self._stormy_until = self._clock.monotonic() + guard.RATE_SECONDS
         return verdict
 
-    def intend(self, wishes: Iterable[Wish], *, acting: bool = True, at: float | None = None) -> list[Action]:
-        """Record acts that no pause holds back: an operator's, or letting go. Each can be needed more than once."""
+    def intend(
+        self, wishes: Iterable[Wish], *, acting: bool = True, at: float | None = None, known: States | None = None
+    ) -> list[Action]:
+        """Record acts that no pause holds back: an operator's, or letting go. Each can be needed more than once.
+
+        `known` is the workflow's ledger from before the caller looked. After an act done since, it must look again.
+        """
         with self.transaction() as connection:
             state = State.INTENDED if acting else State.WOULD
-            return [self._again(connection, self._row(wish, wish.verdict, state, at=at)) for wish in wishes]
+            return [self._again(connection, self._row(wish, wish.verdict, state, at=at), known) for wish in wishes]
 
     def intend_in(self, connection: Connection, wish: Wish) -> Action:
         """For a caller that has read the pauses itself, in this `transaction`."""
@@ -364,13 +371,17 @@ class Actions:
                 writes.move(connection, row, between, {})
         return self._write(connection, row, stored)
 
-    def _again(self, connection: Connection, first: Action) -> Action:
+    def _again(self, connection: Connection, first: Action, known: States | None = None) -> Action:
         """Each time that it is done has a target of its own."""
         for time_over in itertools.count():
             row = msgspec.structs.replace(first, target_uid=f"{first.target_uid}#{time_over}") if time_over else first
             stored = ledger.find(connection, row.rule, row.action, row.target_uid)
             if stored is None or stored.state != State.DONE:
                 break
+            # A Workload's target is its name, which another workflow can have had.
+            is_its_own = stored.about.workflow == row.about.workflow
+            if known is not None and is_its_own and known.get((row.action, row.target_uid)) != State.DONE:
+                raise ChangedError
         written = self._settle(connection, row) if row.state == State.DONE else self._write(connection, row, stored)
         if written and stored:
             writes.note(connection, row, {"at": row.at})

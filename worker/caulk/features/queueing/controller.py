@@ -1,7 +1,7 @@
 """Queue one workflow: observe, decide, act and report."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from caulk.domain.objects import annotations, labels
 from caulk.domain.queue_labels import Reason
 from caulk.domain.verdicts import State
 from caulk.domain.wishes import Wish
+from caulk.engine.actions import States
 from caulk.engine.cluster import optional
 from caulk.engine.controller import Change, Controller, Job, Result
 from caulk.engine.wiring import Wiring
@@ -38,7 +39,6 @@ _OVERTAKEN = "The object changed before caulk could act."
 #: The live resync lists from the API server, so it comes this many times less often than that of SQL.
 _RARER = 10
 _FIRST_SIGHT = (EventType.ADDED, EventType.LISTED)
-_States = Mapping[tuple[str, str], str]
 
 
 class Queuer(Controller[QueueSettings]):
@@ -78,12 +78,12 @@ class Queuer(Controller[QueueSettings]):
             with self.database.write(derived.LOCK) as connection:  # intake may be recording it too
                 self.actions.record(connection, held)
         decided = queueing.decide(observed, self._config)
-        self._act(key, decided)
+        self._act(key, decided, states)
         refusals = (each.message for each in decided.notices if each.reason == Reason.WRITE_REFUSED)
         if most := next(filter(None, map(workloads.most_pod_sets, refusals)), None):
             observed = observe(gather.everything(self.cluster, key), most_pod_sets=most)
             decided = queueing.decide(observed, self._config)
-            self._act(key, decided)
+            self._act(key, decided, states)
         is_queued = observed.workloads or any(queue_labels.QUEUED in labels(pod) for pod in observed.pods)
         if observed.workflow and (is_queued or self.actions.may_act(key.namespace)):
             self._report(key, observed, decided.notices, states)
@@ -95,11 +95,11 @@ class Queuer(Controller[QueueSettings]):
         done = [row for row in left if queueing.has_happened(observed, row.action, row.target)]
         self.actions.conclude_all((row, State.DONE if row in done else State.LEFT, {}) for row in left)
 
-    def _act(self, key: Key, decided: Plan) -> None:
+    def _act(self, key: Key, decided: Plan, states: States) -> None:
         """Steps of one kind are independent. A later kind counts on the earlier, so it waits if they met a change."""
         refusals: list[Notice] = []
         for act, same in itertools.groupby(decided.steps, lambda step: step.act):
-            overtaken = not all(self._perform(key, chunk, refusals) for chunk in chunks(same, _AT_ONCE))
+            overtaken = not all(self._perform(key, chunk, states, refusals) for chunk in chunks(same, _AT_ONCE))
             if overtaken:
                 decided.look_again(0)
             if overtaken or (refusals and act in (Act.STOP, Act.DISCARD)):
@@ -111,17 +111,19 @@ class Queuer(Controller[QueueSettings]):
         else:
             self._refused_since.pop(key.uid, None)
 
-    def _perform(self, key: Key, chunk: Sequence[Step], refusals: list[Notice]) -> bool:
+    def _perform(self, key: Key, chunk: Sequence[Step], states: States, refusals: list[Notice]) -> bool:
         """False if an object has changed, so that the workflow must be looked at again."""
         if chunk[0].act == Act.UPDATE:
             return _OVERTAKEN not in self._try(chunk, refusals)
-        intents = self.actions.intend(steps.wish_of(key, step) for step in chunk)
+        intents = self.actions.intend((steps.wish_of(key, step) for step in chunk), known=states)
         hindrances = self._try(chunk, refusals)
         self.actions.conclude_all(
             (row, State.LEFT, {"message": f"{why} {row.message}"})
             if why
             else (row, State.DONE, {"acted_at": self.clock.now()})
             for row, why in zip(intents, hindrances, strict=True)
+            # The write of an intent that was found open may be what overtook this one. The next look tells.
+            if why != _OVERTAKEN or states.get((row.action, row.target_uid)) != State.INTENDED
         )
         if count := hindrances.count(None):
             log.info("queueing", action=str(chunk[0].act), count=count, why=chunk[0].message)
@@ -147,7 +149,7 @@ class Queuer(Controller[QueueSettings]):
             hindrances.append(None if done else _OVERTAKEN)
         return hindrances
 
-    def _report(self, key: Key, observed: Observed, notices: Sequence[Notice], states: _States) -> None:
+    def _report(self, key: Key, observed: Observed, notices: Sequence[Notice], states: States) -> None:
         identities = {f"{key.uid}/{digest([each.subject, each.reason])[:12]}": each for each in reversed(notices)}
         new = (item for item in identities.items() if (steps.REPORT, item[0]) not in states)
         for identity, notice in itertools.islice(new, _AT_ONCE):
