@@ -74,11 +74,15 @@ def test_a_refused_workload_is_reported_and_tried_again(line, error, reason):
 
 
 @pytest.mark.parametrize(
-    "losses",
-    [[ApiUnreachableError("the connection broke")], [ApiError(500, "etcd timed out")], [ApiError(504, "Timeout")] * 3],
+    ("losses", "is_told"),
+    [
+        ([ApiUnreachableError("the connection broke")], False),
+        ([ApiError(500, "etcd timed out")], False),
+        ([ApiError(504, "Timeout")] * 3, True),
+    ],
     ids=["no answer", "an error", "timeouts"],
 )
-def test_a_write_that_landed_although_it_failed_is_recorded_as_done(line, losses):
+def test_a_write_that_landed_although_it_failed_is_recorded_as_done(line, losses, is_told):
     request, losses = line.wiring.api.request, list(losses)
 
     def lossy(method, *args, **options):
@@ -89,9 +93,9 @@ def test_a_write_that_landed_although_it_failed_is_recorded_as_done(line, losses
         raise losses.pop()
 
     line.submit().add(A)
-    with mock.patch.object(line.wiring.api, "request", lossy), pytest.raises((ApiError, ApiUnreachableError)):
+    with mock.patch.object(line.wiring.api, "request", lossy), suppress(ApiUnreachableError):
         line.once()
-    assert line.why() is None
+    assert (losses, (line.why() or "").startswith("KueueUnavailable")) == ([], is_told)
     assert (line.settle().sizes(), line.ledger()[0]) == ([1], ("reserve", "done"))
 
 
@@ -112,6 +116,17 @@ def test_a_worker_that_looked_before_another_acted_records_no_second_act(line, c
     ):
         line.once()
     assert [row for row in line.settle().ledger() if row[0] == "start"] == [("start", "done")]
+
+
+@pytest.mark.parametrize("error", [ApiUnreachableError("no answer"), ApiError(504, "Timeout")], ids=repr)
+def test_a_discard_that_keeps_failing_is_recorded_once_it_is_done(line, error):
+    line.submit().add(A).settle().nodes("Failed", A)
+    with mock.patch.object(line.client, "delete", side_effect=error) as delete:
+        for _ in range(3):
+            with suppress(ApiUnreachableError):
+                line.once()
+    assert (delete.call_count, ("discard", "done") in line.ledger()) == (3, False)
+    assert [row for row in line.settle().ledger() if row[0] == "discard"] == [("discard", "done")]
 
 
 def dying_after(calls, function):

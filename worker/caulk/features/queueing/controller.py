@@ -36,6 +36,7 @@ log = structlog.get_logger()
 #: Steps for each transaction, and for each fresh look at the Workload that pods start under.
 _AT_ONCE = 20
 _OVERTAKEN = "The object changed before caulk could act."
+_TIMED_OUT = "The API server timed out."
 #: The live resync lists from the API server, so it comes this many times less often than that of SQL.
 _RARER = 10
 _FIRST_SIGHT = (EventType.ADDED, EventType.LISTED)
@@ -92,7 +93,7 @@ class Queuer(Controller[QueueSettings]):
     def _close_intents(self, key: Key, observed: Observed) -> None:
         with self.database.read() as connection:
             left = ledger.intended_in(connection, self.rule, key.namespace, key.uid)
-        done = [row for row in left if queueing.has_happened(observed, row.action, row.target)]
+        done = [row for row in left if queueing.has_happened(observed, row.action, row.target, row.target_uid)]
         self.actions.conclude_all((row, State.DONE if row in done else State.LEFT, {}) for row in left)
 
     def _act(self, key: Key, decided: Plan, states: States) -> None:
@@ -122,8 +123,7 @@ class Queuer(Controller[QueueSettings]):
             if why
             else (row, State.DONE, {"acted_at": self.clock.now()})
             for row, why in zip(intents, hindrances, strict=True)
-            # The write of an intent that was found open may be what overtook this one. The next look tells.
-            if why != _OVERTAKEN or states.get((row.action, row.target_uid)) != State.INTENDED
+            if not _may_have_landed(why, before=states.get((row.action, row.target_uid)))
         )
         if count := hindrances.count(None):
             log.info("queueing", action=str(chunk[0].act), count=count, why=chunk[0].message)
@@ -142,7 +142,7 @@ class Queuer(Controller[QueueSettings]):
                 done = fresh and perform(self.cluster.client.exact(), step)
             except ApiError as error:
                 refusals.append(notice := _refusal(step, error))
-                hindrances.append(notice.message)
+                hindrances.append(_TIMED_OUT if error.status == 504 else notice.message)
                 continue
             # Workloads are numbered, so after one conflict the numbers that follow mean nothing.
             fresh = done if step.act == Act.RESERVE else fresh
@@ -185,14 +185,19 @@ class Observer(Controller[QueueSettings]):
         return None
 
 
+def _may_have_landed(hindrance: str | None, before: str | None) -> bool:
+    """The next look tells. The write of an intent that was found open may be what overtook its repeat."""
+    return hindrance == _TIMED_OUT or (hindrance == _OVERTAKEN and before == State.INTENDED)
+
+
 def _gang(step: Step) -> str | None:
     return workloads.name(step.under) if step.under and not workloads.is_peak(step.under) else None
 
 
 def _refusal(step: Step, error: ApiError) -> Notice:
-    """While Kueue is down its webhooks fail closed, and every such write gets a 500. After a 504 it may have landed."""
+    """While Kueue is down its webhooks fail closed, and every such write gets a 500."""
     name = step.target["metadata"]["name"]
-    if error.status in (401, 429, 504):
+    if error.status in (401, 429):
         raise error
     reason = Reason.KUEUE_DOWN if error.status >= 500 else Reason.WRITE_REFUSED
     return Notice(_gang(step) or step.act, reason, f"caulk cannot {step.act} {step.target['kind']} {name}, as {error}.")

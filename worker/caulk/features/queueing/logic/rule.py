@@ -130,14 +130,15 @@ def references(observed: Observed) -> Iterator[tuple[str, str]]:
             yield kueue.LOCAL_QUEUE, queue
 
 
-def has_happened(observed: Observed, act: str, target: str) -> bool:
+def has_happened(observed: Observed, act: str, target: str, target_uid: str) -> bool:
     """For an intent whose worker died: whether the objects show it carried out. `target` is a name."""
     pod = next((each for each in observed.pods if each["metadata"]["name"] == target), None)
+    is_the_same = pod is not None and pod["metadata"]["uid"] == target_uid.partition("#")[0]
     workload = next((each for each in observed.workloads if workloads.name(each) == target), None)
     state = workload and workloads.state(workload)
     return {
         Act.STOP: pod is None or stopped_at(pod) is not None,
-        Act.DISCARD: pod is None or "deletionTimestamp" in pod["metadata"] or is_gated(pod),
+        Act.DISCARD: pod is None or "deletionTimestamp" in pod["metadata"] or not is_the_same,
         Act.START: pod is None or not is_gated(pod),
         Act.RESUME: not observed.is_suspended,
         Act.REQUEUE: state != State.EVICTED,
