@@ -54,6 +54,8 @@ def _await(process, condition, what):
 
 
 def freeze(rig, _traffic, target, seconds):
+    if target == API:  # as it thaws, it may close one whose idle time ran out, with the traffic's request unread
+        rig.cluster.server.drop_idle_connections()
     with _frozen((rig.running.get(target) or _daemon(rig, target).process).pid):
         time.sleep(seconds)
 

@@ -4,6 +4,7 @@ import itertools
 import random
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from functools import partial
@@ -96,7 +97,8 @@ class Traffic:
         self.announce_a_fault()
         for opener in self._openers:
             opener.result()
-        self.broken += [repr(error) for story in self._stories if (error := story.exception())]
+        errors = filter(None, (story.exception() for story in self._stories))
+        self.broken += ("".join(traceback.format_exception(error)) for error in errors)
         for story, future in self._others:
             if error := future.exception():
                 self.broken.append(f"{story.namespace}/{story.name}: {error!r}")

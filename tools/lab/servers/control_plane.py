@@ -118,6 +118,9 @@ class ApiServer(Daemon):
 
     def kill(self):
         super().kill()
+        self.drop_idle_connections()
+
+    def drop_idle_connections(self):
         self._pool.clear()
 
     def send(self, method, path, body=None, content_type="application/json"):
