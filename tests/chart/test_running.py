@@ -231,6 +231,8 @@ def retry(release, cluster, namespace, kfp, **_):
 def queue(release, cluster, namespace, **_):
     kueue.add_queue(cluster, namespace)
     cluster.patch("Namespace", None, namespace, {"metadata": {"labels": {"caulk/queue": kueue.QUEUE}}})
+    dry_run = resource_path("Workflow", namespace) + "?dryRun=All", Workflow("probe", namespace).obj
+    eventually(lambda: "caulk/queue" in cluster.request("POST", *dry_run)["metadata"].get("labels", {}), 60)
     assert queued.peak_workflow(cluster, namespace)["spec"]["suspend"]
     kueue.play(cluster, queued.await_workload(cluster, namespace, "peak"), "admitted")
     eventually(lambda: not cluster.get("Workflow", namespace, "peak")["spec"].get("suspend"), 60)
